@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+project(ranvier VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Neural-network primitives for CPUs")
+
+option(BUILD_SHARED_LIBS "Build a shared library" ON)
+option(RANVIER_BUILD_TESTS "Build the C++ tests" OFF)
+option(RANVIER_BUILD_BENCH "Build ranvier-bench" OFF)
+option(RANVIER_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${RANVIER_WERROR})
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+
+include(cmake/highway.cmake)
+add_subdirectory(src)
+
+if(RANVIER_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()
+if(RANVIER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

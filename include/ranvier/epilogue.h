@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "ranvier/names.h"
+
+namespace ranvier {
+
+enum class Activation : std::uint8_t {
+  none,
+  relu,
+  leaky_relu,  ///< x if x > 0, else alpha x. Default alpha: 0.01.
+  tanh,
+  elu,  ///< x if x > 0, else alpha (exp(x) - 1). Default alpha: 1.
+  square,
+  abs,
+  sqrt,
+  linear,    ///< alpha x + beta. Defaults: 1 and 0.
+  softplus,  ///< log(1 + exp(alpha x)) / alpha, or x where alpha x > beta. Defaults: 1 and 20.
+  sigmoid,
+  clip,  ///< min(max(x, alpha), beta). Defaults: no bounds.
+  gelu,  ///< The exact form, with erf.
+  gelu_tanh,
+  silu,
+  mish,
+  hardswish,
+  hardsigmoid,  ///< alpha x + beta, clipped to [0, 1]. Defaults: 1/6 and 1/2.
+  exp,
+  log,
+  pow,    ///< x to the power alpha. Default alpha: 1.
+  round,  ///< To the nearest integer, ties to even.
+};
+
+template <>
+struct Names<Activation> {
+  static constexpr std::string_view values[] = {
+      "none",      "relu",        "leaky_relu", "tanh", "elu",  "square",    "abs",  "sqrt",
+      "linear",    "softplus",    "sigmoid",    "clip", "gelu", "gelu_tanh", "silu", "mish",
+      "hardswish", "hardsigmoid", "exp",        "log",  "pow",  "round"};
+};
+
+/// An activation with its parameters: `Activation::relu`, or `{Activation::clip, 0, 6}`.
+/// Parameters that are left out take PyTorch's defaults.
+struct ActivationFn {
+  Activation kind = Activation::none;
+  float alpha = 0;
+  float beta = 0;
+
+  constexpr ActivationFn() = default;
+  constexpr ActivationFn(Activation activation) : kind(activation) {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    switch (kind) {
+      case Activation::leaky_relu: alpha = 0.01F; break;
+      case Activation::elu:
+      case Activation::linear:
+      case Activation::pow: alpha = 1; break;
+      case Activation::softplus: *this = {kind, 1, 20}; break;
+      case Activation::clip: *this = {kind, -infinity, infinity}; break;
+      case Activation::hardsigmoid: *this = {kind, 1.0F / 6, 0.5F}; break;
+      default: break;
+    }
+  }
+  constexpr ActivationFn(Activation activation, float first) : ActivationFn(activation) {
+    alpha = first;
+  }
+  constexpr ActivationFn(Activation activation, float first, float second)
+      : kind(activation), alpha(first), beta(second) {}
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [kind, alpha, beta] = self;
+    visit("kind", kind);
+    visit("alpha", alpha);
+    visit("beta", beta);
+  }
+};
+
+enum class StepKind : std::uint8_t { activation, add, mul, accumulate };
+
+template <>
+struct Names<StepKind> {
+  static constexpr std::string_view values[] = {"activation", "add", "mul", "accumulate"};
+};
+
+/// One step that is fused after an operator. Each `add` and `mul` takes one more input, which
+/// broadcasts to the output's shape; those follow the operator's own inputs, in order.
+struct Step {
+  StepKind kind = StepKind::activation;
+  ActivationFn activation{};
+  float scale = 1;
+
+  static constexpr Step apply(ActivationFn function) { return {.activation = function}; }
+  /// result + operand
+  static constexpr Step add() { return {.kind = StepKind::add}; }
+  /// result * operand
+  static constexpr Step mul() { return {.kind = StepKind::mul}; }
+  /// result + factor * what the output held before the call
+  static constexpr Step accumulate(float factor = 1) {
+    return {.kind = StepKind::accumulate, .scale = factor};
+  }
+
+  constexpr bool takes_operand() const { return kind == StepKind::add || kind == StepKind::mul; }
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [kind, activation, scale] = self;
+    visit("kind", kind);
+    visit("activation", activation);
+    visit("scale", scale);
+  }
+};
+
+/// Steps that run in order on an operator's result, in float32, before it is stored.
+using Epilogue = std::vector<Step>;
+
+inline constexpr int max_epilogue_steps = 32;
+
+}  // namespace ranvier

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "ranvier/export.h"
+#include "ranvier/list.h"
+#include "ranvier/plan.h"
+
+namespace ranvier {
+
+/// A convolution or a product with its own packed copy of the weights and bias. It takes any batch
+/// and image size, from any number of threads at once. Copies of a layer share that memory.
+class RANVIER_API Layer {
+ public:
+  Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias = {});
+
+  /// `operands` are those of the epilogue.
+  void operator()(const ConstView& input, const View& output, List<ConstView> operands = {},
+                  const Resources& resources = {}) const;
+  Tensor operator()(const ConstView& input) const;
+
+  /// The output that the layer would make for this input.
+  TensorDesc output_desc(const TensorDesc& input, List<TensorDesc> operands = {}) const;
+  /// The plan that it uses for these tensors: to ask for its candidate or its scratch size.
+  Plan plan(const TensorDesc& input, const TensorDesc& output,
+            List<TensorDesc> operands = {}) const;
+  /// The memory that it holds now. This grows when a size first needs a derived form.
+  std::size_t bytes() const;
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+template <Operator Op, class OptionsType>
+class TypedLayer : public Layer {
+ public:
+  explicit TypedLayer(const ConstView& weight, const ConstView& bias = {},
+                      const OptionsType& options = {})
+      : Layer(Op, options, weight, bias) {}
+};
+
+using Conv1d = TypedLayer<Operator::conv1d, ConvOptions>;
+using Conv2d = TypedLayer<Operator::conv2d, ConvOptions>;
+using Conv3d = TypedLayer<Operator::conv3d, ConvOptions>;
+using Linear = TypedLayer<Operator::linear, MatmulOptions>;
+
+}  // namespace ranvier

@@ -1,0 +1,23 @@
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+
+# The tests of internals link these objects, since the library hides their symbols.
+add_library(ranvier_objects OBJECT ${sources})
+target_include_directories(ranvier_objects PUBLIC . ../include)
+target_include_directories(ranvier_objects SYSTEM PRIVATE ${RANVIER_HIGHWAY_INCLUDE_DIR})
+target_compile_definitions(ranvier_objects PRIVATE RANVIER_VERSION="${PROJECT_VERSION}")
+# A fused multiply-add happens only where the code asks for one, so that an element's bits do not
+# depend on which copy of a loop the compiler gave it to.
+target_compile_options(ranvier_objects PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
+target_link_libraries(ranvier_objects PUBLIC Threads::Threads)
+set_target_properties(ranvier_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(ranvier $<TARGET_OBJECTS:ranvier_objects>)
+add_library(ranvier::ranvier ALIAS ranvier)
+target_compile_features(ranvier PUBLIC cxx_std_20)
+target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(ranvier PRIVATE Threads::Threads)
+set_target_properties(ranvier PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
