@@ -1,0 +1,209 @@
+// The activations, written once over a small arithmetic interface.
+//
+// A compiler ties each function to one instruction set, so this file is compiled once for each
+// arithmetic and has no include guard. Before including it, define RANVIER_FORMULA as the
+// attributes of an inline function, and RANVIER_ARITHMETIC as a namespace that holds:
+//
+//   Real, Mask               One float or a vector of them, and a comparison's result. They may
+//                            lack operators, and cannot be members or array elements.
+//   real(number)             A Real. Operands of the functions from here to `select` may be
+//   numbers. add, sub, mul, div       Correctly rounded. mul_add, fused_mul_add   a b + c. The
+//   first may round the product; the second does not. at_least, at_most        (x, bound): x, NaN
+//   included, unless it is beyond the bound. less, equal, select      select(mask, yes, no).
+//   all(mask), any(mask)     They choose shortcuts, which must not change any element's bits.
+//   negate, abs, sqrt, round, copy_sign(magnitude, sign)
+//   power_of_two(n)          For whole n in [-126, 127].
+//   scale(x, n)              x 2^n for whole n in [-250, 250]. Two cheaper forms take x near 1:
+//                            scale_bounded needs n in [-189, 62], scale_normal a normal result.
+//   split(x, exponent&)      The m in [sqrt(1/2), sqrt(2)) with m 2^exponent = x, for normal x > 0.
+//   look_up(table, index)    One of 32 floats, and any of them for NaN. See `look_up_is_fast`.
+
+#include <cmath>
+
+#include "core/formulas_math.h"
+#include "ranvier/epilogue.h"
+
+namespace RANVIER_ARITHMETIC {
+
+RANVIER_FORMULA Real identity(Real x) { return x; }
+RANVIER_FORMULA Real relu(Real x) { return at_least(x, 0); }
+RANVIER_FORMULA Real square(Real x) { return mul(x, x); }
+RANVIER_FORMULA Real clip(Real x, Real low, Real high) { return clamp(x, low, high); }
+RANVIER_FORMULA Real leaky_relu(Real x, Real slope) { return select(less(0, x), x, mul(x, slope)); }
+RANVIER_FORMULA Real linear(Real x, Real slope, Real shift) {
+  return fused_mul_add(x, slope, shift);
+}
+
+RANVIER_FORMULA Real hardsigmoid(Real x, Real slope, Real shift) {
+  return clamp(linear(x, slope, shift), 0, 1);
+}
+
+RANVIER_FORMULA Real hardswish(Real x) {
+  x = at_least(x, -3);
+  return mul(x, at_most(mul(add(x, 3), 1.0 / 6), 1));
+}
+
+RANVIER_FORMULA Real exp(Real x) {
+  Real n;
+  if (all(less(abs(x), 86))) [[likely]] {
+    const Real r = reduce_for_exp(x, n);
+    return scale_normal(exp_near_zero(r), n);
+  }
+  const Real r = reduce_for_exp(clamp(x, exp_vanishes, 90), n);
+  return scale(exp_near_zero(r), n);
+}
+
+RANVIER_FORMULA Real log(Real x) {
+  Real exponent;
+  if (all(less(smallest_normal, x)) && all(less(x, infinity))) [[likely]] {
+    const Real mantissa = split(x, exponent);
+    return log_of_parts(mantissa, exponent);
+  }
+  const Real mantissa = split_any(x, exponent);
+  const Real of_positive = select(less(x, infinity), log_of_parts(mantissa, exponent), x);
+  return select(less(0, x), of_positive, select(equal(x, 0), -infinity, not_a_number));
+}
+
+RANVIER_FORMULA Real elu(Real x, Real alpha) {
+  return select(less(0, x), x, mul(alpha, expm1_of_negative(at_most(x, 0))));
+}
+
+RANVIER_FORMULA Real tanh(Real x) {
+  const Real e = expm1_of_negative(mul(abs(x), -2));
+  return copy_sign(div(e, sub(-2, e)), x);
+}
+
+RANVIER_FORMULA Real sigmoid(Real x) {
+  const Real e = exp_bounded(clamp(x, exp_vanishes, 20));
+  return div(e, add(e, 1));
+}
+
+// Here and below, the bound on the factor x keeps -infinity from meeting zero.
+RANVIER_FORMULA Real silu(Real x) { return mul(at_least(x, exp_vanishes), sigmoid(x)); }
+
+/// tanh(softplus(x)) = g / (g + 2), where g = exp(x) (exp(x) + 2).
+RANVIER_FORMULA Real mish(Real x) {
+  x = at_least(x, exp_vanishes);
+  const Real e = exp_bounded(at_most(x, 20));
+  const Real g = mul(e, add(e, 2));
+  return mul(x, div(g, add(g, 2)));
+}
+
+/// Softplus with a sharpness of 1.
+RANVIER_FORMULA Real unit_softplus(Real x, Real /*sharpness*/, Real threshold) {
+  const Real e = exp_bounded(at_least(negate(abs(x)), exp_vanishes));
+  const Real smooth = mul_add(e, polynomial(e, coefficients::log1p_ratio), relu(x));
+  return select(less(threshold, x), x, smooth);
+}
+
+RANVIER_FORMULA Real softplus(Real x, Real sharpness, Real threshold) {
+  constexpr float lowest = -170;  // Division by a small sharpness brings back very small powers.
+  const Real z = mul(x, sharpness);
+  Real n;
+  const Real r = reduce_for_exp(at_least(negate(abs(z)), lowest), n);
+  // exp magnifies the rounding error of z, which matters where its result is all there is.
+  const Real z_low = select(less(lowest, z), fused_mul_add(x, sharpness, negate(z)), 0);
+  const Mask rising = less(0, z);
+  const Real p = exp_near_zero(select(rising, r, add(r, z_low)));
+  const Real ratio = polynomial(scale(p, n), coefficients::log1p_ratio);
+  const Real smooth = mul_add(scale(div(p, sharpness), n), ratio, select(rising, x, 0));
+  return select(less(threshold, z), x, smooth);
+}
+
+/// relu(x) - |x| normal_tail(|x|)
+RANVIER_FORMULA Real gelu_without_table(Real x) {
+  const Real a = at_most(abs(x), coefficients::normal_tail_end);
+  return mul_add(negate(a), normal_tail(a), relu(x));
+}
+
+RANVIER_FORMULA Real gelu(Real x) {
+  if (!look_up_is_fast) return gelu_without_table(x);
+  const Real a = at_most(abs(x), normal_tail_table_end);
+  const Real y = mul_add(negate(a), normal_tail_from_table(a), relu(x));
+  const Mask beyond_table = less(x, -normal_tail_table_end);
+  if (!any(beyond_table)) [[likely]] {
+    return y;
+  }
+  return select(beyond_table, gelu_without_table(x), y);
+}
+
+/// x sigmoid(x slope), where slope = sqrt(8 / pi) (1 + 0.044715 x^2), here in base 2.
+RANVIER_FORMULA Real gelu_tanh(Real x) {
+  constexpr double slope_at_zero = 1.595769121605730712 * log2e;
+  x = at_least(x, -11);
+  const Real bounded = at_most(x, 6);
+  const Real slope = mul_add(square(bounded), 0.044715 * slope_at_zero, slope_at_zero);
+  const Real n = round_product(bounded, slope);
+  const Real e =
+      scale_bounded(exp_near_zero(mul(fused_mul_add(bounded, slope, negate(n)), ln2)), n);
+  return mul(x, div(e, add(e, 1)));
+}
+
+RANVIER_FORMULA Real one(Real /*x*/) { return real(1); }
+RANVIER_FORMULA Real cube(Real x) { return mul(square(x), x); }
+RANVIER_FORMULA Real reciprocal(Real x) { return div(1, x); }
+RANVIER_FORMULA Real reciprocal_square(Real x) { return square(reciprocal(x)); }
+RANVIER_FORMULA Real reciprocal_sqrt(Real x) { return reciprocal(sqrt(x)); }
+
+/// C's pow, for an exponent other than zero.
+RANVIER_FORMULA Real pow(Real x, Real exponent) {
+  const Real y = clamp(exponent, -0x1p40F, 0x1p40F);  // Larger ones give the same results.
+  const Real a = abs(x);
+  const Real at_zero = select(less(0, y), 0, select(less(y, 0), infinity, y));
+  const Real half = mul(y, 0.5F);
+  const Real odd_sign = select(equal(abs(sub(half, round(half))), 0.5F), x, 1);
+
+  Real size = select(equal(a, 1), 1, pow_of_positive(a, y));
+  size = select(less(x, 0), select(equal(round(y), y), size, not_a_number), size);
+  size = select(less(a, infinity), size, select(equal(a, a), reciprocal(at_zero), a));
+  return copy_sign(select(equal(a, 0), at_zero, size), odd_sign);
+}
+
+/// PyTorch treats the same exponents apart, so that a half means sqrt at -0 and -infinity too.
+template <template <auto> class Loop>
+auto choose_power(float exponent) {
+  if (exponent == 0) return Loop<one>::run;
+  if (exponent == 1) return Loop<identity>::run;
+  if (exponent == 2) return Loop<square>::run;
+  if (exponent == 3) return Loop<cube>::run;
+  if (exponent == 0.5F) return Loop<sqrt>::run;
+  if (exponent == -0.5F) return Loop<reciprocal_sqrt>::run;
+  if (exponent == -1) return Loop<reciprocal>::run;
+  if (exponent == -2) return Loop<reciprocal_square>::run;
+  return Loop<pow>::run;
+}
+
+/// `Loop<formula>::run` for the formula of `function`, which takes x, then alpha and beta if it
+/// needs them.
+template <template <auto> class Loop>
+auto choose_formula(const ActivationFn& function) {
+  const auto [kind, alpha, beta] = function;
+  switch (kind) {
+    case Activation::none: break;
+    case Activation::relu: return Loop<relu>::run;
+    case Activation::leaky_relu: return alpha == 0 ? Loop<relu>::run : Loop<leaky_relu>::run;
+    case Activation::tanh: return Loop<tanh>::run;
+    case Activation::elu: return Loop<elu>::run;
+    case Activation::square: return Loop<square>::run;
+    case Activation::abs: return Loop<abs>::run;
+    case Activation::sqrt: return Loop<sqrt>::run;
+    case Activation::linear: return Loop<linear>::run;
+    case Activation::softplus: return alpha == 1 ? Loop<unit_softplus>::run : Loop<softplus>::run;
+    case Activation::sigmoid: return Loop<sigmoid>::run;
+    case Activation::clip:  // A NaN bound gives NaN everywhere, which `linear` does.
+      return std::isunordered(alpha, beta) ? Loop<linear>::run : Loop<clip>::run;
+    case Activation::gelu: return Loop<gelu>::run;
+    case Activation::gelu_tanh: return Loop<gelu_tanh>::run;
+    case Activation::silu: return Loop<silu>::run;
+    case Activation::mish: return Loop<mish>::run;
+    case Activation::hardswish: return Loop<hardswish>::run;
+    case Activation::hardsigmoid: return Loop<hardsigmoid>::run;
+    case Activation::exp: return Loop<exp>::run;
+    case Activation::log: return Loop<log>::run;
+    case Activation::pow: return choose_power<Loop>(alpha);
+    case Activation::round: return Loop<round>::run;
+  }
+  return Loop<identity>::run;
+}
+
+}  // namespace RANVIER_ARITHMETIC
