@@ -4,6 +4,9 @@ project(ranvier VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Neural-network primitiv
 option(BUILD_SHARED_LIBS "Build a shared library" ON)
 option(RANVIER_BUILD_TESTS "Build the C++ tests" OFF)
 option(RANVIER_BUILD_BENCH "Build ranvier-bench" OFF)
+option(RANVIER_BUILD_EXAMPLES "Build the C++ examples" OFF)
+option(RANVIER_BUILD_PYTHON "Build the Python package" OFF)
+option(RANVIER_FETCH_HEADERS "Get missing headers from conda-forge, with py-rattler" OFF)
 option(RANVIER_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -17,11 +20,23 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${RANVIER_WERROR})
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 
-include(cmake/highway.cmake)
+include(cmake/find_headers.cmake)
+# Ranvier uses Highway's headers alone and does not link its library.
+ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
+  PACKAGE libhwy VERSION 1.2
+  HEADERS hwy/base.h hwy/highway.h MACROS HWY_MAJOR HWY_MINOR)
+
 add_subdirectory(src)
+include(cmake/install.cmake)
 
 if(RANVIER_BUILD_BENCH)
   add_subdirectory(bench)
+endif()
+if(RANVIER_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(RANVIER_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 if(RANVIER_BUILD_TESTS)
   enable_testing()

@@ -1,4 +1,4 @@
-"""Install a list of conda-forge packages into a folder, with no conda client."""
+"""Install conda-forge packages into a folder, with no conda client."""
 
 import argparse
 import asyncio
@@ -8,22 +8,33 @@ import rattler
 
 
 async def install(specs: list[str], prefix: Path) -> None:
-    """Solve `specs` for this machine and link the result into `prefix`."""
+    """Make `prefix` hold `specs`. What it holds already keeps its version where it can."""
+    installed = [rattler.PrefixRecord.from_path(path) for path in prefix.glob("conda-meta/*.json")]
     records = await rattler.solve(
-        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"],
+        specs,
+        locked_packages=installed,
+        virtual_packages=rattler.VirtualPackage.detect(),
     )
     print(f"Installing {len(records)} packages into {prefix}", flush=True)
     await rattler.install(records, prefix.resolve(), show_progress=False)
 
 
+def read_specs(path: Path) -> list[str]:
+    """Return the packages in a list, without its comments."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    return [spec for line in lines if (spec := line.partition("#")[0].strip())]
+
+
 def main() -> None:
     """Run the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("packages", type=Path, help="a file with one package on each line")
     parser.add_argument("prefix", type=Path, help="the folder to install into")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--file", type=Path, help="a list with one package on each line")
+    source.add_argument("--package", help="one package, such as 'libhwy >=1.2'")
     arguments = parser.parse_args()
-    lines = arguments.packages.read_text(encoding="utf-8").splitlines()
-    specs = [spec for line in lines if (spec := line.partition("#")[0].strip())]
+    specs = read_specs(arguments.file) if arguments.file else [arguments.package]
     asyncio.run(install(specs, arguments.prefix))
 
 

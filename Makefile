@@ -1,0 +1,87 @@
+# Everything is installed into .env/ and built in build/. See docs/building.md.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+MACHINE := $(shell uname -m)
+
+BUILD_BIN := .env/build/bin
+LINT_BIN := .env/lint/bin
+CMAKE := $(BUILD_BIN)/cmake
+RUN_PYTHON := PYTHONPATH=$(CURDIR)/build/release/python .env/python/bin/python
+
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+CXX_FILES = $(call sources,'*.h' '*.cc')
+FILES = $(call sources,'*.cc')
+
+.NOTPARALLEL:
+.PHONY: demo build test test-release test-asan test-tsan test-python test-examples test-install \
+        test-aarch64 lint tidy format clean
+
+demo: configure-demo
+	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench
+	build/release/bench/ranvier-bench bench/suites/conv/resnet18.txt
+
+build: build-release
+
+test: test-release test-python test-examples test-asan test-tsan test-aarch64 test-install
+
+test-release test-asan test-tsan: test-%: build-%
+	$(BUILD_BIN)/ctest --preset $* --parallel $(JOBS)
+
+test-python: build
+	$(RUN_PYTHON) -m pytest
+
+test-examples: build
+	build/release/examples/convolution
+	$(RUN_PYTHON) examples/resnet18.py
+
+test-install: build
+	tests/install/check.sh
+
+# On AArch64 the ordinary build is this check.
+test-aarch64: $(if $(filter aarch64,$(MACHINE)),build,build-aarch64)
+
+lint: .env/lint/installed .env/python/installed
+	$(LINT_BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(LINT_BIN)/ruff format --check
+	$(LINT_BIN)/ruff check
+	.env/python/bin/mypy
+	.env/python/bin/python tools/check_layers.py
+	$(MAKE) --no-print-directory tidy
+
+# clang-tidy reads the same standard library as the compiler does.
+tidy: .env/lint/installed configure-release
+	printf '%s\n' $(FILES) | xargs --max-args=1 --max-procs=$(JOBS) \
+	  $(LINT_BIN)/clang-tidy --quiet -p build/release \
+	  --extra-arg=--target=$(MACHINE)-conda-linux-gnu \
+	  --extra-arg=--gcc-toolchain=$(CURDIR)/.env/build \
+	  --extra-arg=-isystem$(CURDIR)/.env/build/include \
+	  --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
+
+format: .env/lint/installed
+	$(LINT_BIN)/clang-format -i $(CXX_FILES)
+	$(LINT_BIN)/ruff check --select I --fix
+	$(LINT_BIN)/ruff format
+
+clean:
+	rm -rf build
+
+# These two take the name of a preset in CMakePresets.json.
+build-%: configure-%
+	$(CMAKE) --build build/$* --parallel $(JOBS)
+
+configure-demo configure-release configure-asan configure-tsan configure-aarch64: \
+configure-%: .env/build/installed
+	$(CMAKE) --preset $* --log-level=WARNING
+
+configure-release: .env/python/installed
+configure-aarch64: .env/aarch64/installed
+
+.env/%/installed: tools/environments/%.txt | .env/bootstrap/installed
+	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
+	touch $@
+
+.env/bootstrap/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'py-rattler>=0.30,<0.31'
+	touch $@

@@ -1,0 +1,44 @@
+# A validator for find_path. It reads the arguments of the ranvier_find_headers call around it.
+function(_ranvier_headers_are_recent result folder)
+  set(numbers)
+  foreach(macro IN LISTS arg_MACROS)
+    foreach(header IN LISTS arg_HEADERS)
+      file(STRINGS "${folder}/${header}" definition REGEX "^#define ${macro} [0-9]+")
+      string(REGEX MATCH "[0-9]+" number "${definition}")
+      list(APPEND numbers ${number})
+    endforeach()
+  endforeach()
+  list(JOIN numbers . version)
+  if(version VERSION_LESS arg_VERSION)
+    message(STATUS "Passing over ${arg_PACKAGE} ${version} in ${folder}: it is too old")
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Sets the cache variable `variable` to the include folder of a header-only dependency.
+#   PACKAGE  its name on conda-forge
+#   VERSION  the oldest that will do
+#   HEADERS  the files that may define its version
+#   MACROS   the macros that hold the parts of its version
+function(ranvier_find_headers variable)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;VERSION" "HEADERS;MACROS")
+  list(GET arg_HEADERS 0 header)
+  find_path(${variable} ${header} VALIDATOR _ranvier_headers_are_recent)
+
+  if(NOT ${variable} AND RANVIER_FETCH_HEADERS)
+    set(prefix "${PROJECT_BINARY_DIR}/fetched/${arg_PACKAGE}")
+    find_package(Python REQUIRED COMPONENTS Interpreter)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/environment.py" "${prefix}"
+              --package "${arg_PACKAGE} >=${arg_VERSION}"
+      COMMAND_ERROR_IS_FATAL ANY)
+    find_path(${variable} ${header} VALIDATOR _ranvier_headers_are_recent
+      PATHS "${prefix}/include" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+  endif()
+
+  if(NOT ${variable})
+    message(FATAL_ERROR
+      "Ranvier needs ${header} from ${arg_PACKAGE} ${arg_VERSION} or later. Add its prefix to "
+      "CMAKE_PREFIX_PATH, or install py-rattler and set RANVIER_FETCH_HEADERS=ON.")
+  endif()
+endfunction()
