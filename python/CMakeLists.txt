@@ -1,0 +1,27 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+# DLPack's C exchange API took its present form in 1.3.
+ranvier_find_headers(RANVIER_DLPACK_INCLUDE_DIR
+  PACKAGE dlpack VERSION 1.3
+  HEADERS dlpack/dlpack.h MACROS DLPACK_MAJOR_VERSION DLPACK_MINOR_VERSION)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
+nanobind_add_module(ranvier_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_include_directories(ranvier_python SYSTEM PRIVATE ${RANVIER_DLPACK_INCLUDE_DIR})
+target_link_libraries(ranvier_python PRIVATE ranvier::ranvier)
+# Our warnings are for our code.
+target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(ranvier_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ranvier)
+
+# With these links the package can be imported from the build folder.
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ranvier/*.py)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ranvier)
+foreach(module IN LISTS modules)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
+    SYMBOLIC)
+endforeach()
+
+install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python EXCLUDE_FROM_ALL)

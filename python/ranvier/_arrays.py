@@ -1,0 +1,49 @@
+"""What the extension needs to know about each type of array. It asks once for each type."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Generic
+
+import numpy as np
+
+from ranvier._types import ArrayT
+
+
+@dataclass(frozen=True, eq=False)
+class Blocked(Generic[ArrayT]):
+    """A tensor in a layout that strides cannot express, such as oneDNN's nChw16c.
+
+    `data` is its flat memory, padding included, `shape` its logical shape and `layout` its tag.
+    """
+
+    data: ArrayT
+    shape: tuple[int, ...]
+    layout: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The Python side of `ArrayKind` in array_kind.h."""
+
+    adopt: Callable[[Any], object] = np.asarray
+    torch: ModuleType | None = None
+    holds_bfloat16: bool = False
+    blocked: bool = False
+
+
+def kind_of(array: Any) -> Kind | None:
+    """Describe the type of `array`, or return None if its memory is not its value."""
+    if isinstance(array, Blocked):
+        return Kind(blocked=True)
+    # Whoever has a tensor has imported torch.
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        # Fake, distributed and quantized-wrapper tensors give operators their own meaning.
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            return None
+        return Kind(adopt=torch.from_dlpack, torch=torch, holds_bfloat16=True)
+    if hasattr(array, "__array_namespace__") and (library := array.__array_namespace__()) is not np:
+        return Kind(adopt=library.from_dlpack, holds_bfloat16=True)
+    return None if isinstance(array, np.ma.MaskedArray) else Kind()

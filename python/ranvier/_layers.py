@@ -1,0 +1,74 @@
+"""Layers: operators that keep their own packed copy of the weights.
+
+One layer takes any batch and image size, from any number of threads at once. Its fused steps are
+fixed when it is made, and their arrays come with each call: a layer made with `residual=True` is
+called as `layer(x, residual=r)`.
+"""
+
+from typing import ClassVar
+
+from ranvier._core import Layer
+from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis
+
+
+class _Conv(Layer):
+    _operator: ClassVar[str]
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        *,
+        epilogue: Epilogue | None = None,
+        residual: bool = False,
+        activation: ActivationLike | None = None,
+        algorithm: Algorithm = "auto",
+    ) -> None:
+        options = {
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "groups": groups,
+            "epilogue": epilogue,
+            "activation": activation,
+            "algorithm": algorithm,
+        }
+        super().__init__(self._operator, weight, bias, residual, options)
+
+
+class Conv1d(_Conv):
+    """`conv1d` with its own packed copy of the weight and bias."""
+
+    _operator = "conv1d"
+
+
+class Conv2d(_Conv):
+    """`conv2d` with its own packed copy of the weight and bias."""
+
+    _operator = "conv2d"
+
+
+class Conv3d(_Conv):
+    """`conv3d` with its own packed copy of the weight and bias."""
+
+    _operator = "conv3d"
+
+
+class Linear(Layer):
+    """`linear` with its own packed copy of the weight and bias."""
+
+    def __init__(
+        self,
+        weight: Array,
+        bias: Array | None = None,
+        *,
+        epilogue: Epilogue | None = None,
+        residual: bool = False,
+        activation: ActivationLike | None = None,
+    ) -> None:
+        options = {"epilogue": epilogue, "activation": activation}
+        super().__init__("linear", weight, bias, residual, options)

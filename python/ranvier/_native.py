@@ -1,0 +1,69 @@
+"""Turns a signature into a function that runs wholly in C++.
+
+A tiny call takes well under a microsecond, so even one Python frame would show. Each operator is
+therefore declared as a function with no body. Its parameters are matched by name to the operator's
+inputs, to the fields of its C++ options, or to the extras in call.cc, and bound in their order.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar, cast
+
+from ranvier import _core
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What `Function` in function.cc is built from."""
+
+    name: str
+    doc: str
+    operator: str
+    positional_count: int
+    targets: dict[str, str]
+    defaults: dict[str, object]
+
+
+def _build(
+    declaration: FunctionT, operator: str, renamed: dict[str, str], fixed: dict[str, object]
+) -> FunctionT:
+    parameters = inspect.signature(declaration).parameters.values()
+    targets = {p.name: renamed.get(p.name, p.name) for p in parameters}
+    defaults = {targets[p.name]: p.default for p in parameters if p.default is not p.empty}
+    # This first line is where `help` and `inspect` find a built-in function's signature.
+    plain = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    signature = Signature(
+        name=declaration.__name__,
+        doc=f"{declaration.__name__}{plain}\n--\n\n{inspect.getdoc(declaration)}",
+        operator=operator,
+        positional_count=sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters),
+        targets=targets,
+        defaults=fixed | defaults,
+    )
+    return cast("FunctionT", _core.make_function(signature))
+
+
+def native(declaration: FunctionT) -> FunctionT:
+    """Implement a declaration with the C++ operator of the same name."""
+    return _build(declaration, declaration.__name__, {}, {})
+
+
+def native_activation(name: str, **parameters: str) -> Callable[[FunctionT], FunctionT]:
+    """Implement a declaration with an activation. `alpha="slope"` says which parameter is which."""
+    renamed = {parameter: f"activation.{field}" for field, parameter in parameters.items()}
+    return lambda declaration: _build(declaration, "elementwise", renamed, {"activation": name})
+
+
+def candidates(
+    function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs
+) -> dict[str, str | None]:
+    """List the ways to compute `function(*args, **kwargs)`, without computing it.
+
+    Each name maps to the reason why it refuses this call, or to None. Pass a name as `candidate=`
+    to force it.
+    """
+    return _core.candidates(function, args, kwargs)

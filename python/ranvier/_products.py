@@ -1,0 +1,105 @@
+"""Convolutions and matrix products.
+
+Beyond PyTorch's arguments, each gives `activation(epilogue(result) + residual)`, in `out` if that
+is given. Each "add" and "mul" step of the epilogue takes the next of `operands`.
+"""
+
+from collections.abc import Sequence
+
+from ranvier._native import native
+from ranvier._types import ActivationLike, Algorithm, Array, ArrayT, Epilogue, Padding, PerAxis
+
+
+@native
+def conv1d(
+    input: ArrayT,
+    weight: Array,
+    bias: Array | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    algorithm: Algorithm = "auto",
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Convolve (N, C, W) with (O, C / groups, kW), as torch.nn.functional does."""
+
+
+@native
+def conv2d(
+    input: ArrayT,
+    weight: Array,
+    bias: Array | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    algorithm: Algorithm = "auto",
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Convolve (N, C, H, W) with (O, C / groups, kH, kW), as torch.nn.functional does."""
+
+
+@native
+def conv3d(
+    input: ArrayT,
+    weight: Array,
+    bias: Array | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    algorithm: Algorithm = "auto",
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Convolve (N, C, D, H, W) with (O, C / groups, kD, kH, kW), as torch.nn.functional does."""
+
+
+@native
+def linear(
+    input: ArrayT,
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Return `input @ weight.T + bias`, as torch.nn.functional.linear does."""
+
+
+@native
+def matmul(
+    input: ArrayT,
+    other: Array,
+    *,
+    bias: Array | None = None,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Return `input @ other + bias`, with the batching and broadcasting of torch.matmul."""

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include "errors.h"
+#include "ranvier/tensor.h"
+
+namespace ranvier::python {
+
+/// What is known of one Python array type. `ranvier/_arrays.py` works it out on first sight.
+struct ArrayKind {
+  /// DLPack's C exchange API, if the type has it: forty times faster than torch's `__dlpack__`.
+  const DLPackExchangeAPI* exchange = nullptr;
+  /// The torch module, for its tensors.
+  nb::handle torch;
+  /// Makes this kind of array from an object that offers DLPack and the buffer protocol.
+  nb::handle adopt;
+  bool holds_bfloat16 = false;
+  /// A `ranvier.Blocked`, which wraps an array.
+  bool blocked = false;
+};
+
+const ArrayKind& kind_of(nb::handle array, std::string_view argument);
+
+/// Refuses a type that Ranvier lacks.
+DataType from_dlpack(DLDataType type, std::string_view argument);
+
+/// An array of the given kind that owns `tensor`. A blocked tensor comes out flat.
+nb::object to_array(Tensor&& tensor, const ArrayKind& kind);
+
+}  // namespace ranvier::python

@@ -1,0 +1,169 @@
+#include "arrays.h"
+
+#include <bit>
+#include <cstdint>
+#include <utility>
+
+#include "values.h"
+
+namespace ranvier::python {
+namespace {
+
+// Names that every call on a tensor looks up. Interned ones hit the type's method cache.
+struct TorchNames {
+  PyObject* requires_grad = PyUnicode_InternFromString("requires_grad");
+  PyObject* is_neg = PyUnicode_InternFromString("is_neg");
+  PyObject* is_grad_enabled = PyUnicode_InternFromString("is_grad_enabled");
+};
+
+bool is_true(PyObject* result) { return checked(result).is(Py_True); }
+
+/// Reports the exception that an array's library raised as a fault of `argument`.
+[[noreturn]] void refuse_export(std::string_view argument) {
+  const nb::python_error error;
+  const std::string message = nb::str(error.value()).c_str();
+  refuse(argument, "is not a strided tensor in memory: " + message.substr(0, message.find('\n')));
+}
+
+View to_view(const DLTensor& tensor, std::string_view argument) {
+  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+    refuse(argument, "is not on the CPU: its DLPack device type is " +
+                         std::to_string(tensor.device.device_type));
+  }
+  if (tensor.ndim > max_rank) {
+    refuse(argument, "has " + std::to_string(tensor.ndim) + " dimensions; the limit is " +
+                         std::to_string(max_rank));
+  }
+  const DataType type = from_dlpack(tensor.dtype, argument);
+  const Dims shape(tensor.shape, tensor.shape + tensor.ndim);
+  View view(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+            tensor.strides
+                ? TensorDesc(type, shape, Dims(tensor.strides, tensor.strides + tensor.ndim))
+                : TensorDesc(type, shape));
+  if (view.desc.element_count() == 0) return view;
+  if (!tensor.data) refuse(argument, "has no memory for its elements");
+  if ((reinterpret_cast<std::intptr_t>(view.data) & (size_of(type) - 1)) != 0) {
+    refuse(argument, "is not aligned to the size of its elements; pass a copy");
+  }
+  return view;
+}
+
+}  // namespace
+
+Arrays::Arrays(int input_count, Autograd autograd) : autograd_(autograd), inputs_(input_count) {}
+
+void Arrays::set_input(int position, nb::handle array, std::string_view argument) {
+  inputs_[position] = borrow(array, argument, Access::read);
+  if (position != 0) return;
+  first_ = array;
+  result_kind_ = &kind_of(array, argument);
+  if (result_kind_->blocked) result_kind_ = &kind_of(array.attr("data"), argument);
+}
+
+void Arrays::add_operand(nb::handle array, std::string_view argument) {
+  inputs_.emplace_back(borrow(array, argument, Access::read));
+}
+
+void Arrays::add_operands(nb::handle arrays, std::string_view argument) {
+  if (!is_sequence(arrays)) refuse_type(argument, "a tuple or a list of arrays", arrays);
+  // Another thread could empty a list while the call runs.
+  for (const nb::handle array : keep(nb::tuple(arrays))) add_operand(array, argument);
+}
+
+void Arrays::set_outputs(nb::handle out, std::string_view argument) {
+  if (out_) refuse("inplace=True and out", "cannot be used together");
+  out_ = out;
+  if (!nb::isinstance<nb::tuple>(out)) {
+    outputs_.push_back(borrow(out, argument, Access::write));
+    return;
+  }
+  if (nb::len(out) == 0) refuse(argument, "is an empty tuple");
+  for (const nb::handle array : out) outputs_.push_back(borrow(array, argument, Access::write));
+}
+
+nb::object Arrays::result(std::span<Tensor> made) const {
+  // This lets autograd notice that a tensor which it saved has changed.
+  for (const nb::handle tensor : written_tensors_) {
+    kind_of(tensor, "out").torch.attr("autograd").attr("graph").attr("increment_version")(tensor);
+  }
+  if (out_) return nb::borrow(out_);
+  if (made.size() == 1) return to_array(std::move(made.front()), *result_kind_);
+  nb::list arrays;
+  for (Tensor& tensor : made) arrays.append(to_array(std::move(tensor), *result_kind_));
+  return nb::tuple(arrays);
+}
+
+View Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
+  const ArrayKind& kind = kind_of(array, argument);
+  if (kind.blocked) return borrow_blocked(array, argument, access);
+  if (kind.torch) array = plain_tensor(array, kind, argument, access);
+  if (!kind.exchange) return borrow_by_protocol(array, argument, access);
+  DLTensor tensor;
+  if (kind.exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+    refuse_export(argument);
+  }
+  // The exchange API does not say whether an array is read-only. No torch tensor is.
+  if (access == Access::write && !kind.torch) return borrow_by_protocol(array, argument, access);
+  return to_view(tensor, argument);
+}
+
+View Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Access access) {
+  const View memory = borrow(keep(blocked.attr("data")), argument, access);
+  const DataType type = memory.desc.type();
+  const nb::object tag = blocked.attr("layout");
+  const TensorDesc desc = TensorDesc::from_tag(
+      type, from_python<Dims>(blocked.attr("shape"), "shape"), to_text(tag, "layout"));
+  const std::int64_t count = desc.byte_count() / size_of(type);
+  const bool is_flat = memory.desc.shape() == Dims{count} && !memory.desc.blocked() &&
+                       (count <= 1 || memory.desc.stride(0) == 1);
+  if (!is_flat) {
+    refuse(argument, "needs flat, contiguous data of " + std::to_string(count) + " elements, not " +
+                         to_string(memory.desc));
+  }
+  return {memory.data, desc};
+}
+
+View Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
+  nb::ndarray<nb::ro> borrowed;
+  nb::ndarray<> writable;
+  if (access == Access::write && nb::try_cast(array, writable, /*convert=*/false)) {
+    borrowed = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(array, borrowed, /*convert=*/false)) {
+    refuse_type(argument, "an array of numbers in native byte order, with whole-element strides",
+                array);
+  } else if (access == Access::write) {
+    refuse(argument, "is read-only");
+  }
+  kept_arrays_.push_back(borrowed);
+  return to_view({.data = const_cast<void*>(borrowed.data()),
+                  .device = {static_cast<DLDeviceType>(borrowed.device_type()), 0},
+                  .ndim = static_cast<std::int32_t>(borrowed.ndim()),
+                  .dtype = std::bit_cast<DLDataType>(borrowed.dtype()),
+                  .shape = const_cast<std::int64_t*>(borrowed.shape_ptr()),
+                  .strides = const_cast<std::int64_t*>(borrowed.stride_ptr()),
+                  .byte_offset = 0},
+                 argument);
+}
+
+// DLPack carries neither a tensor's place in autograd nor its pending negation.
+nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
+                                Access access) {
+  static const TorchNames names;
+  if (access == Access::write) written_tensors_.push_back(tensor);
+  if (is_true(PyObject_GetAttr(tensor.ptr(), names.requires_grad))) {
+    if (autograd_ == Autograd::refuse &&
+        is_true(PyObject_CallMethodNoArgs(kind.torch.ptr(), names.is_grad_enabled))) {
+      refuse(argument,
+             "requires grad, and Ranvier computes no gradients; call it under torch.no_grad() or "
+             "torch.inference_mode(), or pass tensor.detach()");
+    }
+    if (!kind.exchange) tensor = keep(tensor.attr("detach")());
+  }
+  if (!is_true(PyObject_CallMethodNoArgs(tensor.ptr(), names.is_neg))) return tensor;
+  if (access == Access::write) refuse(argument, "is a negated view, which cannot be written");
+  return keep(tensor.attr("resolve_neg")());
+}
+
+nb::handle Arrays::keep(nb::object object) { return kept_objects_.emplace_back(std::move(object)); }
+
+}  // namespace ranvier::python

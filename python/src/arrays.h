@@ -1,0 +1,68 @@
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <string_view>
+#include <vector>
+
+#include "array_kind.h"
+#include "ranvier/view.h"
+
+namespace ranvier::python {
+
+/// The arrays of one call, seen in place. It keeps alive whatever the views need, except the
+/// objects that it was given. Only `inputs` and `outputs` may be used without the GIL.
+class Arrays {
+ public:
+  /// What to do with a torch tensor that autograd is recording.
+  enum class Autograd { refuse, ignore };
+
+  /// The first `input_count` inputs are left out until they are set.
+  explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
+
+  void set_input(int position, nb::handle array, std::string_view argument);
+  void add_operand(nb::handle array, std::string_view argument);
+  void add_operands(nb::handle arrays, std::string_view argument);
+  /// One array, or a tuple of them.
+  void set_outputs(nb::handle out, std::string_view argument);
+
+  const std::vector<ConstView>& inputs() const { return inputs_; }
+  const std::vector<View>& outputs() const { return outputs_; }
+  /// The object that is input 0.
+  nb::handle first() const { return first_; }
+
+  /// What the call returns: the outputs that were given, or else `made` as the first input's kind
+  /// of array.
+  nb::object result(std::span<Tensor> made) const;
+
+ private:
+  enum class Access { read, write };
+
+  View borrow(nb::handle array, std::string_view argument, Access access);
+  View borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
+  View borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
+  nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
+                          Access access);
+  nb::handle keep(nb::object object);
+
+  Autograd autograd_;
+  std::vector<ConstView> inputs_;
+  std::vector<View> outputs_;
+  nb::handle first_;
+  nb::handle out_;
+  const ArrayKind* result_kind_ = nullptr;
+  std::vector<nb::handle> written_tensors_;
+  std::vector<nb::object> kept_objects_;
+  std::vector<nb::ndarray<nb::ro>> kept_arrays_;
+};
+
+/// The descriptions of some views.
+template <class Views>
+std::vector<TensorDesc> descs_of(const Views& views) {
+  std::vector<TensorDesc> descs;
+  descs.reserve(views.size());
+  for (const auto& view : views) descs.push_back(view.desc);
+  return descs;
+}
+
+}  // namespace ranvier::python

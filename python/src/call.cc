@@ -1,0 +1,131 @@
+#include "call.h"
+
+#include <map>
+#include <variant>
+#include <vector>
+
+#include "fields.h"
+#include "ranvier/plan.h"
+#include "values.h"
+
+namespace ranvier::python {
+namespace {
+
+std::vector<Tensor> run_forced(const Call& call) {
+  const Plan plan(call.problem(), call.candidate);
+  std::vector<Tensor> made;
+  std::vector<View> outputs = call.arrays.outputs();
+  if (outputs.empty()) {
+    for (const TensorDesc& desc : plan.problem().outputs) {
+      outputs.push_back(made.emplace_back(desc));
+    }
+  }
+  plan.run(call.arrays.inputs(), outputs);
+  return made;
+}
+
+std::vector<Tensor> compute(const Call& call) {
+  const nb::gil_scoped_release unlocked;
+  const Arrays& arrays = call.arrays;
+  if (!call.candidate.empty()) return run_forced(call);
+  if (arrays.outputs().empty()) return run(call.op, call.options, arrays.inputs());
+  run(call.op, call.options, arrays.inputs(), arrays.outputs());
+  return {};
+}
+
+void bind_out(Call& call, nb::handle value, std::string_view argument) {
+  call.arrays.set_outputs(value, argument);
+}
+
+void bind_inplace(Call& call, nb::handle value, std::string_view argument) {
+  if (from_python<bool>(value, argument)) call.arrays.set_outputs(call.arrays.first(), "input");
+}
+
+void bind_operands(Call& call, nb::handle value, std::string_view argument) {
+  call.arrays.add_operands(value, argument);
+}
+
+void bind_residual(Call& call, nb::handle value, std::string_view argument) {
+  add_residual_step(call.options);
+  call.arrays.add_operand(value, argument);
+}
+
+void bind_candidate(Call& call, nb::handle value, std::string_view argument) {
+  call.candidate = to_text(value, argument);
+}
+
+void bind_approximate(Call& call, nb::handle value, std::string_view argument) {
+  const std::string_view form = to_text(value, argument);
+  if (form != "none" && form != "tanh") {
+    refuse(argument, "is '" + std::string(form) + "'; the known values are none, tanh");
+  }
+  std::get<ElementwiseOptions>(call.options).activation =
+      form == "tanh" ? Activation::gelu_tanh : Activation::gelu;
+}
+
+// None keeps the input's size along that axis.
+void bind_output_size(Call& call, nb::handle value, std::string_view argument) {
+  PerAxis& field = std::get<AdaptivePoolOptions>(call.options).output_size;
+  if (!is_sequence(value)) {
+    assign(field, value, argument);
+    return;
+  }
+  const TensorDesc& input = call.arrays.inputs().front().desc;
+  const nb::tuple sizes(value);
+  int dim = input.rank() - static_cast<int>(sizes.size());
+  if (dim < 0) refuse(argument, "has more values than the input has dimensions");
+  field = PerAxis();
+  for (const nb::handle size : sizes) {
+    field.values.push_back(size.is_none() ? input.size(dim)
+                                          : from_python<std::int64_t>(size, argument));
+    ++dim;
+  }
+}
+
+// In C++ zero stands for None.
+void bind_divisor(Call& call, nb::handle value, std::string_view argument) {
+  std::int64_t& field = std::get<PoolOptions>(call.options).divisor_override;
+  assign(field, value, argument);
+  if (field == 0) refuse(argument, "must not be 0");
+}
+
+}  // namespace
+
+Problem Call::problem() const {
+  return {op, options, descs_of(arrays.inputs()), descs_of(arrays.outputs())};
+}
+
+nb::object Call::run() const {
+  std::vector<Tensor> made = compute(*this);
+  return arrays.result(made);
+}
+
+int input_position(std::string_view target) {
+  if (target == "input") return 0;
+  if (target == "weight" || target == "other") return 1;
+  return target == "bias" ? 2 : -1;
+}
+
+Binder binder_for(Operator op, std::string_view target) {
+  if (const int position = input_position(target); position >= 0) {
+    return [position](Call& call, nb::handle value, std::string_view argument) {
+      call.arrays.set_input(position, value, argument);
+    };
+  }
+  static const std::map<std::string_view, Binder> python_only = {
+      {"out", bind_out},
+      {"inplace", bind_inplace},
+      {"operands", bind_operands},
+      {"residual", bind_residual},
+      {"candidate", bind_candidate},
+      {"approximate", bind_approximate},
+      {"output_size", bind_output_size},
+      {"divisor_override", bind_divisor},
+  };
+  if (const auto found = python_only.find(target); found != python_only.end()) return found->second;
+  return [field = Field(op, target)](Call& call, nb::handle value, std::string_view argument) {
+    field.set(call.options, value, argument);
+  };
+}
+
+}  // namespace ranvier::python

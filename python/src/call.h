@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "arrays.h"
+#include "ranvier/problem.h"
+
+namespace ranvier::python {
+
+/// One call of an operator, as its Python arguments are bound.
+struct Call {
+  Operator op;
+  Options options;
+  Arrays arrays;
+  /// The candidate to force, if any.
+  std::string_view candidate{};
+
+  Problem problem() const;
+  /// Computes without the GIL.
+  nb::object run() const;
+};
+
+/// Puts the value of one argument where it belongs.
+using Binder = std::function<void(Call& call, nb::handle value, std::string_view argument)>;
+
+/// The position among an operator's inputs of the parameter `target`, or -1 if it is no input.
+int input_position(std::string_view target);
+
+/// `target` is an input, an argument that only Python has, or else a field of `op`'s options.
+Binder binder_for(Operator op, std::string_view target);
+
+}  // namespace ranvier::python

@@ -1,0 +1,65 @@
+#include "fields.h"
+
+#include <stdexcept>
+#include <variant>
+
+#include "values.h"
+
+namespace ranvier::python {
+
+Options default_options(Operator op) {
+  using enum Operator;
+  switch (op) {
+    case conv1d:
+    case conv2d:
+    case conv3d: return ConvOptions{};
+    case matmul:
+    case linear: return MatmulOptions{};
+    case max_pool1d:
+    case max_pool2d:
+    case max_pool3d:
+    case avg_pool1d:
+    case avg_pool2d:
+    case avg_pool3d: return PoolOptions{};
+    case adaptive_max_pool1d:
+    case adaptive_max_pool2d:
+    case adaptive_max_pool3d:
+    case adaptive_avg_pool1d:
+    case adaptive_avg_pool2d:
+    case adaptive_avg_pool3d: return AdaptivePoolOptions{};
+    case elementwise: return ElementwiseOptions{};
+    case reorder: return ReorderOptions{};
+  }
+  throw std::logic_error("an operator has no options");
+}
+
+void Field::find(auto& parent, std::string_view path, const Options& root) {
+  const std::size_t dot = path.find('.');
+  parent.fields(parent, [&]<class T>(std::string_view name, T& field) {
+    if (name != path.substr(0, dot)) return;
+    if (dot == std::string_view::npos) {
+      offset_ = reinterpret_cast<std::byte*>(&field) - reinterpret_cast<const std::byte*>(&root);
+      assign_ = [](void* place, nb::handle value, std::string_view argument) {
+        assign(*static_cast<T*>(place), value, argument);
+      };
+    } else if constexpr (requires { T::fields(field, [](std::string_view, auto&) {}); }) {
+      find(field, path.substr(dot + 1), root);
+    }
+  });
+}
+
+Field::Field(Operator op, std::string_view path) {
+  Options options = default_options(op);
+  std::visit([&](auto& typed) { find(typed, path, options); }, options);
+  if (!assign_) refuse(name(op), "has no option " + std::string(path), Error::Kind::type);
+}
+
+void add_residual_step(Options& options) {
+  std::visit(
+      [](auto& typed) {
+        if constexpr (requires { typed.epilogue; }) typed.epilogue.push_back(Step::add());
+      },
+      options);
+}
+
+}  // namespace ranvier::python

@@ -1,0 +1,96 @@
+#include "ranvier/layer.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include <span>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "fields.h"
+#include "values.h"
+
+namespace ranvier::python {
+namespace {
+
+using namespace nb::literals;
+
+Layer make_layer(Operator op, nb::handle weight, nb::handle bias, nb::handle residual,
+                 const nb::dict& given) {
+  Options options = default_options(op);
+  // The layer takes a copy, so a parameter of a model will do.
+  Arrays arrays(2, Arrays::Autograd::ignore);
+  in_function(name(op), [&] {
+    arrays.set_input(0, weight, "weight");
+    if (!bias.is_none()) arrays.set_input(1, bias, "bias");
+    for (const auto [key, value] : given) {
+      const std::string_view argument = to_text(key, "an option");
+      if (!value.is_none()) Field(op, argument).set(options, value, argument);
+    }
+    if (from_python<bool>(residual, "residual")) add_residual_step(options);
+  });
+  const nb::gil_scoped_release unlocked;
+  return {op, options, arrays.inputs()[0], arrays.inputs()[1]};
+}
+
+class PythonLayer {
+ public:
+  PythonLayer(std::string_view op, nb::handle weight, nb::handle bias, nb::handle residual,
+              const nb::dict& options)
+      : op_(parse<Operator>(op, "operator")),
+        layer_(make_layer(op_, weight, bias, residual, options)),
+        takes_residual_(residual.is(Py_True)) {}
+
+  nb::object call(nb::handle input, nb::handle operands, nb::handle residual,
+                  nb::handle out) const {
+    Arrays arrays(1);
+    in_function(name(op_), [&] {
+      if (residual.is_none() == takes_residual_) {
+        refuse("residual", "must be given if, and only if, the layer was made with residual=True",
+               Error::Kind::type);
+      }
+      arrays.set_input(0, input, "input");
+      if (!operands.is_none()) arrays.add_operands(operands, "operands");
+      if (takes_residual_) arrays.add_operand(residual, "residual");
+      if (!out.is_none()) arrays.set_outputs(out, "out");
+      if (arrays.outputs().size() > 1) refuse_type("out", "one array", out);
+    });
+    Tensor made = compute(arrays);
+    return arrays.result({&made, 1});
+  }
+
+  std::size_t bytes() const { return layer_.bytes(); }
+
+ private:
+  Tensor compute(const Arrays& arrays) const {
+    const nb::gil_scoped_release unlocked;
+    const ConstView& input = arrays.inputs().front();
+    const auto operands = std::span(arrays.inputs()).subspan(1);
+    if (!arrays.outputs().empty()) {
+      layer_(input, arrays.outputs().front(), operands);
+      return {};
+    }
+    if (operands.empty()) return layer_(input);
+    Tensor output(layer_.output_desc(input.desc, descs_of(operands)));
+    layer_(input, output, operands);
+    return output;
+  }
+
+  Operator op_;
+  Layer layer_;
+  bool takes_residual_;
+};
+
+}  // namespace
+
+void bind_layer(nb::module_& module) {
+  nb::class_<PythonLayer>(module, "Layer", "An operator with its own packed copy of the weights.")
+      .def(nb::init<std::string_view, nb::handle, nb::handle, nb::handle, const nb::dict&>(),
+           "operator"_a, "weight"_a.none(), "bias"_a.none(), "residual"_a.none(), "options"_a)
+      .def("__call__", &PythonLayer::call, "input"_a.none(), nb::kw_only(),
+           "operands"_a = nb::none(), "residual"_a = nb::none(), "out"_a = nb::none(),
+           "Apply the layer to an input of any batch and image size.")
+      .def_prop_ro("nbytes", &PythonLayer::bytes,
+                   "The memory that it holds. This grows when a size first needs a derived form.");
+}
+
+}  // namespace ranvier::python

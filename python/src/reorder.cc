@@ -1,0 +1,54 @@
+#include "arrays.h"
+#include "bindings.h"
+#include "ranvier/operators.h"
+#include "values.h"
+
+namespace ranvier::python {
+namespace {
+
+using namespace nb::literals;
+
+TensorDesc output_desc(const TensorDesc& input, nb::handle layout, nb::handle dtype) {
+  const DataType type = dtype.is_none() ? input.type() : from_python<DataType>(dtype, "dtype");
+  if (type == DataType::none) refuse("dtype", "must not be 'none'");
+  if (!layout.is_none())
+    return TensorDesc::from_tag(type, input.shape(), to_text(layout, "layout"));
+  const TensorDesc dense = infer_outputs(Operator::reorder, ReorderOptions{}, {input}).front();
+  return dense.blocked() ? TensorDesc(type, input.shape())
+                         : TensorDesc(type, input.shape(), dense.strides());
+}
+
+nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, nb::handle out) {
+  Arrays arrays(1);
+  Tensor made;
+  in_function("reorder", [&] {
+    arrays.set_input(0, input, "input");
+    if (out.is_none()) {
+      made = Tensor(output_desc(arrays.inputs().front().desc, layout, dtype));
+    } else if (layout.is_none() && dtype.is_none()) {
+      arrays.set_outputs(out, "out");
+    } else {
+      refuse("out", "sets the layout and dtype, so neither may be given with it");
+    }
+  });
+  const TensorDesc desc = made.desc();
+  {
+    const nb::gil_scoped_release unlocked;
+    const std::vector<View> outputs = desc.present() ? std::vector<View>{made} : arrays.outputs();
+    run(Operator::reorder, ReorderOptions{}, arrays.inputs(), outputs);
+  }
+  nb::object result = arrays.result({&made, 1});
+  if (!desc.blocked()) return result;
+  nb::list shape;
+  for (const std::int64_t size : desc.shape()) shape.append(size);
+  return nb::module_::import_("ranvier._arrays").attr("Blocked")(result, nb::tuple(shape), layout);
+}
+
+}  // namespace
+
+void bind_reorder(nb::module_& module) {
+  module.def("reorder", reorder_array, "input"_a.none(), "layout"_a.none(), "dtype"_a.none(),
+             "out"_a.none());
+}
+
+}  // namespace ranvier::python
