@@ -1,0 +1,44 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import ranvier as rv
+
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    # The fixtures only choose a setting, which holds for all of a test's examples.
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False
+)
+settings.load_profile("quick")
+
+# PyTorch's idle threads spin, and it only computes small references here.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def restore_settings():
+    torch.manual_seed(0)
+    saved = {
+        rv.set_num_threads: rv.get_num_threads(),
+        rv.set_max_isa: rv.get_isa(),
+        rv.set_backend: rv.get_backend(),
+        rv.set_algorithm: rv.get_algorithm(),
+        rv.set_cache_bytes: rv.get_cache_bytes(),
+        rv.set_verbose: rv.get_verbose(),
+    }
+    yield
+    for setter, value in saved.items():
+        setter(value)
+
+
+@pytest.fixture(params=rv.supported_isas())
+def isa(request):
+    rv.set_max_isa(request.param)
+    assert rv.get_isa() == request.param
