@@ -46,8 +46,8 @@ const DLPackExchangeAPI* exchange_api(nb::handle type) {
   if (PyCapsule_IsValid(capsule.ptr(), capsule_name) == 0) return nullptr;
   const auto* api =
       static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), capsule_name));
-  const bool usable =
-      api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
+  const bool usable = api->header.version.major == DLPACK_MAJOR_VERSION &&
+                      api->dltensor_from_py_object_no_sync != nullptr;
   return usable ? api : nullptr;
 }
 
