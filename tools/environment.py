@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from pathlib import Path
 
 import rattler
@@ -36,6 +37,9 @@ def main() -> None:
     arguments = parser.parse_args()
     specs = read_specs(arguments.file) if arguments.file else [arguments.package]
     asyncio.run(install(specs, arguments.prefix))
+    # Rattler's threads cannot be stopped, and sometimes crash an interpreter that is shutting down:
+    # https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    os._exit(0)
 
 
 if __name__ == "__main__":
