@@ -94,7 +94,7 @@ def main() -> None:
     declare("log(1 + f) / f for f in [0, 1].", "log1p_ratio", polynomial(f, np.log1p(f) / f, 9, 1))
 
     z = nodes(0, 0.03)
-    series = polyval(z, 1 / np.arange(3, 31, 2))
+    series = np.asarray(polyval(z, 1 / np.arange(3, 31, 2)), np.float64)
     declare("(atanh(s) - s) / s^3 in s^2 <= 0.03.", "atanh_rest", polynomial(z, series, 3))
 
     a = nodes(0, GELU_END)

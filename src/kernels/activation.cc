@@ -56,12 +56,11 @@ struct PlaneLoop {
   }
 };
 
-}  // namespace
-
 ActivationKernel choose_activation(const ActivationFn& function) {
   return math::choose_formula<PlaneLoop>(function);
 }
 
+}  // namespace
 }  // namespace ranvier::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -1,0 +1,96 @@
+#include "kernels/pool.h"
+
+#include <cstdint>
+
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pool.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/pool_channels-inl.h"
+#include "kernels/pool_columns-inl.h"
+#include "kernels/pool_sliding-inl.h"
+#include "kernels/pool_taps-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE {
+namespace {
+
+template <class Reduction>
+PoolKernel choose_lanes(PoolLanes lanes) {
+  switch (lanes) {
+    case PoolLanes::channels: break;
+    case PoolLanes::columns: return pool::AcrossColumns<Reduction>::run_columns;
+    case PoolLanes::pixels: return pool::AcrossColumns<Reduction>::run_pixels;
+    case PoolLanes::taps: return pool::AcrossTaps<Reduction>::run;
+  }
+  return pool::AcrossChannels<Reduction>::run;
+}
+
+PoolKernel choose_pool(PoolReduction reduction, PoolLanes lanes) {
+  switch (reduction) {
+    case PoolReduction::average: break;
+    case PoolReduction::max: return choose_lanes<pool::Max>(lanes);
+    case PoolReduction::max_with_index: return choose_lanes<pool::MaxWithIndex>(lanes);
+  }
+  return choose_lanes<pool::Average>(lanes);
+}
+
+template <class Kernel>
+PoolKernel choose_sliding_lanes(PoolLanes lanes) {
+  switch (lanes) {
+    case PoolLanes::channels: return Kernel::run_channels;
+    case PoolLanes::columns: return Kernel::run_columns;
+    case PoolLanes::pixels: return Kernel::run_pixels;
+    case PoolLanes::taps: break;
+  }
+  return nullptr;
+}
+
+template <int Size, int Stride>
+PoolKernel choose_sliding_reduction(PoolReduction reduction, PoolLanes lanes) {
+  switch (reduction) {
+    case PoolReduction::average:
+      return choose_sliding_lanes<pool::Sliding<pool::Average, Size, Stride>>(lanes);
+    case PoolReduction::max:
+      return choose_sliding_lanes<pool::Sliding<pool::Max, Size, Stride>>(lanes);
+    case PoolReduction::max_with_index: break;
+  }
+  return nullptr;
+}
+
+PoolKernel choose_sliding_pool(PoolReduction reduction, PoolLanes lanes, std::int64_t size,
+                               std::int64_t stride) {
+  // Few CPUs have nothing better than SSE2, and these kernels are large.
+  if constexpr (HWY_TARGET == HWY_SSE2) return nullptr;
+  if (size == 2 && stride == 2) return choose_sliding_reduction<2, 2>(reduction, lanes);
+  if (size == 3 && stride == 2) return choose_sliding_reduction<3, 2>(reduction, lanes);
+  if (size == 3 && stride == 1) return choose_sliding_reduction<3, 1>(reduction, lanes);
+  if (size == 5 && stride == 1) return choose_sliding_reduction<5, 1>(reduction, lanes);
+  return nullptr;
+}
+
+std::int64_t floats_in_pool_vector() { return pool::vector_size(); }
+
+}  // namespace
+}  // namespace ranvier::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::kernels {
+
+PoolKernel pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes) {
+  return RANVIER_CHOOSE(isa, choose_pool)(reduction, lanes);
+}
+
+PoolKernel sliding_pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes, std::int64_t size,
+                               std::int64_t stride) {
+  return RANVIER_CHOOSE(isa, choose_sliding_pool)(reduction, lanes, size, stride);
+}
+
+std::int64_t pool_vector_size(Isa isa) { return RANVIER_CHOOSE(isa, floats_in_pool_vector)(); }
+
+}  // namespace ranvier::kernels
+#endif

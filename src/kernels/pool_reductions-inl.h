@@ -1,0 +1,284 @@
+// What the pooling kernels share: the three reductions, the walk over a window, and the stores.
+
+#if defined(RANVIER_KERNELS_POOL_REDUCTIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_KERNELS_POOL_REDUCTIONS_INL_H
+#undef RANVIER_KERNELS_POOL_REDUCTIONS_INL_H
+#else
+#define RANVIER_KERNELS_POOL_REDUCTIONS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "kernels/pool.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE::pool {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using std::int64_t;
+
+inline constexpr int max_lanes = 16;
+using Floats = hn::CappedTag<float, max_lanes>;
+using Ints = hn::RebindToSigned<Floats>;
+using Vector = hn::Vec<Floats>;
+using Positions = hn::Vec<Ints>;
+
+HWY_INLINE int64_t vector_size() { return static_cast<int64_t>(hn::Lanes(Floats())); }
+HWY_INLINE Vector floats(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Positions ints(int64_t value) {
+  return hn::Set(Ints(), static_cast<std::int32_t>(value));
+}
+HWY_INLINE Vector as_note(Positions positions) { return hn::BitCast(Floats(), positions); }
+HWY_INLINE Positions as_positions(Vector note) { return hn::BitCast(Ints(), note); }
+
+// A reduction's state is two vectors, which SVE does not let a struct hold: a value, and a note
+// whose meaning is the reduction's own.
+//
+//   first_note(positions)    The note that goes with the value `identity`.
+//   combine(value, x)        For a few taps, where the note is not needed.
+//   take(state, x, at)       Adds taps that come after all earlier ones.
+//   merge(state, x, at)      Adds taps in any order.
+//   rest(state)              Called between runs of `taps_between_rests` taps.
+//   total(state)             The reduction so far.
+//   across_lanes(total, note)  Reduces the lanes into the first.
+
+inline constexpr int taps_between_rests = 32;
+
+/// The value is a short sum. The note is the sum of all before it.
+struct Average {
+  static constexpr float identity = 0;
+  static constexpr bool divides = true;
+  static constexpr bool indexed = false;
+
+  static HWY_INLINE Vector first_note(Positions) { return floats(0); }
+  static HWY_INLINE Vector combine(Vector value, Vector x) { return hn::Add(value, x); }
+  static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
+    value = combine(value, x);
+  }
+  static HWY_INLINE void merge(Vector& value, Vector& note, Vector x, Positions at) {
+    take(value, note, x, at);
+  }
+  /// What the long sum rounds away starts the next short one, so error does not grow with length.
+  static HWY_INLINE void rest(Vector& value, Vector& note) {
+    const Vector sum = hn::Add(note, value);
+    value = hn::IfThenElseZero(hn::IsFinite(sum), hn::Sub(value, hn::Sub(sum, note)));
+    note = sum;
+  }
+  static HWY_INLINE Vector total(Vector value, Vector note) { return hn::Add(value, note); }
+  static HWY_INLINE void across_lanes(Vector& value, Vector&) {
+    value = hn::SumOfLanes(Floats(), value);
+  }
+};
+
+struct Max {
+  static constexpr float identity = -std::numeric_limits<float>::infinity();
+  static constexpr bool divides = false;
+  static constexpr bool indexed = false;
+
+  static HWY_INLINE Vector first_note(Positions at) { return as_note(at); }
+  static HWY_INLINE Vector combine(Vector value, Vector x) {
+#if HWY_ARCH_X86  // Its maximum keeps the second operand when either is NaN.
+    const Vector larger = hn::Max(x, value);
+    return HWY_TARGET <= HWY_AVX3 ? hn::IfThenElse(hn::Eq(x, x), larger, x)
+                                  : hn::Or(larger, hn::VecFromMask(Floats(), hn::IsNaN(x)));
+#else
+    return hn::IfThenElse(replaces(x, value), x, value);
+#endif
+  }
+  static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
+    value = combine(value, x);
+  }
+  static HWY_INLINE void merge(Vector& value, Vector& note, Vector x, Positions at) {
+    take(value, note, x, at);
+  }
+  static HWY_INLINE void rest(Vector&, Vector&) {}
+  static HWY_INLINE Vector total(Vector value, Vector) { return value; }
+  static HWY_INLINE void across_lanes(Vector& value, Vector&) {
+    value = hn::AllFalse(Floats(), hn::IsNaN(value))
+                ? hn::MaxOfLanes(Floats(), value)
+                : floats(std::numeric_limits<float>::quiet_NaN());
+  }
+
+  static HWY_INLINE hn::Mask<Floats> replaces(Vector x, Vector value) {
+    return hn::Or(hn::Gt(x, value), hn::IsNaN(x));
+  }
+};
+
+/// The note is the value's position.
+struct MaxWithIndex : Max {
+  static constexpr bool indexed = true;
+
+  static HWY_INLINE void take(Vector& value, Vector& note, Vector x, Positions at) {
+    replace(replaces(x, value), value, note, x, at);
+  }
+  static HWY_INLINE void merge(Vector& value, Vector& note, Vector x, Positions at) {
+    const auto earlier = hn::RebindMask(Floats(), hn::Lt(at, as_positions(note)));
+    const auto stays = hn::And(earlier, hn::IsNaN(value));
+    const auto wins_tie = hn::And(earlier, hn::Eq(x, value));
+    replace(hn::Or(hn::AndNot(stays, replaces(x, value)), wins_tie), value, note, x, at);
+  }
+  static HWY_INLINE void across_lanes(Vector& value, Vector& note) {
+    const Vector each = value;
+    Max::across_lanes(value, note);
+    const auto nan = hn::RebindMask(Ints(), hn::IsNaN(each));
+    const auto best = hn::RebindMask(Ints(), hn::Eq(each, value));
+    const Positions at = as_positions(note);
+    note = as_note(hn::AllFalse(Ints(), nan)
+                       ? hn::MinOfLanes(Ints(), hn::IfThenElse(best, at, ints(INT32_MAX)))
+                       : hn::MaxOfLanes(Ints(), hn::IfThenElseZero(nan, at)));
+  }
+
+ private:
+  static HWY_INLINE void replace(hn::Mask<Floats> where, Vector& value, Vector& note, Vector x,
+                                 Positions at) {
+    value = hn::IfThenElse(where, x, value);
+    note = hn::IfThenElse(where, as_note(at), note);
+  }
+};
+
+/// Where an output is, and where its window starts.
+struct Place {
+  const float* source;
+  int64_t position;  ///< Of `source` in its plane.
+  float* destination;
+  int64_t index_offset;  ///< From the tile's `indices`, which may be null.
+  float divisor;
+};
+
+/// The distance from one tap to the next along an axis.
+struct TapStep {
+  int64_t source;
+  int64_t position;
+};
+
+/// The depth and height of the windows of one row of outputs.
+struct WindowRows {
+  int64_t depth;
+  int64_t height;
+  TapStep depth_step;
+  TapStep height_step;
+
+  /// Calls `visit(source, position)` for each of those rows in order.
+  HWY_INLINE void for_each(const float* source, int64_t position, auto&& visit) const {
+    int64_t slice = 0;
+    do {
+      int64_t offset = slice * depth_step.source;
+      int64_t at = position + slice * depth_step.position;
+      int64_t left = height;
+      do {
+        visit(source + offset, at);
+        offset += height_step.source;
+        at += height_step.position;
+      } while (--left != 0);
+    } while (++slice != depth);
+  }
+};
+
+/// Calls `visit(place, rows)` for each row of outputs of one channel. The place is at column zero.
+HWY_INLINE void for_each_output_row(const PoolTile& tile, int64_t channel, auto&& visit) {
+  const auto& [depth, height, width] = tile.axes;
+  const int64_t row_size = width.source_size;
+  const int64_t slice_size = height.source_size * row_size;
+  const TapStep depth_step{depth.dilation * depth.strides.source, depth.dilation * slice_size};
+  const TapStep height_step{height.dilation * height.strides.source, height.dilation * row_size};
+
+  for (int64_t z = 0; z < std::ssize(depth.spans); ++z) {
+    const PoolSpan& slices = depth.spans[z];
+    const float* source =
+        tile.source + channel * tile.channel_strides.source + slices.first * depth.strides.source;
+    int64_t destination =
+        channel * tile.channel_strides.destination + z * depth.strides.destination;
+    int64_t index = channel * tile.channel_strides.indices + z * depth.strides.indices;
+    for (const PoolSpan& rows : height.spans) {
+      visit(Place{source + rows.first * height.strides.source,
+                  slices.first * slice_size + rows.first * row_size, tile.destination + destination,
+                  index, slices.weight * rows.weight},
+            WindowRows{slices.count, rows.count, depth_step, height_step});
+      destination += height.strides.destination;
+      index += height.strides.indices;
+    }
+  }
+}
+
+/// The place of output `x` in the row at `row`.
+HWY_INLINE Place at_column(const Place& row, const PoolAxis& width, int64_t x) {
+  const PoolSpan& span = width.spans[x];
+  return {row.source + span.first * width.strides.source, row.position + span.first,
+          row.destination + x * width.strides.destination,
+          row.index_offset + x * width.strides.indices, row.divisor * span.weight};
+}
+
+HWY_INLINE Place at_channel(Place place, const PoolStrides& strides, int64_t channel) {
+  place.source += channel * strides.source;
+  place.destination += channel * strides.destination;
+  place.index_offset += channel * strides.indices;
+  return place;
+}
+
+template <class D>
+HWY_NOINLINE void store_apart(hn::Vec<D> vector, hn::TFromD<D>* to, int64_t stride, int64_t count) {
+  hn::TFromD<D> lanes[max_lanes];
+  hn::StoreU(vector, D(), lanes);
+  for (int64_t lane = 0; lane < count; ++lane) to[lane * stride] = lanes[lane];
+}
+
+/// Stores the first `count` lanes. Only `Strided` code looks at the stride.
+template <bool Strided, class D>
+HWY_INLINE void store(D d, hn::Vec<D> vector, hn::TFromD<D>* to, int64_t stride, int64_t count) {
+  if (Strided && stride != 1) {
+    store_apart<D>(vector, to, stride, count);
+  } else if (count == static_cast<int64_t>(hn::Lanes(d))) {
+    hn::StoreU(vector, d, to);
+  } else {
+    hn::StoreN(vector, d, to, static_cast<std::size_t>(count));
+  }
+}
+
+template <bool Strided>
+HWY_INLINE void store_indices(Vector note, int64_t* to, int64_t stride, int64_t count) {
+  const hn::Repartition<int64_t, Ints> wide;
+  const int64_t half = vector_size() / 2;
+  const Positions positions = as_positions(note);
+  store<Strided>(wide, hn::PromoteLowerTo(wide, positions), to, stride, HWY_MIN(count, half));
+  if (count > half) {
+    store<Strided>(wide, hn::PromoteUpperTo(wide, positions), to + half * stride, stride,
+                   count - half);
+  }
+}
+
+/// Whether outputs that are `strides` apart need `Strided` stores.
+template <class Reduction>
+HWY_INLINE bool apart(const PoolStrides& strides) {
+  return strides.destination != 1 || (Reduction::indexed && strides.indices != 1);
+}
+
+/// Writes `count` outputs that are `strides` apart.
+template <class Reduction, bool Strided>
+HWY_INLINE void finish(Vector total, Vector note, Vector divisor, float* destination,
+                       int64_t* indices, int64_t index_offset, const PoolStrides& strides,
+                       int64_t count) {
+  if constexpr (Reduction::divides) total = hn::Div(total, divisor);
+  store<Strided>(Floats(), total, destination, strides.destination, count);
+  if constexpr (Reduction::indexed) {
+    store_indices<Strided>(note, indices + index_offset, Strided ? strides.indices : 1, count);
+  }
+}
+
+/// Counts taps, to tell when a reduction is due a rest.
+template <class Reduction>
+class RestTimer {
+ public:
+  HWY_INLINE bool due() { return Reduction::divides && ++taps_ % taps_between_rests == 0; }
+
+ private:
+  unsigned taps_ = 0;
+};
+
+}  // namespace ranvier::kernels::HWY_NAMESPACE::pool
+HWY_AFTER_NAMESPACE();
+
+#endif
