@@ -1,0 +1,35 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
+find_package(dnnl 3 CONFIG QUIET)
+
+add_compile_options($<$<CONFIG:Release>:-O2>)
+
+# Everything but the peers, so that the tests can bring their own.
+file(GLOB sources CONFIGURE_DEPENDS text.cc input/*.cc kinds/*.cc measure/*.cc report/*.cc)
+add_library(ranvier_bench STATIC ${sources})
+target_include_directories(ranvier_bench PUBLIC .)
+target_link_libraries(ranvier_bench
+  PUBLIC ranvier::ranvier PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
+# Optimizing these two header libraries would double the build's time.
+set_source_files_properties(input/command_line.cc report/json.cc PROPERTIES COMPILE_OPTIONS -O0)
+# The peak is measured in every build type, and needs its sums in registers and fused.
+set_source_files_properties(measure/limits.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-sanitize=all")
+
+add_executable(ranvier-bench main.cc peers/peers.cc)
+target_link_libraries(ranvier-bench PRIVATE ranvier_bench)
+
+if(dnnl_FOUND)
+  message(STATUS "ranvier-bench compares with oneDNN ${dnnl_VERSION}")
+  find_package(OpenMP REQUIRED)
+  target_sources(ranvier-bench PRIVATE peers/onednn.cc peers/onednn_problem.cc)
+  target_compile_definitions(ranvier-bench PRIVATE RANVIER_BENCH_HAS_ONEDNN)
+  target_link_libraries(ranvier-bench PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+else()
+  message(STATUS "ranvier-bench has no peer: oneDNN was not found")
+endif()
+
+if(RANVIER_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ranvier/tensor_desc.h"
+
+namespace ranvier::bench {
+
+struct Kind;
+
+/// The options that shape a problem, as they were written. An empty one was not given.
+struct Modifiers {
+  const Kind* kind = nullptr;
+  std::string alg, alpha, beta, mb;
+  std::string dt, sdt, ddt, bia_dt;
+  std::string stag, wtag, dtag;
+  std::string post_ops, weights;
+};
+
+struct Modifier {
+  std::string_view name;
+  std::string Modifiers::* value;
+  std::string_view help;
+};
+
+/// The one list that the command line, the files and the help text share.
+std::span<const Modifier> modifier_list();
+
+/// Applies one `--name=value`, or a kind's flag.
+void apply_option(std::string_view token, Modifiers& modifiers);
+
+/// Every combination of the values that are lists, such as `--stag=abx,axb`.
+std::vector<Modifiers> combinations(const Modifiers& modifiers);
+
+/// "f32" or "bf16". Empty text gives `fallback`.
+DataType parse_type(std::string_view text, DataType fallback = DataType::float32);
+
+/// Whether `tag` asks for a layout. Neither an empty one nor "any" does.
+bool names_layout(std::string_view tag);
+
+/// A tensor in the layout that `tag` names, or else in `fallback`'s. An "x" in a tag stands for
+/// the dimensions that it leaves out.
+TensorDesc tagged(DataType type, const Dims& shape, std::string_view tag,
+                  std::string_view fallback = "abx");
+
+}  // namespace ranvier::bench

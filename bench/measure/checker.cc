@@ -1,0 +1,121 @@
+#include "measure/checker.h"
+
+#include <iomanip>
+#include <limits>
+#include <vector>
+
+#include "measure/bounds.h"
+#include "text.h"
+
+namespace ranvier::bench {
+namespace {
+
+/// On zero-mean data, the error of a sum is at most this share of the largest output.
+constexpr double sum_tolerance = 1e-5;
+
+double rounded(double value, DataType type) {
+  const auto single = static_cast<float>(value);
+  return type == DataType::float32 ? single : BFloat16::from_float(single).to_float();
+}
+
+bool holds(double actual, const Bounded& expected, DataType type) {
+  if (std::isinf(expected.radius)) return true;
+  if (std::isnan(expected.value)) return std::isnan(actual);
+  return actual >= rounded(expected.value - expected.radius, type) &&
+         actual <= rounded(expected.value + expected.radius, type);
+}
+
+}  // namespace
+
+Checker::Checker(const Case& c, const Data& data) : case_(c), data_(data) {
+  const TensorDesc& desc = c.output();
+  const std::int64_t count = std::clamp<std::int64_t>(2'000'000 / c.depth, 256, 4096);
+  if (stored_count(desc) <= count) {
+    for (std::int64_t offset = 0; offset < stored_count(desc); ++offset) sample(offset);
+    return;
+  }
+
+  Dims index = desc.shape();
+  for (int corner = 0; corner < 1 << desc.rank(); ++corner) {
+    for (int dim = 0; dim < desc.rank(); ++dim) {
+      index[dim] = (corner >> dim) % 2 * (desc.size(dim) - 1);
+    }
+    sample(desc.offset(index));
+  }
+  // Faults gather at borders, so a third of the coordinates are on one.
+  Random random(1);
+  for (std::int64_t drawn = 0; drawn < count; ++drawn) {
+    for (int dim = 0; dim < desc.rank(); ++dim) {
+      const std::int64_t last = desc.size(dim) - 1;
+      index[dim] = random.one_in(3) ? last * random.between(0, 1) : random.between(0, last);
+    }
+    sample(desc.offset(index));
+  }
+}
+
+void Checker::sample(std::int64_t offset) {
+  const auto [entry, is_new] = samples_.try_emplace(offset);
+  const auto index = index_at(case_.output(), offset);
+  if (is_new && index) entry->second = case_.kind->expect(case_, data_, *index);
+  scale_ = std::max(scale_, entry->second.scale);
+}
+
+void Checker::sample_suspects(const Tensor& output, const Tensor& second_opinion) {
+  struct Highest {
+    double score = -1;
+    std::int64_t offset = 0;
+
+    void offer(double candidate, std::int64_t at) {
+      if (candidate <= score) return;
+      *this = {std::isnan(candidate) ? std::numeric_limits<double>::infinity() : candidate, at};
+    }
+  };
+
+  constexpr std::int64_t stretches = 64;
+  const std::int64_t count = stored_count(output.desc());
+  Highest magnitude;  // The contract is relative to the largest output, so that one is sampled.
+  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+    Highest difference;
+    const std::int64_t end = count * (stretch + 1) / stretches;
+    for (std::int64_t offset = count * stretch / stretches; offset < end; ++offset) {
+      const double value = load(output, offset);
+      difference.offer(std::abs(value - load(second_opinion, offset)), offset);
+      magnitude.offer(std::abs(value), offset);
+    }
+    sample(difference.offset);
+  }
+  sample(magnitude.offset);
+}
+
+Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Standard standard) {
+  sample_suspects(output, second_opinion);
+  const TensorDesc& desc = case_.output();
+  const double slack = standard == Standard::contracts    ? 0
+                       : desc.type() == DataType::float32 ? 1e-3
+                                                          : 2e-2;
+  Verdict verdict;
+  double largest = std::numeric_limits<double>::min();
+  for (const auto& [offset, sum] : samples_) {
+    const auto index = index_at(desc, offset);
+    Bounded expected;  // Block padding is zero.
+    if (index) {
+      expected =
+          apply_epilogue(case_, data_, *index, {sum.value, (sum_tolerance + slack) * scale_});
+      expected.radius += slack * (1 + std::abs(expected.value));
+    }
+    const double actual = load(output, offset);
+    if (std::isfinite(expected.value) && std::isfinite(expected.radius)) {
+      largest = std::max(largest, std::abs(expected.value));
+      verdict.error = std::fmax(verdict.error, std::abs(actual - expected.value));
+    }
+    if (verdict.fault.empty() && !holds(actual, expected, desc.type())) {
+      verdict.fault = concat(index ? "element " + to_string(*index) : "block padding", " is ",
+                             std::setprecision(9), actual, ", not ", expected.value, " +- ",
+                             std::setprecision(2), expected.radius);
+    }
+  }
+  verdict.error /= largest;
+  return verdict;
+}
+
+}  // namespace ranvier::bench

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ranvier/tensor.h"
+
+namespace ranvier::bench {
+
+/// One library's way to compute one case, with everything set up that can be set up ahead.
+class Contender {
+ public:
+  Contender() = default;
+  Contender(const Contender&) = delete;
+  Contender& operator=(const Contender&) = delete;
+  virtual ~Contender() = default;
+
+  /// The library's name for its algorithm.
+  virtual std::string method() const = 0;
+  /// What is timed.
+  virtual void run() = 0;
+  /// Runs once from the data's initial output, and gives the result in the case's layout.
+  virtual const Tensor& result() = 0;
+};
+
+using Contenders = std::vector<std::unique_ptr<Contender>>;
+
+}  // namespace ranvier::bench

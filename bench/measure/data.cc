@@ -1,0 +1,88 @@
+#include "measure/data.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace ranvier::bench {
+namespace {
+
+/// Uniform in `centre` ± `spread`, with zeros in the block padding.
+Tensor random_tensor(const TensorDesc& desc, float centre, float spread, std::uint64_t& state) {
+  if (!desc.present()) return {};
+  Tensor tensor(desc);
+  const bool padded = desc.padded_shape() != desc.shape();
+  const auto next = [&, offset = std::int64_t{0}]() mutable {
+    if (padded && !index_at(desc, offset++)) return 0.0F;
+    // Knuth's linear congruential generator: a tensor may have a hundred million elements.
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return centre + spread * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(state >> 32));
+  };
+  if (desc.type() == DataType::float32) {
+    std::ranges::generate(tensor.values(), next);
+  } else {
+    std::ranges::generate(tensor.values<BFloat16>(),
+                          [draw = next]() mutable { return BFloat16::from_float(draw()); });
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Data::Data(const Case& c) {
+  std::uint64_t state = 1;
+  for (const TensorDesc& desc : c.problem.inputs) {
+    if (inputs.empty()) {
+      inputs.push_back(random_tensor(desc, c.centre, c.spread, state));
+    } else if (c.has_weights() && inputs.size() == weights_input) {
+      // This gives the sums a variance of 1, which is where fused activations bend.
+      inputs.push_back(random_tensor(desc, 0, 3 / std::sqrt(static_cast<float>(c.depth)), state));
+    } else {
+      inputs.push_back(random_tensor(desc, 0, 0.5F, state));
+    }
+  }
+  const bool is_read = std::ranges::count(c.epilogue, StepKind::accumulate, &Step::kind) > 0;
+  initial_output =
+      random_tensor(c.output(), is_read ? 0 : std::numeric_limits<float>::quiet_NaN(), 1, state);
+}
+
+double Data::bias(std::int64_t channel) const {
+  const Tensor& values = inputs[bias_input];
+  return values.desc().present() ? load(values, channel) : 0;
+}
+
+void Data::reset(Tensor& output) const {
+  std::memcpy(output.data(), initial_output.data(),
+              static_cast<std::size_t>(output.desc().byte_count()));
+}
+
+std::int64_t stored_count(const TensorDesc& desc) {
+  return desc.byte_count() / size_of(desc.type());
+}
+
+std::optional<Dims> index_at(const TensorDesc& desc, std::int64_t offset) {
+  const Dims padded = desc.padded_shape();
+  Dims index;
+  for (int dim = 0; dim < desc.rank(); ++dim) {
+    const std::int64_t steps = padded[dim] / desc.block_size(dim);
+    index.push_back(steps == 1 ? 0 : offset / desc.stride(dim) % steps);
+  }
+  std::int64_t inner = 1;
+  for (const Block& block : desc.blocks()) inner *= block.size;
+  for (const Block& block : desc.blocks()) {
+    inner /= block.size;
+    index[block.dim] = index[block.dim] * block.size + offset / inner % block.size;
+  }
+  if (!std::ranges::equal(index, desc.shape(), std::less{})) return {};
+  return index;
+}
+
+std::int64_t broadcast_offset(const TensorDesc& desc, Dims index) {
+  for (int dim = 0; dim < desc.rank(); ++dim) {
+    if (desc.size(dim) == 1) index[dim] = 0;
+  }
+  return desc.offset(index);
+}
+
+}  // namespace ranvier::bench

@@ -1,0 +1,105 @@
+#include "measure/ranvier_contender.h"
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ranvier/ranvier.h"
+
+namespace ranvier::bench {
+namespace {
+
+class RanvierContender final : public Contender {
+ public:
+  RanvierContender(const Case& c, const Data& data, Cache cache, std::string_view candidate)
+      : data_(data),
+        plan_(planned_problem(c), candidate),
+        one_call_(c.call == Call::one_call && candidate.empty()),
+        output_(c.output()),
+        outputs_{output_} {
+    for (const Tensor& input : data.inputs) {
+      inputs_.push_back(input.desc().present() ? ConstView(input) : ConstView());
+    }
+    if (c.call == Call::layer && cache == Cache::warm && candidate.empty()) {
+      make_layer(c);
+      return;
+    }
+    scratch_ = Buffer(plan_.scratch_bytes());
+    resources_.scratch = scratch_;
+    if (c.has_weights()) prepare_weights(cache);
+  }
+
+  std::string method() const override { return std::string(plan_.candidate()); }
+
+  void run() override {
+    if (weights_) {
+      inputs_[weights_input].data = weights_->next().data();
+      resources_.packed = packed_.next();
+    }
+    if (layer_) {
+      (*layer_)(inputs_.front(), outputs_.front(), operands_);
+    } else if (one_call_) {
+      ranvier::run(problem_.op, problem_.options, inputs_, outputs_);
+    } else {
+      plan_.run(inputs_, outputs_, resources_);
+    }
+  }
+
+  const Tensor& result() override {
+    data_.reset(output_);
+    run();
+    return output_;
+  }
+
+ private:
+  void make_layer(const Case& c) {
+    layer_.emplace(problem_.op, problem_.options, inputs_[weights_input], inputs_[bias_input]);
+    operands_ = std::span(inputs_).subspan(c.first_operand);
+    plan_ = layer_->plan(inputs_.front().desc, c.output(),
+                         std::span(c.problem.inputs).subspan(c.first_operand));
+  }
+
+  void prepare_weights(Cache cache) {
+    Tensor weights(problem_.inputs[weights_input]);
+    ranvier::run(Operator::reorder, ReorderOptions{}, {inputs_[weights_input]}, {weights});
+    inputs_[weights_input].desc = weights.desc();
+    weights_.emplace(weights, cache);
+    if (plan_.packed_bytes() == 0) return;
+    const Buffer packed(plan_.packed_bytes());
+    plan_.pack(weights, packed);
+    packed_ = Rotation(packed, cache);
+  }
+
+  const Data& data_;
+  Plan plan_;
+  Problem problem_ = plan_.problem();
+  bool one_call_;
+  std::optional<Layer> layer_;
+  Tensor output_;
+  std::vector<ConstView> inputs_;
+  std::vector<View> outputs_;
+  std::span<const ConstView> operands_;
+  std::optional<Rotation> weights_;
+  Rotation packed_;
+  Buffer scratch_;
+  Resources resources_;
+};
+
+}  // namespace
+
+Problem planned_problem(const Case& c) {
+  Problem problem = c.problem;
+  if (c.call == Call::layer) {
+    TensorDesc& weights = problem.inputs[weights_input];
+    weights = preferred_weights(problem.op, problem.options, weights);
+    problem.constant_weights = true;
+  }
+  return problem;
+}
+
+std::unique_ptr<Contender> ranvier_contender(const Case& c, const Data& data, Cache cache,
+                                             std::string_view candidate) {
+  return std::make_unique<RanvierContender>(c, data, cache, candidate);
+}
+
+}  // namespace ranvier::bench

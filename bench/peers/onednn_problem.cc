@@ -1,0 +1,204 @@
+#include "peers/onednn_problem.h"
+
+#include <algorithm>
+#include <span>
+
+#include "kinds/kind.h"
+#include "kinds/window.h"
+
+namespace ranvier::bench::onednn {
+namespace {
+
+using Tag = dnnl::memory::format_tag;
+constexpr auto inference = dnnl::prop_kind::forward_inference;
+
+dnnl::memory::dims to_dims(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+bool same_blocked_layout(const Desc& theirs, const TensorDesc& ours) {
+  if (!std::ranges::equal(theirs.get_inner_idxs(), ours.blocks(), {}, {}, &Block::dim) ||
+      !std::ranges::equal(theirs.get_inner_blks(), ours.blocks(), {}, {}, &Block::size)) {
+    return false;
+  }
+  const auto strides = theirs.get_strides();
+  for (int dim = 0; dim < ours.rank(); ++dim) {
+    const bool steps = ours.size(dim) > ours.block_size(dim);
+    if (steps && strides[static_cast<std::size_t>(dim)] != ours.stride(dim)) return false;
+  }
+  return true;
+}
+
+Desc any_layout(const Desc& desc) { return {desc.get_dims(), desc.get_data_type(), Tag::any}; }
+
+/// oneDNN's direct kernels read a first layer's few channels as planes.
+Desc channel_blocks(const TensorDesc& desc, int block, bool is_source) {
+  const bool planar = is_source && desc.size(1) <= 3;
+  return to_desc(tagged(desc.type(), desc.shape(),
+                        planar       ? "abx"
+                        : block == 8 ? "aBx8b"
+                                     : "aBx16b"));
+}
+
+struct Eltwise {
+  dnnl::algorithm algorithm;
+  float alpha = 0;
+  float beta = 0;
+};
+
+Eltwise to_eltwise(const ActivationFn& function) {
+  using enum dnnl::algorithm;
+  const auto [kind, alpha, beta] = function;
+  switch (kind) {
+    case Activation::none: break;
+    case Activation::relu:
+    case Activation::leaky_relu: return {eltwise_relu, alpha};
+    case Activation::tanh: return {eltwise_tanh};
+    case Activation::elu: return {eltwise_elu, alpha};
+    case Activation::square: return {eltwise_square};
+    case Activation::abs: return {eltwise_abs};
+    case Activation::sqrt: return {eltwise_sqrt};
+    case Activation::linear: return {eltwise_linear, alpha, beta};
+    case Activation::softplus: return {eltwise_soft_relu, alpha};
+    case Activation::sigmoid: return {eltwise_logistic};
+    case Activation::clip: return {eltwise_clip, alpha, beta};
+    case Activation::gelu: return {eltwise_gelu_erf};
+    case Activation::gelu_tanh: return {eltwise_gelu_tanh};
+    case Activation::silu: return {eltwise_swish, 1};
+    case Activation::mish: return {eltwise_mish};
+    case Activation::hardswish: return {eltwise_hardswish, 1.0F / 6, 0.5F};
+    case Activation::hardsigmoid: return {eltwise_hardsigmoid, alpha, beta};
+    case Activation::exp: return {eltwise_exp};
+    case Activation::log: return {eltwise_log};
+    case Activation::pow: return {eltwise_pow, 1, alpha};
+    case Activation::round: return {eltwise_round};
+  }
+  return {eltwise_linear, 1};
+}
+
+/// An activation on its own is a primitive, so only the steps after it are post-ops.
+std::span<const Step> post_op_steps(const Case& c) {
+  return std::span(c.epilogue).subspan(c.kind == &eltwise_kind ? 1 : 0);
+}
+
+dnnl::primitive_attr attributes(const Case& c) {
+  dnnl::post_ops post_ops;
+  std::size_t operand = c.first_operand;
+  for (const Step& step : post_op_steps(c)) {
+    if (step.takes_operand()) {
+      const Desc desc = input_desc(c, operand++);
+      post_ops.append_binary(
+          step.kind == StepKind::add ? dnnl::algorithm::binary_add : dnnl::algorithm::binary_mul,
+          c.free_layout ? any_layout(desc) : desc);
+    } else if (step.kind == StepKind::accumulate) {
+      post_ops.append_sum(step.scale);
+    } else {
+      const auto [algorithm, alpha, beta] = to_eltwise(step.activation);
+      post_ops.append_eltwise(algorithm, alpha, beta);
+    }
+  }
+  dnnl::primitive_attr attr;
+  attr.set_post_ops(post_ops);
+  return attr;
+}
+
+dnnl::algorithm pooling_algorithm(const Problem& problem) {
+  if (name(problem.op).starts_with("max")) return dnnl::algorithm::pooling_max;
+  return std::get<PoolOptions>(problem.options).count_include_pad
+             ? dnnl::algorithm::pooling_avg_include_padding
+             : dnnl::algorithm::pooling_avg_exclude_padding;
+}
+
+}  // namespace
+
+Desc to_desc(const TensorDesc& desc) {
+  if (!desc.present()) return {};
+  const auto dims = to_dims(desc.shape());
+  const auto type = desc.type() == DataType::float32 ? dnnl::memory::data_type::f32
+                                                     : dnnl::memory::data_type::bf16;
+  if (!desc.blocked()) return {dims, type, to_dims(desc.strides())};
+  // oneDNN makes blocked layouts from tags alone.
+  for (int tag = dnnl_a; tag < dnnl_format_tag_last; ++tag) {
+    Desc theirs(dims, type, static_cast<Tag>(tag), /*allow_empty=*/true);
+    if (theirs && same_blocked_layout(theirs, desc)) return theirs;
+  }
+  throw dnnl::error(dnnl_unimplemented, "no tag names this layout");
+}
+
+Desc input_desc(const Case& c, std::size_t input) {
+  Desc desc = to_desc(c.problem.inputs[input]);
+  auto dims = desc.get_dims();
+  if (c.kind == &conv_kind && input == weights_input) {
+    const std::int64_t groups = std::get<ConvOptions>(c.problem.options).groups;
+    if (groups == 1) return desc;
+    dims.front() /= groups;
+    dims.insert(dims.begin(), groups);
+    return desc.reshape(dims);
+  }
+  if (c.kind == &matmul_kind && input == bias_input && !desc.is_zero()) {
+    dims.insert(dims.begin(), static_cast<std::size_t>(c.output().rank() - 1), 1);
+    return desc.reshape(dims);
+  }
+  return desc;
+}
+
+std::vector<int> input_arguments(const Case& c) {
+  std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
+  arguments.resize(c.first_operand);
+  int position = 0;
+  for (const Step& step : post_op_steps(c)) {
+    if (step.takes_operand()) {
+      arguments.push_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(position) | DNNL_ARG_SRC_1);
+    }
+    ++position;
+  }
+  return arguments;
+}
+
+std::vector<Layouts> layouts_to_try(const Case& c) {
+  const Desc source = input_desc(c, 0);
+  const Desc destination = to_desc(c.output());
+  const Desc raw_weights = c.has_weights() ? input_desc(c, weights_input) : Desc();
+  const Desc weights = c.has_weights() ? any_layout(raw_weights) : Desc();
+
+  std::vector<Layouts> layouts{{source, weights, destination}};
+  if (c.has_weights()) layouts.push_back({source, raw_weights, destination});
+  if (c.free_layout) {
+    if (c.has_weights()) layouts.push_back({any_layout(source), weights, any_layout(destination)});
+    for (const int block : {16, 8}) {
+      layouts.push_back({channel_blocks(c.problem.inputs.front(), block, c.has_weights()), weights,
+                         channel_blocks(c.output(), block, false)});
+    }
+  }
+  return layouts;
+}
+
+dnnl::primitive_desc_base describe_primitive(const Case& c, const Layouts& layouts,
+                                             const dnnl::engine& engine) {
+  const auto& [source, weights, destination] = layouts;
+  if (c.kind == &reorder_kind) {
+    return dnnl::reorder::primitive_desc(engine, source, engine, destination);
+  }
+  if (c.kind == &eltwise_kind) {
+    const auto [algorithm, alpha, beta] = to_eltwise(c.epilogue.front().activation);
+    return dnnl::eltwise_forward::primitive_desc(engine, inference, algorithm, source, destination,
+                                                 alpha, beta, attributes(c));
+  }
+  if (c.kind == &matmul_kind) {
+    return dnnl::matmul::primitive_desc(engine, source, weights, input_desc(c, bias_input),
+                                        destination, attributes(c));
+  }
+
+  const auto each = [&](std::int64_t Axis::* field) { return to_dims(per_axis(c.window, field)); };
+  auto gaps = each(&Axis::dilation);
+  for (auto& gap : gaps) --gap;
+  if (c.kind == &pool_kind) {
+    return dnnl::pooling_forward::primitive_desc(
+        engine, inference, pooling_algorithm(c.problem), source, destination, each(&Axis::stride),
+        each(&Axis::kernel), gaps, each(&Axis::before), each(&Axis::after));
+  }
+  return dnnl::convolution_forward::primitive_desc(
+      engine, inference, dnnl::algorithm::convolution_auto, source, weights,
+      input_desc(c, bias_input), destination, each(&Axis::stride), gaps, each(&Axis::before),
+      each(&Axis::after), attributes(c));
+}
+
+}  // namespace ranvier::bench::onednn

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "measure/result.h"
+
+namespace ranvier::bench {
+
+/// Ranvier beside the fastest peer, over the problems that both ran.
+struct Comparison {
+  /// Sums in which each problem counts as often as it occurs in its network.
+  double our_seconds = 0;
+  double peer_seconds = 0;
+  double geometric_mean = 0;
+  const Result* worst = nullptr;
+  /// The geometric mean over the dense 3x3 convolutions of stride 1.
+  std::optional<double> dense_3x3_mean;
+};
+
+struct Summary {
+  int timed = 0;
+  int wrong = 0;
+  /// The problems whose chosen candidate is within 10% of the fastest one.
+  int well_chosen = 0;
+  /// Ranvier's time, with each problem counted as often as it occurs.
+  double seconds = 0;
+  std::optional<Comparison> comparison;
+};
+
+Summary summarize(std::span<const Result> results);
+
+}  // namespace ranvier::bench

@@ -1,0 +1,185 @@
+#include <array>
+#include <cmath>
+#include <iomanip>
+
+#include "report/report.h"
+#include "text.h"
+
+namespace ranvier::bench {
+namespace {
+
+// With a space between them, the columns take 120 characters.
+constexpr std::size_t name_width = 22;
+constexpr std::size_t shape_width = 32;
+constexpr std::size_t label_width = name_width + 1 + shape_width;
+constexpr std::size_t candidate_width = 16;
+constexpr std::array figure_widths = {8, 8, 7, 8, 5, 6};
+using Figures = std::array<std::string, figure_widths.size()>;
+
+/// `text` in exactly `width` characters. What is too long loses its middle.
+std::string fit(std::string_view text, std::size_t width) {
+  std::vector<std::size_t> starts;  // Of each UTF-8 character.
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if ((static_cast<unsigned char>(text[i]) & 0xC0U) != 0x80U) starts.push_back(i);
+  }
+  if (starts.size() <= width) return concat(text, std::string(width - starts.size(), ' '));
+  const std::size_t tail = width / 2;
+  return concat(text.substr(0, starts[width - tail - 1]), "~",
+                text.substr(starts[starts.size() - tail]));
+}
+
+std::string fixed(double value, int decimals) {
+  return concat(std::fixed, std::setprecision(decimals), value);
+}
+
+std::string three_digits(double value) {
+  return fixed(value, value < 10 ? 2 : value < 100 ? 1 : 0);
+}
+
+std::string duration(double seconds) {
+  for (const char* unit : {" s", " ms", " us"}) {
+    if (seconds >= 1) return three_digits(seconds) + unit;
+    seconds *= 1000;
+  }
+  return three_digits(seconds) + " ns";
+}
+
+std::string ratio(double value) { return three_digits(value) + "x"; }
+
+std::string counted(int count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+class Table final : public Report {
+ public:
+  Table(std::ostream& out, const Conditions& conditions)
+      : out_(out),
+        peer_(conditions.peers.size() == 1 ? conditions.peers.front().name : "peer"),
+        all_candidates_(conditions.method.all_candidates) {
+    out_ << "Ranvier " << version();
+    for (const auto& peer : conditions.peers)
+      out_ << " beside " << peer.name << " " << peer.version;
+    if (conditions.peers.empty()) out_ << ", built with no peer to compare with";
+    out_ << "\n"
+         << conditions.cpu << ", " << name(isa()) << ", " << counted(num_threads(), "thread")
+         << ", measured float32 peak " << three_digits(conditions.peak_flops / 1e9) << " GFLOP/s"
+         << (conditions.method.cache == Cache::cold ? ", weights out of cache" : "") << "\n";
+  }
+
+  void begin_suite(const std::string& title) override {
+    out_ << "\n" << title << "\n";
+    row(fit("name", name_width + 1) + "shape", "candidate",
+        {"Ranvier", peer_, "GFLOP/s", "speed-up", "limit", "error"});
+    out_ << std::string(120, '-') << "\n" << std::flush;
+  }
+
+  void add(const Result& result) override {
+    std::string label = label_of(result.subject);
+    for (const Timing& timing : result.candidates) {
+      row(label, timing.method, figures(result, timing));
+      label = "";
+      if (&timing == &result.ours() && result.candidates.size() > 1) {
+        label =
+            concat("  the chosen one takes ", ratio(result.chosen_over_best()), " the best time");
+      }
+    }
+    if (!result.timed()) row(label, "skipped", {"-", "-", "-", "-", "-", "-"});
+    for (const auto& refusal : result.refusals) out_ << "  " << refusal << "\n";
+    for (const Timing& timing : result.wrong()) {
+      out_ << "  WRONG: " << timing.library << " (" << timing.method
+           << "): " << timing.verdict.fault << "\n";
+    }
+    out_ << std::flush;
+  }
+
+  void add(const Summary& summary) override {
+    out_ << std::string(120, '-') << "\n";
+    const auto line = [&](std::string_view label, const std::string& text) {
+      out_ << fit(label, name_width + 1) << text << "\n";
+    };
+    line("Checked", concat(counted(summary.timed, "problem"), " against float64: ",
+                           summary.wrong == 0 ? "none" : concat(summary.wrong), " wrong"));
+    if (const auto& comparison = summary.comparison) {
+      const auto& [ours, peers, mean, worst, dense_3x3_mean] = *comparison;
+      line("Total time", concat("Ranvier ", duration(ours), ", ", peer_, " ", duration(peers), ": ",
+                                ratio(peers / ours), " as fast"));
+      line("Geometric mean",
+           ratio(mean) + (dense_3x3_mean ? concat(", and ", ratio(*dense_3x3_mean),
+                                                  " on dense 3x3 convolutions of stride 1")
+                                         : ""));
+      const Case& c = worst->subject;
+      line("Lowest speed-up", concat(ratio(worst->speedup()), " on ",
+                                     c.name.empty() ? c.text : concat(c.name, ", ", c.shape)));
+    } else if (summary.timed > 0) {
+      line("Total time", duration(summary.seconds));
+    }
+    if (all_candidates_) {
+      line("Choice of candidate",
+           concat("within 10% of the best on ", summary.well_chosen, " of ", summary.timed, " (",
+                  fixed(100.0 * summary.well_chosen / summary.timed, 0), "%)"));
+    }
+    summarized_ = true;
+  }
+
+  void finish() override {
+    if (!summarized_) return;
+    out_ << "\n64>128: channels in and out; k kernel, s stride, d dilation, g groups, b batch; "
+            "*N: counts N times in the total.\n"
+            "limit: speed as a share of the arithmetic peak, or of a plain copy if that is slower. "
+            "Winograd passes 100%\n"
+            "because it multiplies less. error: the largest difference from float64, over the "
+            "largest output.\n";
+  }
+
+ private:
+  /// A problem with no name shows the text that reproduces it, on a line of its own if need be.
+  std::string label_of(const Case& c) {
+    if (!c.name.empty()) {
+      const std::string count = c.repeats == 1 ? "" : concat(" *", c.repeats);
+      return concat(fit(c.name + count, name_width), " ", fit(c.shape, shape_width));
+    }
+    if (c.text.size() <= label_width) return c.text;
+    out_ << c.text << "\n";
+    return "";
+  }
+
+  static Figures figures(const Result& result, const Timing& timing) {
+    const double seconds = timing.seconds;
+    const double peer = result.peers.empty() ? 0 : result.best_peer().seconds;
+    const auto& [error, fault] = timing.verdict;
+    const auto unless_zero = [](double value, const std::string& text) {
+      return value == 0 ? "-" : text;
+    };
+    const bool has_limit = result.limit_seconds > 0;
+    return {duration(seconds),
+            unless_zero(peer, duration(peer)),
+            unless_zero(result.flops, three_digits(result.flops / seconds / 1e9)),
+            unless_zero(peer, ratio(peer / seconds)),
+            has_limit ? fixed(100 * result.limit_seconds / seconds, 0) + "%" : "-",
+            !fault.empty() ? "WRONG"
+            : !has_limit   ? "-"
+            : error == 0   ? "0"
+                           : concat(std::scientific, std::setprecision(0), error)};
+  }
+
+  void row(std::string_view label, std::string_view candidate, const Figures& cells) {
+    out_ << fit(label, label_width) << " " << fit(candidate, candidate_width);
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      out_ << " " << std::setw(figure_widths[i]) << cells[i];
+    }
+    out_ << "\n";
+  }
+
+  std::ostream& out_;
+  std::string peer_;
+  bool all_candidates_;
+  bool summarized_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Report> table_report(std::ostream& out, const Conditions& conditions) {
+  return std::make_unique<Table>(out, conditions);
+}
+
+}  // namespace ranvier::bench

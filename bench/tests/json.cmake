@@ -1,0 +1,23 @@
+include(${CMAKE_CURRENT_LIST_DIR}/run.cmake)
+
+file(WRITE named.txt "mb1ic2ih5oc4kh3n\"007*3\"\n2x3:3x4n\"Größe \\ 1\"\n")
+run(0 --json --threads 2 named.txt 2x2:2x2)
+expect_json(2 threads)
+expect_json(named.txt suites 0 title)
+expect_json(007 suites 0 results 0 name)
+expect_json(3 suites 0 results 0 repeats)
+expect_json("1296(.0)?" suites 0 results 0 flops)
+expect_json("Größe \\\\ 1" suites 0 results 1 name)
+expect_json(2 suites 0 summary timed)
+expect_json(0 suites 0 summary wrong)
+expect_json(2x2:2x2 suites 1 results 0 problem)
+if(HAS_PEER)
+  expect_json(oneDNN suites 0 results 0 peers 0 library)
+  expect_json("[0-9.e-]+" suites 0 summary dense_3x3_mean)
+endif()
+
+run(0 --json --candidate reference 2x2:2x2)
+expect_json(reference suites 0 results 0 candidates 0 method)
+
+run(0 --json --overhead)
+expect_json("new plan: conv" suites 0 results 0 name)

@@ -1,0 +1,14 @@
+# Each kind, layout and way of calling agrees with float64, in Ranvier and in every peer.
+include(${CMAKE_CURRENT_LIST_DIR}/run.cmake)
+
+set(problems ${CMAKE_CURRENT_LIST_DIR}/kinds.txt)
+run(0 ${problems})
+expect_match("${out}" "problems against float64: none wrong")
+if(out MATCHES "cannot compute")
+  message(FATAL_ERROR "A peer was left out:\n${out}")
+endif()
+
+run(0 --candidates mb1ic16ih9oc16kh3ph1 5x9:9x20)
+expect_match("${out}" "within 10% of the best on [0-2] of 2")
+run(0 --cold --weights=packed,raw mb1ic16ih9oc16kh3ph1)
+expect_match("${out}" "weights out of cache.*2 problems")
