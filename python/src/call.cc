@@ -16,6 +16,7 @@ std::vector<Tensor> run_forced(const Call& call) {
   std::vector<Tensor> made;
   std::vector<View> outputs = call.arrays.outputs();
   if (outputs.empty()) {
+    in_function(name(call.op), [&] { check_makes_new_output(call.options); });
     for (const TensorDesc& desc : plan.problem().outputs) {
       outputs.push_back(made.emplace_back(desc));
     }

@@ -14,19 +14,24 @@ namespace {
 
 using namespace nb::literals;
 
-Layer make_layer(Operator op, nb::handle weight, nb::handle bias, nb::handle residual,
-                 const nb::dict& given) {
+Options make_options(Operator op, nb::handle residual, const nb::dict& given) {
   Options options = default_options(op);
-  // The layer takes a copy, so a parameter of a model will do.
-  Arrays arrays(2, Arrays::Autograd::ignore);
   in_function(name(op), [&] {
-    arrays.set_input(0, weight, "weight");
-    if (!bias.is_none()) arrays.set_input(1, bias, "bias");
     for (const auto [key, value] : given) {
       const std::string_view argument = to_text(key, "an option");
       if (!value.is_none()) Field(op, argument).set(options, value, argument);
     }
     if (from_python<bool>(residual, "residual")) add_residual_step(options);
+  });
+  return options;
+}
+
+Layer make_layer(Operator op, const Options& options, nb::handle weight, nb::handle bias) {
+  // The layer takes a copy, so a parameter of a model will do.
+  Arrays arrays(2, Arrays::Autograd::ignore);
+  in_function(name(op), [&] {
+    arrays.set_input(0, weight, "weight");
+    if (!bias.is_none()) arrays.set_input(1, bias, "bias");
   });
   const nb::gil_scoped_release unlocked;
   return {op, options, arrays.inputs()[0], arrays.inputs()[1]};
@@ -37,8 +42,9 @@ class PythonLayer {
   PythonLayer(std::string_view op, nb::handle weight, nb::handle bias, nb::handle residual,
               const nb::dict& options)
       : op_(parse<Operator>(op, "operator")),
-        layer_(make_layer(op_, weight, bias, residual, options)),
-        takes_residual_(residual.is(Py_True)) {}
+        options_(make_options(op_, residual, options)),
+        layer_(make_layer(op_, options_, weight, bias)),
+        takes_residual_(from_python<bool>(residual, "residual")) {}
 
   nb::object call(nb::handle input, nb::handle operands, nb::handle residual,
                   nb::handle out) const {
@@ -51,7 +57,11 @@ class PythonLayer {
       arrays.set_input(0, input, "input");
       if (!operands.is_none()) arrays.add_operands(operands, "operands");
       if (takes_residual_) arrays.add_operand(residual, "residual");
-      if (!out.is_none()) arrays.set_outputs(out, "out");
+      if (out.is_none()) {
+        check_makes_new_output(options_);
+      } else {
+        arrays.set_outputs(out, "out");
+      }
       if (arrays.outputs().size() > 1) refuse_type("out", "one array", out);
     });
     Tensor made = compute(arrays);
@@ -76,6 +86,7 @@ class PythonLayer {
   }
 
   Operator op_;
+  Options options_;
   Layer layer_;
   bool takes_residual_;
 };

@@ -55,7 +55,7 @@ def test_bad_convolutions(arguments, error, message):
         (lambda: rv.conv2d(X), TypeError, "weight is missing"),
         (lambda: rv.conv2d(X, W[:, :3]), ValueError, "channels"),
         (lambda: rv.conv2d(X, W, out=torch.ones(1, 2, 3, 4)), ValueError, "out"),
-        (lambda: rv.conv2d(X, W, out=torch.ones(1).expand(1, 2, 3, 3)), ValueError, "overlap"),
+        (lambda: rv.conv2d(X, W, out=torch.ones(1).expand(1, 2, 3, 3)), ValueError, "share"),
         (lambda: rv.conv2d(X, W, epilogue=["accumulate"]), ValueError, "accumulate"),
         (
             lambda: rv.conv2d(X, W, epilogue=["accumulate"], candidate="reference"),
