@@ -29,6 +29,7 @@ class Kind:
 
     adopt: Callable[[Any], object] = np.asarray
     torch: ModuleType | None = None
+    mark_written: Callable[[Any], None] | None = None
     holds_bfloat16: bool = False
     blocked: bool = False
 
@@ -43,7 +44,12 @@ def kind_of(array: Any) -> Kind | None:
         # Fake, distributed and quantized-wrapper tensors give operators their own meaning.
         if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             return None
-        return Kind(adopt=torch.from_dlpack, torch=torch, holds_bfloat16=True)
+        return Kind(
+            adopt=torch.from_dlpack,
+            torch=torch,
+            mark_written=torch.autograd.graph.increment_version,
+            holds_bfloat16=True,
+        )
     if hasattr(array, "__array_namespace__") and (library := array.__array_namespace__()) is not np:
         return Kind(adopt=library.from_dlpack, holds_bfloat16=True)
     return None if isinstance(array, np.ma.MaskedArray) else Kind()

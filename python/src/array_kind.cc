@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 #include <memory>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -60,6 +60,7 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
   const nb::object torch = kind.attr("torch");
   return {.exchange = exchange_api(array.type()),
           .torch = torch.is_none() ? nb::handle() : nb::handle(torch),
+          .mark_written = kind.attr("mark_written"),
           .adopt = kind.attr("adopt"),
           .holds_bfloat16 = nb::cast<bool>(kind.attr("holds_bfloat16")),
           .blocked = nb::cast<bool>(kind.attr("blocked"))};
@@ -109,8 +110,8 @@ nb::object through_protocols(std::unique_ptr<Export> result, const ArrayKind& ki
 }  // namespace
 
 const ArrayKind& kind_of(nb::handle array, std::string_view argument) {
-  // The GIL guards this.
-  static std::unordered_map<PyObject*, ArrayKind> kinds;
+  // The GIL guards this. It has so few entries that a tree beats hashing.
+  static std::map<PyObject*, ArrayKind> kinds;
   const auto known = kinds.find(array.type().ptr());
   if (known != kinds.end()) return known->second;
   const ArrayKind kind = describe(array, argument);

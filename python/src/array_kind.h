@@ -13,6 +13,8 @@ struct ArrayKind {
   const DLPackExchangeAPI* exchange = nullptr;
   /// The torch module, for its tensors.
   nb::handle torch;
+  /// Tells autograd that a torch tensor has changed.
+  nb::handle mark_written;
   /// Makes this kind of array from an object that offers DLPack and the buffer protocol.
   nb::handle adopt;
   bool holds_bfloat16 = false;

@@ -1,5 +1,6 @@
 #include "arrays.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <utility>
@@ -25,7 +26,7 @@ bool is_true(PyObject* result) { return checked(result).is(Py_True); }
   refuse(argument, "is not a strided tensor in memory: " + message.substr(0, message.find('\n')));
 }
 
-View to_view(const DLTensor& tensor, std::string_view argument) {
+Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
   if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
     refuse(argument, "is not on the CPU: its DLPack device type is " +
                          std::to_string(tensor.device.device_type));
@@ -36,24 +37,23 @@ View to_view(const DLTensor& tensor, std::string_view argument) {
   }
   const DataType type = from_dlpack(tensor.dtype, argument);
   const Dims shape(tensor.shape, tensor.shape + tensor.ndim);
-  View view(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-            tensor.strides
-                ? TensorDesc(type, shape, Dims(tensor.strides, tensor.strides + tensor.ndim))
-                : TensorDesc(type, shape));
-  if (view.desc.element_count() == 0) return view;
-  if (!tensor.data) refuse(argument, "has no memory for its elements");
-  if ((reinterpret_cast<std::intptr_t>(view.data) & (size_of(type) - 1)) != 0) {
-    refuse(argument, "is not aligned to the size of its elements; pass a copy");
+  if (!tensor.data && std::ranges::count(shape, 0) == 0) {
+    refuse(argument, "has no memory for its elements");
   }
-  return view;
+  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  if (!tensor.strides) return {data, TensorDesc(type, shape)};
+  return {data, TensorDesc(type, shape, Dims(tensor.strides, tensor.strides + tensor.ndim))};
 }
 
 }  // namespace
 
-Arrays::Arrays(int input_count, Autograd autograd) : autograd_(autograd), inputs_(input_count) {}
+Arrays::Arrays(int input_count, Autograd autograd)
+    : input_count_(input_count), autograd_(autograd) {
+  inputs_.reserve(input_count_);
+}
 
 void Arrays::set_input(int position, nb::handle array, std::string_view argument) {
-  inputs_[position] = borrow(array, argument, Access::read);
+  add_input(position, array, argument);
   if (position != 0) return;
   first_ = array;
   result_kind_ = &kind_of(array, argument);
@@ -61,7 +61,7 @@ void Arrays::set_input(int position, nb::handle array, std::string_view argument
 }
 
 void Arrays::add_operand(nb::handle array, std::string_view argument) {
-  inputs_.emplace_back(borrow(array, argument, Access::read));
+  add_input(std::max(inputs_.size(), input_count_), array, argument);
 }
 
 void Arrays::add_operands(nb::handle arrays, std::string_view argument) {
@@ -74,17 +74,17 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
   if (out_) refuse("inplace=True and out", "cannot be used together");
   out_ = out;
   if (!nb::isinstance<nb::tuple>(out)) {
-    outputs_.push_back(borrow(out, argument, Access::write));
+    add_output(out, argument);
     return;
   }
   if (nb::len(out) == 0) refuse(argument, "is an empty tuple");
-  for (const nb::handle array : out) outputs_.push_back(borrow(array, argument, Access::write));
+  for (const nb::handle array : out) add_output(array, argument);
 }
 
 nb::object Arrays::result(std::span<Tensor> made) const {
   // This lets autograd notice that a tensor which it saved has changed.
   for (const nb::handle tensor : written_tensors_) {
-    kind_of(tensor, "out").torch.attr("autograd").attr("graph").attr("increment_version")(tensor);
+    kind_of(tensor, "out").mark_written(tensor);
   }
   if (out_) return nb::borrow(out_);
   if (made.size() == 1) return to_array(std::move(made.front()), *result_kind_);
@@ -93,7 +93,18 @@ nb::object Arrays::result(std::span<Tensor> made) const {
   return nb::tuple(arrays);
 }
 
-View Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
+void Arrays::add_input(std::size_t position, nb::handle array, std::string_view argument) {
+  const Borrowed memory = borrow(array, argument, Access::read);
+  inputs_.resize(position);
+  inputs_.emplace_back(memory.data, memory.desc);
+}
+
+void Arrays::add_output(nb::handle array, std::string_view argument) {
+  const Borrowed memory = borrow(array, argument, Access::write);
+  outputs_.emplace_back(memory.data, memory.desc);
+}
+
+Borrowed Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
   const ArrayKind& kind = kind_of(array, argument);
   if (kind.blocked) return borrow_blocked(array, argument, access);
   if (kind.torch) array = plain_tensor(array, kind, argument, access);
@@ -104,11 +115,11 @@ View Arrays::borrow(nb::handle array, std::string_view argument, Access access) 
   }
   // The exchange API does not say whether an array is read-only. No torch tensor is.
   if (access == Access::write && !kind.torch) return borrow_by_protocol(array, argument, access);
-  return to_view(tensor, argument);
+  return from_record(tensor, argument);
 }
 
-View Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Access access) {
-  const View memory = borrow(keep(blocked.attr("data")), argument, access);
+Borrowed Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Access access) {
+  const Borrowed memory = borrow(keep(blocked.attr("data")), argument, access);
   const DataType type = memory.desc.type();
   const nb::object tag = blocked.attr("layout");
   const TensorDesc desc = TensorDesc::from_tag(
@@ -123,7 +134,7 @@ View Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Acces
   return {memory.data, desc};
 }
 
-View Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
+Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
   nb::ndarray<nb::ro> borrowed;
   nb::ndarray<> writable;
   if (access == Access::write && nb::try_cast(array, writable, /*convert=*/false)) {
@@ -135,14 +146,14 @@ View Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Acc
     refuse(argument, "is read-only");
   }
   kept_arrays_.push_back(borrowed);
-  return to_view({.data = const_cast<void*>(borrowed.data()),
-                  .device = {static_cast<DLDeviceType>(borrowed.device_type()), 0},
-                  .ndim = static_cast<std::int32_t>(borrowed.ndim()),
-                  .dtype = std::bit_cast<DLDataType>(borrowed.dtype()),
-                  .shape = const_cast<std::int64_t*>(borrowed.shape_ptr()),
-                  .strides = const_cast<std::int64_t*>(borrowed.stride_ptr()),
-                  .byte_offset = 0},
-                 argument);
+  return from_record({.data = const_cast<void*>(borrowed.data()),
+                      .device = {static_cast<DLDeviceType>(borrowed.device_type()), 0},
+                      .ndim = static_cast<std::int32_t>(borrowed.ndim()),
+                      .dtype = std::bit_cast<DLDataType>(borrowed.dtype()),
+                      .shape = const_cast<std::int64_t*>(borrowed.shape_ptr()),
+                      .strides = const_cast<std::int64_t*>(borrowed.stride_ptr()),
+                      .byte_offset = 0},
+                     argument);
 }
 
 // DLPack carries neither a tensor's place in autograd nor its pending negation.

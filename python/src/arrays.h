@@ -10,6 +10,12 @@
 
 namespace ranvier::python {
 
+/// An array's memory. Unlike a view it is built in place, and a description is slow to copy.
+struct Borrowed {
+  void* data;
+  TensorDesc desc;
+};
+
 /// The arrays of one call, seen in place. It keeps alive whatever the views need, except the
 /// objects that it was given. Only `inputs` and `outputs` may be used without the GIL.
 class Arrays {
@@ -17,7 +23,8 @@ class Arrays {
   /// What to do with a torch tensor that autograd is recording.
   enum class Autograd { refuse, ignore };
 
-  /// The first `input_count` inputs are left out until they are set.
+  /// Operands follow `input_count` inputs. Those are set in order, and any that is skipped is
+  /// left out.
   explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
 
   void set_input(int position, nb::handle array, std::string_view argument);
@@ -38,13 +45,16 @@ class Arrays {
  private:
   enum class Access { read, write };
 
-  View borrow(nb::handle array, std::string_view argument, Access access);
-  View borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
-  View borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
+  Borrowed borrow(nb::handle array, std::string_view argument, Access access);
+  Borrowed borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
+  Borrowed borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
   nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                           Access access);
+  void add_input(std::size_t position, nb::handle array, std::string_view argument);
+  void add_output(nb::handle array, std::string_view argument);
   nb::handle keep(nb::object object);
 
+  std::size_t input_count_;
   Autograd autograd_;
   std::vector<ConstView> inputs_;
   std::vector<View> outputs_;

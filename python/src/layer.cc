@@ -27,14 +27,15 @@ Options make_options(Operator op, nb::handle residual, const nb::dict& given) {
 }
 
 Layer make_layer(Operator op, const Options& options, nb::handle weight, nb::handle bias) {
+  const bool has_bias = !bias.is_none();
   // The layer takes a copy, so a parameter of a model will do.
   Arrays arrays(2, Arrays::Autograd::ignore);
   in_function(name(op), [&] {
     arrays.set_input(0, weight, "weight");
-    if (!bias.is_none()) arrays.set_input(1, bias, "bias");
+    if (has_bias) arrays.set_input(1, bias, "bias");
   });
   const nb::gil_scoped_release unlocked;
-  return {op, options, arrays.inputs()[0], arrays.inputs()[1]};
+  return {op, options, arrays.inputs()[0], has_bias ? arrays.inputs()[1] : ConstView()};
 }
 
 class PythonLayer {
