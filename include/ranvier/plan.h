@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ranvier/export.h"
@@ -64,6 +65,9 @@ class RANVIER_API Plan {
   void run(List<ConstView> inputs, List<View> outputs, const Resources& resources = {}) const;
 
  private:
+  friend class Layer;
+  explicit Plan(std::shared_ptr<const dispatch::Program> program) : program_(std::move(program)) {}
+
   std::shared_ptr<const dispatch::Program> program_;
 };
 

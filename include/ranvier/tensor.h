@@ -23,17 +23,17 @@ class RANVIER_API Buffer {
   explicit Buffer(std::size_t bytes);
 
   std::byte* data() const { return memory_.get(); }
-  std::size_t size() const { return memory_ ? size_ : 0; }
+  std::size_t size() const { return memory_ ? memory_.get_deleter().bytes : 0; }
   operator std::span<std::byte>() const { return {data(), size()}; }
   operator std::span<const std::byte>() const { return {data(), size()}; }
 
  private:
   struct RANVIER_API Free {
+    std::size_t bytes;
     void operator()(std::byte* memory) const;
   };
 
   std::unique_ptr<std::byte, Free> memory_;
-  std::size_t size_ = 0;
 };
 
 /// A tensor that owns its memory. It moves and does not copy.

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <variant>
+
+#include "ranvier/problem.h"
+
+namespace ranvier {
+
+/// An operator's fused steps: its epilogue, then its activation.
+struct Steps {
+  const Epilogue* epilogue = nullptr;
+  ActivationFn activation;
+
+  explicit Steps(const Options& options) {
+    std::visit(
+        [&](const auto& each) {
+          if constexpr (requires { each.epilogue; }) {
+            epilogue = &each.epilogue;
+            activation = each.activation;
+          }
+        },
+        options);
+  }
+
+  int size() const {
+    return (epilogue == nullptr ? 0 : static_cast<int>(epilogue->size())) +
+           (activation.kind == Activation::none ? 0 : 1);
+  }
+
+  int operand_count() const {
+    int count = 0;
+    for_each(0, [&](const Step& step, int) { count += step.takes_operand() ? 1 : 0; });
+    return count;
+  }
+
+  /// Calls `visit(step, input)` in order. For a step with an operand, `input` is that operand's
+  /// place among the inputs, counting from `first_operand`.
+  template <class Visit>
+  void for_each(int first_operand, const Visit& visit) const {
+    if (epilogue == nullptr) return;
+    for (const Step& step : *epilogue) visit(step, step.takes_operand() ? first_operand++ : -1);
+    if (activation.kind != Activation::none) visit(Step::apply(activation), -1);
+  }
+};
+
+}  // namespace ranvier

@@ -1,0 +1,39 @@
+#pragma once
+
+// The checks that every operator's arguments go through.
+
+#include <string>
+
+#include "core/message.h"
+#include "ops/operator.h"
+#include "ranvier/view.h"
+
+namespace ranvier::dispatch {
+
+/// Runs `body`, and puts the operator's name before the message of any `Error` from it.
+template <class Body>
+decltype(auto) naming(Operator op, const Body& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    throw Error(concatenate(op, ": ", error.what()), error.kind());
+  }
+}
+
+void check_steps(const Options& options);
+
+/// Checks a problem. Gives each input that is left out its place, and infers missing outputs.
+void complete(Problem& problem, const ops::Family& family);
+
+/// Checks that a view is what the problem describes, and that its memory can be used.
+void check_input(const Problem& problem, const ops::Family& family, std::size_t index,
+                 const ConstView& view);
+
+/// Checks all the views of a run, and that no output overlaps what it must not.
+void check_views(const Problem& problem, const ops::Family& family, List<ConstView> inputs,
+                 List<View> outputs);
+
+/// Checks scratch or packed memory.
+void check_memory(std::string_view argument, std::span<const std::byte> memory, Index needed);
+
+}  // namespace ranvier::dispatch

@@ -1,0 +1,89 @@
+#include "dispatch/cached.h"
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "runtime/cache.h"
+
+namespace ranvier::dispatch {
+namespace {
+
+/// Every value that a plan depends on, as bytes. Lists carry their lengths, so no two problems
+/// give the same key.
+class Key {  // NOLINT(*-member-init): clearing the bytes would cost more than a lookup.
+ public:
+  template <class... Values>
+  void add(const Values&... values) {
+    (add_one(values), ...);
+  }
+
+  /// False if it ran out of room, which takes dozens of operands of high rank.
+  bool whole() const { return size_ <= room; }
+  std::string_view bytes() const { return {bytes_.data(), size_}; }
+
+ private:
+  static constexpr std::size_t room = 4096;
+
+  /// Seven bits to a byte: most values are small, and a short key is quick to hash.
+  void add_number(std::uint64_t number) {
+    if (!whole()) return;
+    std::size_t size = size_;
+    for (; number >= 0x80; number >>= 7U) bytes_[size++] = static_cast<char>(number | 0x80U);
+    bytes_[size] = static_cast<char>(number);
+    size_ = size + 1;
+  }
+
+  template <class T>
+  void add_one(const T& value) {
+    if constexpr (std::is_same_v<T, float>) {
+      add_number(std::bit_cast<std::uint32_t>(value));
+    } else if constexpr (std::is_scalar_v<T>) {
+      add_number(static_cast<std::uint64_t>(value));
+    } else if constexpr (std::is_same_v<T, Block>) {
+      add(value.dim, value.size);
+    } else if constexpr (std::is_same_v<T, PerAxis>) {
+      add(value.values);
+    } else if constexpr (std::is_same_v<T, Options>) {
+      std::visit([&](const auto& options) { this->add(value.index(), options); }, value);
+    } else if constexpr (requires { value.desc; }) {
+      add(value.desc.type(), value.desc.shape(), value.desc.strides(), value.desc.blocks());
+    } else if constexpr (requires { value.begin(); }) {
+      add(value.size());
+      for (const auto& item : value) add(item);
+    } else {
+      T::fields(value, [&](std::string_view, const auto& field) { this->add(field); });
+    }
+  }
+
+  std::array<char, room + 10> bytes_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Program> cached_program(Operator op, const Options& options,
+                                              List<ConstView> inputs, List<View> outputs,
+                                              bool constant_weights) {
+  const Preferences preferences;
+  const auto& [isa, backend, algorithm] = preferences;
+  Key key;
+  key.add(isa, backend, algorithm, op, options, inputs, outputs, constant_weights);
+  if (key.whole()) {
+    if (auto found = runtime::plan_cache().find(key.bytes())) {
+      return std::static_pointer_cast<const Program>(std::move(found));
+    }
+  }
+
+  Problem problem{.op = op, .options = options, .constant_weights = constant_weights};
+  problem.inputs.reserve(inputs.size());
+  for (const ConstView& input : inputs) problem.inputs.push_back(input.desc);
+  for (const View& output : outputs) problem.outputs.push_back(output.desc);
+  auto program = std::make_shared<const Program>(std::move(problem), "", preferences);
+  if (key.whole()) runtime::plan_cache().insert(key.bytes(), program, program->bytes(), cache_bytes());
+  return program;
+}
+
+}  // namespace ranvier::dispatch

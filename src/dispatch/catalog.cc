@@ -1,0 +1,50 @@
+#include "dispatch/catalog.h"
+
+#include "core/message.h"
+#include "ops/conv/conv.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/matmul/matmul.h"
+#include "ops/reorder/reorder.h"
+
+namespace ranvier::dispatch {
+namespace {
+
+constexpr CandidateEntry conv[] = {
+    {"direct", ops::conv::plan_direct, Algorithm::direct},
+    {"lanewise", ops::conv::plan_lanewise, Algorithm::direct},
+    {"reference", ops::conv::plan_reference},
+};
+
+constexpr CandidateEntry matmul[] = {
+    {"tiled", ops::matmul::plan_tiled},
+    {"tiled_swapped", ops::matmul::plan_tiled_swapped},
+    {"reference", ops::matmul::plan_reference},
+};
+
+constexpr CandidateEntry elementwise[] = {
+    {"blocked", ops::elementwise::plan_blocked},
+    {"reference", ops::elementwise::plan_reference},
+};
+
+constexpr CandidateEntry reorder[] = {
+    {"blocked", ops::reorder::plan_blocked},
+    {"reference", ops::reorder::plan_reference},
+};
+
+}  // namespace
+
+OperatorEntry look_up(Operator op) {
+  switch (op) {
+    case Operator::conv1d:
+    case Operator::conv2d:
+    case Operator::conv3d: return {&ops::conv::family, conv};
+    case Operator::matmul: return {&ops::matmul::matmul_family, matmul};
+    case Operator::linear: return {&ops::matmul::linear_family, matmul};
+    case Operator::elementwise: return {&ops::elementwise::family, elementwise};
+    case Operator::reorder: return {&ops::reorder::family, reorder};
+    default: break;
+  }
+  fail("op is ", static_cast<int>(op), ", which is no operator");
+}
+
+}  // namespace ranvier::dispatch

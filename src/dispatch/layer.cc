@@ -1,0 +1,155 @@
+#include "ranvier/layer.h"
+
+#include <atomic>
+#include <utility>
+
+#include "dispatch/arguments.h"
+#include "dispatch/cached.h"
+#include "ranvier/operators.h"
+
+namespace ranvier {
+namespace {
+
+TensorDesc layout_for_weights(Operator op, const Options& options, const TensorDesc& weights,
+                              const TensorDesc& bias) {
+  return dispatch::naming(op, [&] {
+    const ops::Family& family = *dispatch::look_up(op).family;
+    if (family.preferred_weights == nullptr) fail("this operator has no weights");
+    if (!weights.present()) fail(family.input_names[ops::weights_input], " is missing");
+    dispatch::check_steps(options);
+    const Problem problem{.op = op, .options = options, .inputs = {{}, weights, bias}};
+    return family.preferred_weights(problem, runtime::detect_cpu(isa()));
+  });
+}
+
+/// The forms that have been derived from a layer's weights. It takes no lock, so a `fork` at any
+/// moment leaves it usable; threads that race to derive a form keep only the first.
+class DerivedForms {
+ public:
+  DerivedForms() = default;
+  DerivedForms(const DerivedForms&) = delete;
+  DerivedForms& operator=(const DerivedForms&) = delete;
+  ~DerivedForms() {
+    for (const Form* form = head_; form != nullptr;) delete std::exchange(form, form->next);
+  }
+
+  const Buffer& get(const dispatch::Program& program, const Tensor& weights, ThreadPool* pool) {
+    const Form* head = head_;
+    std::unique_ptr<Form> fresh;
+    for (;;) {
+      for (const Form* form = head; form != nullptr; form = form->next) {
+        if (form->id == program.packed_form()) return form->memory;
+      }
+      if (!fresh) {
+        fresh = std::make_unique<Form>();
+        fresh->id = program.packed_form();
+        fresh->memory = Buffer(static_cast<std::size_t>(program.packed_bytes()));
+        program.pack(weights, fresh->memory, pool);
+      }
+      fresh->next = head;
+      if (head_.compare_exchange_strong(head, fresh.get())) return fresh.release()->memory;
+    }
+  }
+
+  std::size_t bytes() const {
+    std::size_t total = 0;
+    for (const Form* form = head_; form != nullptr; form = form->next) total += form->memory.size();
+    return total;
+  }
+
+ private:
+  struct Form {
+    std::uint64_t id = 0;
+    Buffer memory;
+    const Form* next = nullptr;
+  };
+
+  std::atomic<const Form*> head_ = nullptr;
+};
+
+}  // namespace
+
+TensorDesc preferred_weights(Operator op, const Options& options, const TensorDesc& weights) {
+  return layout_for_weights(op, options, weights, {});
+}
+
+class Layer::State {
+ public:
+  State(Operator op, Options options, const ConstView& weight, const ConstView& bias)
+      : op_(op), options_(std::move(options)) {
+    const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
+    dispatch::naming(op, [&] {
+      weights_ = reorder(weight, layout);
+      // In float32, which is what the kernels add in registers.
+      if (bias.desc.present()) bias_ = reorder(bias, TensorDesc(DataType::float32, bias.desc.shape()));
+    });
+  }
+
+  /// Returns `use(program, inputs)`, with the program for these tensors and all of its inputs.
+  template <class Use>
+  auto with_program(const ConstView& input, List<View> outputs, List<ConstView> operands,
+                    const Use& use) const {
+    const auto call = [&](List<ConstView> inputs) {
+      return use(dispatch::cached_program(op_, options_, inputs, outputs, true), inputs);
+    };
+    if (operands.empty()) return call({input, weights_, bias_});
+    if (operands.size() == 1) return call({input, weights_, bias_, operands[0]});
+    if (operands.size() > max_epilogue_steps) {
+      fail(op_, ": there are ", operands.size(), " operands, past the limit of ", max_epilogue_steps);
+    }
+    InlineVector<ConstView, 3 + max_epilogue_steps> inputs{input, weights_, bias_};
+    for (const ConstView& operand : operands) inputs.push_back(operand);
+    return call(inputs);
+  }
+
+  Resources with_packed(Resources resources, const dispatch::Program& program) {
+    if (program.packed_bytes() > 0) resources.packed = forms_.get(program, weights_, resources.pool);
+    return resources;
+  }
+
+  std::size_t bytes() const {
+    return static_cast<std::size_t>(weights_.desc().byte_count() + bias_.desc().byte_count()) +
+           forms_.bytes();
+  }
+
+ private:
+  Operator op_;
+  Options options_;
+  Tensor weights_;
+  Tensor bias_;
+  DerivedForms forms_;
+};
+
+Layer::Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias)
+    : state_(std::make_shared<State>(op, options, weight, bias)) {}
+
+void Layer::operator()(const ConstView& input, const View& output, List<ConstView> operands,
+                       const Resources& resources) const {
+  const std::span outputs(&output, 1);
+  state_->with_program(input, outputs, operands, [&](const auto& program, List<ConstView> inputs) {
+    program->run(inputs, outputs, state_->with_packed(resources, *program));
+  });
+}
+
+Tensor Layer::operator()(const ConstView& input) const {
+  return state_->with_program(input, {}, {}, [&](const auto& program, List<ConstView> inputs) {
+    return std::move(run_into_new_tensors(*program, inputs, state_->with_packed({}, *program))[0]);
+  });
+}
+
+Plan Layer::plan(const TensorDesc& input, const TensorDesc& output,
+                 List<TensorDesc> operands) const {
+  std::vector<ConstView> views;
+  for (const TensorDesc& operand : operands) views.emplace_back(nullptr, operand);
+  const View output_view(nullptr, output);
+  return Plan(state_->with_program({nullptr, input}, std::span(&output_view, output.present() ? 1 : 0),
+                              views, [](auto program, auto) { return program; }));
+}
+
+TensorDesc Layer::output_desc(const TensorDesc& input, List<TensorDesc> operands) const {
+  return plan(input, {}, operands).problem().outputs[0];
+}
+
+std::size_t Layer::bytes() const { return state_->bytes(); }
+
+}  // namespace ranvier

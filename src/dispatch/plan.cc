@@ -1,0 +1,54 @@
+// The public entry points for plans and for single calls.
+
+#include "ranvier/plan.h"
+
+#include <utility>
+
+#include "dispatch/arguments.h"
+#include "dispatch/cached.h"
+#include "dispatch/program.h"
+
+namespace ranvier {
+
+std::vector<TensorDesc> infer_outputs(Operator op, const Options& options,
+                                      List<TensorDesc> inputs) {
+  Problem problem{.op = op, .options = options, .inputs = {inputs.begin(), inputs.end()}};
+  dispatch::naming(op, [&] { dispatch::complete(problem, *dispatch::look_up(op).family); });
+  return std::move(problem.outputs);
+}
+
+Plan::Plan(Problem problem, std::string_view candidate)
+    : program_(std::make_shared<const dispatch::Program>(std::move(problem), candidate,
+                                                         dispatch::Preferences{})) {}
+
+const Problem& Plan::problem() const { return program_->problem(); }
+
+std::string_view Plan::candidate() const { return program_->candidate(); }
+
+std::size_t Plan::scratch_bytes(int threads) const {
+  return static_cast<std::size_t>(program_->scratch_bytes(threads));
+}
+
+std::size_t Plan::packed_bytes() const {
+  return static_cast<std::size_t>(program_->packed_bytes());
+}
+
+void Plan::pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const {
+  program_->pack(weights, packed, pool);
+}
+
+void Plan::run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
+  program_->run(inputs, outputs, resources);
+}
+
+void run(Operator op, const Options& options, List<ConstView> inputs, List<View> outputs,
+         const Resources& resources) {
+  dispatch::cached_program(op, options, inputs, outputs, false)->run(inputs, outputs, resources);
+}
+
+std::vector<Tensor> run(Operator op, const Options& options, List<ConstView> inputs) {
+  const auto program = dispatch::cached_program(op, options, inputs, {}, false);
+  return dispatch::run_into_new_tensors(*program, inputs, {});
+}
+
+}  // namespace ranvier

@@ -1,0 +1,135 @@
+#include "dispatch/program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "core/steps.h"
+#include "dispatch/arguments.h"
+#include "dispatch/choice.h"
+#include "loops/copy.h"
+#include "runtime/log.h"
+#include "runtime/pool.h"
+#include "runtime/scratch.h"
+
+namespace ranvier::dispatch {
+namespace {
+
+/// Handing work to a thread and collecting it costs some microseconds; this much work repays it.
+constexpr double cycles_per_thread = 25'000;
+
+int useful_threads(double cycles) {
+  return static_cast<int>(std::clamp(cycles / cycles_per_thread, 1.0, 4096.0));
+}
+
+struct Threads {
+  ThreadPool* pool = nullptr;
+  int count = 1;
+
+  Threads(int useful, ThreadPool* given) {
+    if (useful == 1) return;
+    pool = &runtime::choose_pool(given);
+    count = std::min(useful, runtime::concurrency(*pool));
+  }
+};
+
+}  // namespace
+
+Program::Program(Problem problem, std::string_view candidate, const Preferences& preferences)
+    : problem_(std::move(problem)), isa_(preferences.isa) {
+  naming(problem_.op, [&] {
+    family_ = look_up(problem_.op).family;
+    complete(problem_, *family_);
+    if (problem_.outputs[0].element_count() == 0) return;
+    Choice choice = choose(problem_, candidate, preferences);
+    candidate_ = choice.candidate;
+    offer_ = std::move(choice.offer);
+    needs_ = offer_.computation->needs();
+    needs_.worker_bytes = round_up(needs_.worker_bytes, memory_alignment);
+    needs_.packed_bytes = round_up(needs_.packed_bytes, memory_alignment);
+    useful_threads_ = useful_threads(needs_.cycles);
+  });
+}
+
+Index Program::scratch_bytes(int threads) const {
+  const int workers = threads > 0 ? std::min(threads, useful_threads_)
+                                  : Threads(useful_threads_, nullptr).count;
+  return shared_bytes() + checked_product(workers, needs_.worker_bytes);
+}
+
+std::size_t Program::bytes() const {
+  const std::size_t descs = problem_.inputs.capacity() + problem_.outputs.capacity();
+  return sizeof(Program) + descs * sizeof(TensorDesc) + max_epilogue_steps * sizeof(Step) +
+         offer_.object_bytes + static_cast<std::size_t>(needs_.heap_bytes);
+}
+
+void Program::pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const {
+  if (packed_bytes() == 0) return;
+  naming(problem_.op, [&] {
+    check_input(problem_, *family_, ops::weights_input, weights);
+    check_memory("packed", packed, packed_bytes());
+  });
+  const Threads threads(useful_threads(static_cast<double>(packed_bytes())), pool);
+  offer_.computation->pack(static_cast<const std::byte*>(weights.data), packed.data(),
+                           runtime::Team(threads.pool, threads.count, nullptr, 0));
+}
+
+void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
+  naming(problem_.op, [&] {
+    check_views(problem_, *family_, inputs, outputs);
+    if (packed_bytes() > 0) check_memory("packed", resources.packed, packed_bytes());
+    if (!resources.scratch.empty()) check_memory("scratch", resources.scratch, scratch_bytes(1));
+  });
+  if (verbose() == Verbosity::off) [[likely]] {
+    compute(inputs, outputs, resources);
+    return;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  const int threads = compute(inputs, outputs, resources);
+  const std::chrono::duration<float, std::milli> time = std::chrono::steady_clock::now() - start;
+  runtime::log("run ", problem_, " | ", candidate_, " on ", isa_, ", ", threads,
+               threads == 1 ? " thread | " : " threads | ", time.count(), " ms");
+}
+
+int Program::compute(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
+  if (!offer_.computation) return 1;
+  Threads threads(useful_threads_, resources.pool);
+  std::byte* scratch = resources.scratch.data();
+  std::optional<runtime::ThreadScratch> own_scratch;
+  if (resources.scratch.empty()) {
+    const Index bytes = scratch_bytes(threads.count);
+    if (bytes > 0) scratch = own_scratch.emplace(bytes).data();
+  } else if (threads.count > 1 && needs_.worker_bytes > 0) {
+    const Index room = (std::ssize(resources.scratch) - shared_bytes()) / needs_.worker_bytes;
+    threads.count = static_cast<int>(std::min<Index>(threads.count, room));
+  }
+
+  runtime::Call call{inputs, outputs, resources.packed.data(),
+                     {threads.pool, threads.count, scratch + shared_bytes(), needs_.worker_bytes}};
+  if (shared_bytes() > 0) {
+    offer_.computation->pack(call.input(ops::weights_input), scratch, call.team);
+    call.packed = scratch;
+  }
+  offer_.computation->run(call);
+  for (const View& output : outputs) {
+    if (output.desc.blocked()) loops::zero_block_padding(isa_, output);
+  }
+  return threads.count;
+}
+
+std::vector<Tensor> run_into_new_tensors(const Program& program, List<ConstView> inputs,
+                                         const Resources& resources) {
+  const Problem& problem = program.problem();
+  Steps(problem.options).for_each(0, [&](const Step& step, int) {
+    if (step.kind == StepKind::accumulate) {
+      fail(problem.op, ": epilogue has an accumulate step, which needs an output to add to");
+    }
+  });
+  std::vector<Tensor> tensors(problem.outputs.begin(), problem.outputs.end());
+  const InlineVector<View, 2> outputs(tensors.begin(), tensors.end());
+  program.run(inputs, outputs, resources);
+  return tensors;
+}
+
+}  // namespace ranvier::dispatch

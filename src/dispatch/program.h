@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "dispatch/catalog.h"
+#include "ranvier/plan.h"
+#include "ranvier/settings.h"
+
+namespace ranvier::dispatch {
+
+/// The settings that a plan depends on, read once so that a plan and its cache key agree.
+struct Preferences {
+  Isa isa = ranvier::isa();
+  Backend backend = ranvier::backend();
+  Algorithm algorithm = ranvier::algorithm();
+};
+
+/// A checked problem with its chosen computation: what a `Plan` points to.
+class Program {
+ public:
+  Program(Problem problem, std::string_view candidate, const Preferences& preferences);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() = default;
+
+  const Problem& problem() const { return problem_; }
+  std::string_view candidate() const { return candidate_; }
+  std::uint64_t packed_form() const { return needs_.packed_form; }
+  Index packed_bytes() const { return problem_.constant_weights ? needs_.packed_bytes : 0; }
+  Index scratch_bytes(int threads) const;
+  /// The memory that it holds.
+  std::size_t bytes() const;
+
+  void pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const;
+  void run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
+
+ private:
+  /// The scratch memory that all workers share: the packed form of weights that may change.
+  Index shared_bytes() const { return needs_.packed_bytes - packed_bytes(); }
+  /// Returns the number of threads that it used.
+  int compute(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
+
+  Problem problem_;
+  const ops::Family* family_ = nullptr;
+  std::string_view candidate_ = "empty";
+  ops::Offer offer_;  // Has no computation if the output is empty.
+  ops::Needs needs_;
+  Isa isa_;
+  int useful_threads_ = 1;
+};
+
+std::vector<Tensor> run_into_new_tensors(const Program& program, List<ConstView> inputs,
+                                         const Resources& resources);
+
+}  // namespace ranvier::dispatch

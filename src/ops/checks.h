@@ -1,0 +1,41 @@
+#pragma once
+
+// Checks and shape rules that several operators share.
+
+#include <string_view>
+#include <variant>
+
+#include "core/integer.h"
+#include "core/message.h"
+#include "ranvier/problem.h"
+
+namespace ranvier::ops {
+
+template <class Expected>
+const Expected& options_of(const Problem& problem) {
+  const auto* options = std::get_if<Expected>(&problem.options);
+  if (options == nullptr) fail_type("options is the options struct of another operator");
+  return *options;
+}
+
+/// The N of convNd and of the pooling operators.
+constexpr int spatial_rank(Operator op) { return name(op)[name(op).size() - 2] - '0'; }
+
+/// Float32 or bfloat16.
+void check_floating(std::string_view argument, const TensorDesc& desc);
+
+/// One value or `rank` of them, each at least `lowest`.
+void check_per_axis(std::string_view argument, const PerAxis& values, int rank, Index lowest);
+
+void check_broadcasts_to(std::string_view argument, const TensorDesc& desc, const Dims& shape);
+
+/// Checks that `input` is (N, C, spatial...) or (C, spatial...), and returns the dimension of C.
+int channel_dim(const TensorDesc& input, int spatial_rank);
+
+/// A dense tensor of `shape` that keeps its channels where `input` does: first, last or blocked.
+TensorDesc image_like(const TensorDesc& input, int channel_dim, DataType type, const Dims& shape);
+
+/// A dense tensor with the shape, the order of dimensions and the blocks of `input`.
+TensorDesc dense_like(const TensorDesc& input);
+
+}  // namespace ranvier::ops

@@ -1,0 +1,90 @@
+#pragma once
+
+// What an operator gives the dispatcher.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/integer.h"
+#include "ranvier/problem.h"
+#include "runtime/call.h"
+#include "runtime/cpu.h"
+
+namespace ranvier::ops {
+
+using runtime::Call;
+
+/// Where the weights are among the inputs of an operator that has them.
+inline constexpr int weights_input = 1;
+
+struct Needs {
+  /// The expected time on one core. The cheapest candidate wins, and threads follow from it.
+  double cycles = 0;
+  Index worker_bytes = 0;  ///< Scratch memory for each worker.
+  /// The size of a form derived from the weights. For weights that are not constant, the
+  /// dispatcher packs it anew on each run.
+  Index packed_bytes = 0;
+  /// Computations on the same weights with the same value here can share that form.
+  std::uint64_t packed_form = 0;
+  Index heap_bytes = 0;  ///< What the computation itself holds beyond its own object.
+};
+
+/// One candidate's way to compute one problem. It is immutable, and may refer to the problem.
+/// The problem's outputs are never empty, and running never allocates or throws.
+class Computation {
+ public:
+  Computation() = default;
+  Computation(const Computation&) = delete;
+  Computation& operator=(const Computation&) = delete;
+  virtual ~Computation() = default;
+
+  const Needs& needs() const { return needs_; }
+
+  virtual void run(const Call& call) const = 0;
+  /// Writes the derived form. The team's workers have no scratch memory.
+  virtual void pack(const std::byte* /*weights*/, std::byte* /*packed*/,
+                    const runtime::Team& /*team*/) const {}
+
+ protected:
+  Needs needs_;
+};
+
+/// A candidate's answer: a computation, or the reason why it has none.
+struct Offer {
+  std::unique_ptr<Computation> computation{};
+  std::size_t object_bytes = 0;
+  std::string_view refusal{};
+};
+
+template <class Type, class... Arguments>
+Offer offer(Arguments&&... arguments) {
+  return {std::make_unique<Type>(std::forward<Arguments>(arguments)...), sizeof(Type)};
+}
+
+/// `reason` is a literal, so that refusing costs nothing.
+inline Offer refuse(std::string_view reason) { return {.refusal = reason}; }
+
+using Planner = Offer(const Problem& problem, const runtime::Cpu& cpu);
+
+/// The checks and the shape rule of a family of operators.
+struct Family {
+  /// The inputs, as errors call them. An epilogue's operands follow.
+  std::span<const std::string_view> input_names;
+  int required_inputs = 1;
+  /// The first input may be the output itself.
+  bool works_in_place = false;
+  /// The first output may be float32 or bfloat16, whichever the shape rule gives.
+  bool converts_output = true;
+  /// Checks the options and the inputs, and describes the outputs.
+  std::vector<TensorDesc> (*infer_outputs)(const Problem& problem) = nullptr;
+  /// For operators with weights: checks the options, the weights and the bias, and gives the
+  /// layout that runs fastest. The problem's first input is left out.
+  TensorDesc (*preferred_weights)(const Problem& problem, const runtime::Cpu& cpu) = nullptr;
+};
+
+}  // namespace ranvier::ops

@@ -1,0 +1,61 @@
+#include "ops/reference.h"
+
+#include <algorithm>
+
+#include "core/steps.h"
+#include "ops/activation_reference.h"
+
+namespace ranvier::ops {
+
+double load_element(const std::byte* data, DataType type, Index offset) {
+  if (type == DataType::bfloat16) return reinterpret_cast<const BFloat16*>(data)[offset].to_float();
+  return reinterpret_cast<const float*>(data)[offset];
+}
+
+void store_element(std::byte* data, DataType type, Index offset, double value) {
+  if (type == DataType::bfloat16) {
+    reinterpret_cast<BFloat16*>(data)[offset] = BFloat16::from_float(static_cast<float>(value));
+  } else {
+    reinterpret_cast<float*>(data)[offset] = static_cast<float>(value);
+  }
+}
+
+ElementReference::ElementReference(const Problem& problem, double terms) : problem_(problem) {
+  needs_.cycles = static_cast<double>(problem.outputs[0].element_count()) * (4 * terms + 50);
+}
+
+double ElementReference::broadcast_input(const Call& call, int input, const Dims& index) const {
+  const TensorDesc& desc = problem_.inputs[input];
+  Index offset = 0;
+  for (int dim = 0; dim < desc.rank(); ++dim) {
+    if (desc.size(dim) > 1) offset += desc.offset(dim, index[index.size() - desc.rank() + dim]);
+  }
+  return load_element(call.input(input), desc.type(), offset);
+}
+
+void ElementReference::run(const Call& call) const {
+  const TensorDesc& output = problem_.outputs[0];
+  const Steps steps(problem_.options);
+  const int first_operand = static_cast<int>(problem_.inputs.size()) - steps.operand_count();
+  call.team.for_each(output.element_count(), [&](Index position, runtime::Worker&) {
+    Dims index = output.shape();
+    for (int dim = output.rank() - 1; dim >= 0; position /= output.size(dim--)) {
+      index[dim] = position % output.size(dim);
+    }
+    const Index offset = output.offset(index);
+    double value = element(call, index);
+    steps.for_each(first_operand, [&](const Step& step, int input) {
+      switch (step.kind) {
+        case StepKind::activation: value = reference_activation(step.activation, value); break;
+        case StepKind::add: value += broadcast_input(call, input, index); break;
+        case StepKind::mul: value *= broadcast_input(call, input, index); break;
+        case StepKind::accumulate:
+          value += step.scale * load_element(call.output(), output.type(), offset);
+          break;
+      }
+    });
+    store_element(call.output(), output.type(), offset, value);
+  });
+}
+
+}  // namespace ranvier::ops

@@ -1,0 +1,75 @@
+#include "runtime/cpu.h"
+
+#include <unistd.h>
+
+#include <vector>
+
+#include "runtime/lazy.h"
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+namespace ranvier {
+
+// Each level checks the features that Highway lets the compiler use for it.
+std::vector<Isa> supported_isas() {
+#ifdef __x86_64__
+#define HAS(feature) (__builtin_cpu_supports(feature) != 0)
+  __builtin_cpu_init();
+  std::vector isas = {Isa::baseline};
+  if (!(HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("aes") && HAS("pclmul"))) {
+    return isas;
+  }
+  isas.push_back(Isa::avx2);
+  if (!(HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") &&
+        HAS("avx512cd"))) {
+    return isas;
+  }
+  isas.push_back(Isa::avx512);
+  if (HAS("avx512bf16") && HAS("avx512vnni") && HAS("avx512vbmi") && HAS("avx512vbmi2") &&
+      HAS("avx512bitalg") && HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {
+    isas.push_back(Isa::avx512_bf16);
+  }
+  return isas;
+#undef HAS
+#elif defined(__aarch64__)
+  std::vector isas = {Isa::neon};
+  if ((getauxval(AT_HWCAP) & HWCAP_SVE) != 0) isas.push_back(Isa::sve);
+  return isas;
+#else
+#error "Ranvier runs on x86-64 and AArch64."
+#endif
+}
+
+namespace runtime {
+namespace {
+
+/// The C library reads these from CPUID on x86, and reports none on AArch64.
+Index cache_size(int level, Index usual) {
+  const Index reported = sysconf(level);
+  return reported > 0 ? reported : usual;
+}
+
+struct Caches {
+  Index l1_bytes = cache_size(_SC_LEVEL1_DCACHE_SIZE, Index{64} << 10);
+  Index l2_bytes = cache_size(_SC_LEVEL2_CACHE_SIZE, Index{1} << 20);
+};
+
+constinit Lazy<Caches> caches;
+
+}  // namespace
+
+Isa best_isa(Isa cap) {
+  const std::vector<Isa> isas = supported_isas();
+  const auto is_arm = [](Isa each) { return each >= Isa::neon; };
+  if (cap != Isa::baseline && is_arm(cap) != is_arm(isas.front())) return isas.back();
+  Isa best = isas.front();
+  for (const Isa each : isas) best = each <= cap ? each : best;
+  return best;
+}
+
+Cpu detect_cpu(Isa isa) { return {isa, caches.get().l1_bytes, caches.get().l2_bytes}; }
+
+}  // namespace runtime
+}  // namespace ranvier

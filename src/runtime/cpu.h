@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/integer.h"
+#include "ranvier/settings.h"
+
+namespace ranvier::runtime {
+
+/// What a plan may know about the machine. The number of threads is not part of it, so that bits
+/// cannot depend on that.
+struct Cpu {
+  Isa isa;
+  Index l1_bytes;  ///< One core's data cache.
+  Index l2_bytes;
+};
+
+/// The best instruction set of this CPU up to `cap`. Another architecture's cap caps nothing.
+Isa best_isa(Isa cap);
+
+/// This machine, held to `isa`.
+Cpu detect_cpu(Isa isa);
+
+}  // namespace ranvier::runtime

@@ -1,0 +1,74 @@
+#include "runtime/cpu_count.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <limits>
+
+#include "core/integer.h"
+
+namespace ranvier::runtime {
+namespace {
+
+std::optional<int> read_quota(const std::string& folder) {
+  // A missing file, "max" and -1 all leave no positive quota.
+  Index quota = 0;
+  Index period = 0;
+  std::ifstream(folder + "/cpu.max") >> quota >> period;
+  if (quota <= 0) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  // Rounding down: one thread too many gets the whole group throttled.
+  return static_cast<int>(std::clamp<Index>(quota / period, 1, std::numeric_limits<int>::max()));
+}
+
+int affinity_count() {
+  std::array<cpu_set_t, 8> mask{};  // Linux supports 8192 CPUs.
+  // The process's mask, not the caller's: a host may have pinned the calling thread.
+  if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) return 1;
+  return CPU_COUNT_S(sizeof(mask), mask.data());
+}
+
+}  // namespace
+
+std::optional<int> cgroup_cpu_quota(const std::string& root) {
+  std::optional<int> tightest;
+  const auto read_up_from = [&](const std::string& mount, std::string group) {
+    for (;; group.erase(group.rfind('/'))) {
+      if (const auto quota = read_quota(concatenate(root, mount, group))) {
+        tightest = std::min(*quota, tightest.value_or(*quota));
+      }
+      if (!group.starts_with('/')) return;
+    }
+  };
+  // In a container the mount's root is the process's own group, whatever /proc says.
+  const std::string unified = "/sys/fs/cgroup";
+  const std::string legacy = "/sys/fs/cgroup/cpu";
+  read_up_from(unified, "");
+  read_up_from(legacy, "");
+
+  std::ifstream groups(root + "/proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string group;
+  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
+         std::getline(groups, group)) {
+    if (controllers.empty()) read_up_from(unified, group);
+    if (concatenate(",", controllers, ",").find(",cpu,") != std::string::npos) {
+      read_up_from(legacy, group);
+    }
+  }
+  return tightest;
+}
+
+int usable_cpu_count(const std::string& root) {
+  const int allowed = affinity_count();
+  return std::min(allowed, cgroup_cpu_quota(root).value_or(allowed));
+}
+
+}  // namespace ranvier::runtime

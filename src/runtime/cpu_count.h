@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace ranvier::runtime {
+
+/// The tightest CPU quota of this process's cgroup and its ancestors, version 1 or 2, in whole
+/// CPUs. `root` is prefixed to the paths under /proc and /sys.
+std::optional<int> cgroup_cpu_quota(const std::string& root);
+
+/// The CPUs that this process may use, by its affinity and its quota.
+int usable_cpu_count(const std::string& root = "");
+
+}  // namespace ranvier::runtime

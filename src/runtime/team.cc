@@ -1,0 +1,62 @@
+#include "runtime/team.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cfenv>
+
+namespace ranvier::runtime {
+namespace {
+
+/// Neighbouring tasks. Each has its own cache line, as its counter is written all the time.
+struct alignas(64) Share {
+  std::atomic<Index> next;
+  Index end;
+};
+
+/// Workers past this many start on the same shares.
+constexpr int max_shares = 32;
+
+/// Puts this thread in another's floating-point mode for a while.
+class BorrowedMode {
+ public:
+  explicit BorrowedMode(const femode_t& mode) {
+    fegetmode(&own_);
+    fesetmode(&mode);
+  }
+  BorrowedMode(const BorrowedMode&) = delete;
+  BorrowedMode& operator=(const BorrowedMode&) = delete;
+  ~BorrowedMode() { fesetmode(&own_); }
+
+ private:
+  femode_t own_{};
+};
+
+}  // namespace
+
+void Team::spread(Index count, FunctionRef<void(Index, Worker&)> body) const {
+  const auto workers = static_cast<int>(std::min<Index>(size_, count));
+  const int share_count = std::min(workers, max_shares);
+  std::array<Share, max_shares> shares{};
+  for (int i = 0; i < share_count; ++i) {
+    shares[i].next.store(count * i / share_count, std::memory_order_relaxed);
+    shares[i].end = count * (i + 1) / share_count;
+  }
+  femode_t mode{};
+  fegetmode(&mode);
+
+  auto work = [&](int index) {
+    const BorrowedMode borrowed(mode);
+    Worker worker{scratch_ + index * worker_bytes_};
+    for (int turn = 0; turn < share_count; ++turn) {
+      Share& share = shares[(index + turn) % share_count];
+      const auto claim = [&] { return share.next.fetch_add(1, std::memory_order_relaxed); };
+      for (Index task = claim(); task < share.end; task = claim()) body(task, worker);
+    }
+  };
+  pool_->run(
+      workers, [](void* context, int index) { (*static_cast<decltype(work)*>(context))(index); },
+      &work);
+}
+
+}  // namespace ranvier::runtime
