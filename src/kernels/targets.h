@@ -1,8 +1,8 @@
 #pragma once
 
 // Which Highway targets a kernel file is compiled for, and the choice among them at run time.
-// Include this before any of Highway's headers. A file whose code changes with native bfloat16
-// first defines RANVIER_EXTRA_TARGETS.
+// Include this before any of Highway's headers. A file is compiled only for the targets that change
+// its code: it may first define RANVIER_EXTRA_TARGETS or RANVIER_SKIPPED_TARGETS.
 
 #include <cstddef>
 
@@ -12,8 +12,12 @@
 #define RANVIER_EXTRA_TARGETS 0
 #endif
 
+#ifndef RANVIER_SKIPPED_TARGETS
+#define RANVIER_SKIPPED_TARGETS 0
+#endif
+
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3 | HWY_NEON_WITHOUT_AES | HWY_SVE | RANVIER_EXTRA_TARGETS))
+  (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3 | HWY_NEON_WITHOUT_AES | HWY_SVE | RANVIER_EXTRA_TARGETS) | RANVIER_SKIPPED_TARGETS)
 
 namespace ranvier::kernels {
 

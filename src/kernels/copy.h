@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/plane.h"
+#include "ranvier/data_type.h"
+#include "ranvier/epilogue.h"
+#include "ranvier/settings.h"
+
+namespace ranvier::kernels {
+
+/// destination = source, on any strides. The two do not overlap, or are the same elements.
+using CopyKernel = void (*)(const Plane& plane);
+
+/// Both are float32 or bfloat16, or both are int64. Within one type it keeps every bit.
+CopyKernel copy_kernel(Isa isa, DataType source, DataType destination);
+
+/// destination += scale * source, or destination *= source, in float32. The destination's column
+/// stride is 1, and the source's is 1 or 0.
+using CombineKernel = void (*)(const Plane& plane, float scale);
+
+CombineKernel combine_kernel(Isa isa, StepKind kind);
+
+/// The float32 lanes of the vectors that copies use.
+int copy_lanes(Isa isa);
+
+}  // namespace ranvier::kernels

@@ -1,0 +1,174 @@
+// The register tile, for any kind of step. Highway includes this once for each target.
+//
+// A `Step` policy has `max_vectors`, `max_rows(vectors)`, `prefetches`, and `apply`, which adds one
+// step to one sum. The sums are a parameter pack because SVE's vectors cannot be array elements;
+// the compiler merges the loads that several sums share.
+
+#if defined(RANVIER_KERNELS_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_KERNELS_TILE_INL_H
+#undef RANVIER_KERNELS_TILE_INL_H
+#else
+#define RANVIER_KERNELS_TILE_INL_H
+#endif
+
+#include <array>
+#include <utility>
+
+#include "kernels/tile.h"
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE {
+
+/// One step of one row.
+struct StepPlace {
+  const std::byte* a;  ///< The row's start.
+  Index segment;       ///< The segment's offset within the row.
+  Index at;            ///< This step's.
+  const std::byte* b;
+};
+
+/// Spreads the fetching of the next B evenly over the steps of all row tiles.
+struct Prefetcher {
+  std::uintptr_t next;
+  std::uintptr_t step;
+
+  HWY_INLINE void advance() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the end, where no pointer can.
+    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    next += step;
+  }
+};
+
+/// The lanes of vector `V`: only the last can be short.
+template <int V, int Vectors, class Count>
+HWY_INLINE auto lanes_of(Count last) {
+  if constexpr (V == Vectors - 1) {
+    return last;
+  } else {
+    return Whole{};
+  }
+}
+
+template <int Vectors, class Count, int... I, class... Sums>
+HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count last,
+                            std::integer_sequence<int, I...> /*indices*/, Sums... sums) {
+  const Finish& finish = arguments.finish;
+  const Index lanes = float_lanes();
+  Index rows[sizeof...(I) / Vectors];
+  ((rows[I / Vectors] = arguments.c_rows[row + I / Vectors]), ...);
+  if (const float* const bias = finish.bias) {
+    ((sums = hn::Add(sums, load(bias + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))), ...);
+  }
+  if (const float* const addend = finish.addend) {
+    ((sums = hn::Add(sums, load(addend + rows[I / Vectors] + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))), ...);
+  }
+  if (finish.clamps) ((sums = clamp(sums, finish)), ...);
+  float* const c = arguments.c;
+  (store(sums, c + rows[I / Vectors] + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)), ...);
+}
+
+/// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
+template <class Step, int Vectors, class Count, int... I, class... Sums>
+HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& prefetcher,
+                         std::integer_sequence<int, I...> indices, Sums... sums) {
+  const Index last = arguments.columns - (Vectors - 1) * float_lanes();
+  Count operand_lanes{};
+  if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;
+  const std::byte* rows[sizeof...(I) / Vectors];
+  ((rows[I / Vectors] = arguments.a + arguments.a_rows[row + I / Vectors]), ...);
+  const Index b_stride = arguments.b_stride;
+  const LaneGroups groups = arguments.groups;
+
+  const Segment* const end = arguments.segments + arguments.segment_count;
+  for (const Segment* segment = arguments.segments; segment != end; ++segment) {
+    const std::byte* b = arguments.b + segment->b_offset;
+    const Index first = segment->a_offset;
+    const Index stop = first + Step::steps(*segment) * step_bytes;
+    Index at = first;
+    do {
+      if constexpr (Step::prefetches) prefetcher.advance();
+      ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors, lanes_of<I % Vectors, Vectors>(operand_lanes), sums)), ...);
+      b += b_stride;
+      at += step_bytes;
+    } while (at != stop);
+  }
+
+  if (std::is_same_v<Count, Whole> && last == float_lanes()) {
+    finish_tile<Vectors>(arguments, row, Whole{}, indices, sums...);
+  } else {
+    finish_tile<Vectors>(arguments, row, last, indices, sums...);
+  }
+}
+
+using TileRun = void (*)(const TileArguments&, Index first_row, Index tiles, Prefetcher&);
+
+template <class Step, int Rows, int Vectors, class Count, int... I>
+HWY_INLINE void run_tiles(const TileArguments& arguments, Index row, Index tiles, Prefetcher& shared,
+                          std::integer_sequence<int, I...> indices) {
+  Prefetcher prefetcher = shared;
+  for (; tiles > 0; --tiles, row += Rows) {
+    run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices, (static_cast<void>(I), hn::Zero(Floats()))...);
+  }
+  shared = prefetcher;
+}
+
+template <class Step, int Rows, int Vectors, class Count>
+HWY_FLATTEN void run_tiles(const TileArguments& arguments, Index row, Index tiles, Prefetcher& prefetcher) {
+  run_tiles<Step, Rows, Vectors, Count>(arguments, row, tiles, prefetcher, std::make_integer_sequence<int, Rows * Vectors>());
+}
+
+/// Cuts the rows into tiles of nearly equal height: a last tile of one or two rows would have too
+/// few sums to keep the multipliers busy.
+template <class Step, int Vectors, class Count, int... R>
+HWY_INLINE void run_rows(const TileArguments& arguments, std::integer_sequence<int, R...> /*heights*/) {
+  static constexpr TileRun by_height[] = {run_tiles<Step, R + 1, Vectors, Count>...};
+  constexpr Index most = sizeof...(R);
+  const Index tiles = ceil_div(arguments.rows, most);
+  const Index missing = tiles * most - arguments.rows;
+  const Index height = missing < tiles ? most : most - missing / tiles;
+  const Index tall = arguments.rows - tiles * (height - 1);
+  Prefetcher prefetcher{arguments.next_b, 0};
+  if constexpr (Step::prefetches) {
+    if (arguments.next_b == 0) {
+      prefetcher.next = reinterpret_cast<std::uintptr_t>(arguments.b);
+    } else {
+      prefetcher.step = static_cast<std::uintptr_t>(ceil_div(arguments.b_stride, tiles));
+    }
+  }
+  by_height[height - 1](arguments, 0, tall, prefetcher);
+  if (tall < tiles) by_height[height - 2](arguments, tall * height, tiles - tall, prefetcher);
+}
+
+template <class Step, int Vectors = Step::max_vectors>
+void run(const TileArguments& arguments) {
+  if constexpr (Vectors > 1) {
+    if (arguments.columns <= (Vectors - 1) * float_lanes()) return run<Step, Vectors - 1>(arguments);
+  }
+  constexpr auto heights = std::make_integer_sequence<int, Step::max_rows(Vectors)>();
+  if (arguments.columns == Vectors * float_lanes() || (arguments.b_padded && !Step::lanewise)) {
+    run_rows<Step, Vectors, Whole>(arguments, heights);
+  } else {
+    run_rows<Step, Vectors, Index>(arguments, heights);
+  }
+}
+
+template <class Step>
+Tile tile_of(DataType type) {
+  return {run<Step>, type, static_cast<int>(float_lanes()), Step::max_vectors, Step::max_rows(Step::max_vectors), Step::lanewise};
+}
+
+/// 32 registers hold 24 sums, 4 vectors of B and a broadcast; 16 hold 12, 2 and one. More than 8
+/// rows would not leave x86 a general register for each.
+struct BroadcastShape {
+  static constexpr bool lanewise = false;
+  static constexpr bool prefetches = true;
+  static constexpr int max_vectors = vector_registers / 8;
+  static constexpr int max_rows(int vectors) { return vectors == max_vectors ? 6 : 8; }
+  static Index steps(const Segment& segment) { return segment.steps; }
+};
+
+}  // namespace ranvier::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,74 @@
+#pragma once
+
+// The one interface under matmul, direct convolution and Winograd: C = finish(A B).
+//
+// A is any list of rows. Its depth is a list of segments that all rows share, so a convolution
+// reads its windows where they lie. A step of depth takes 32 bits from each row of A (one float32,
+// or two bfloat16) and one row of B, which has 32 bits for each column.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/integer.h"
+#include "kernels/finish.h"
+#include "ranvier/data_type.h"
+#include "ranvier/settings.h"
+
+namespace ranvier::kernels {
+
+inline constexpr Index step_bytes = 4;
+
+/// Consecutive steps. The offsets are in bytes, from the start of a row of A and from B.
+struct Segment {
+  Index a_offset;
+  Index b_offset;
+  Index steps;
+};
+
+/// For lanewise tiles: each `outputs` neighbouring columns read their own `inputs` elements of A.
+struct LaneGroups {
+  int inputs = 1;
+  int outputs = 1;
+};
+
+struct TileArguments {
+  const std::byte* a = nullptr;
+  const Index* a_rows = nullptr;  ///< Each row's offset from `a`, in bytes.
+  const std::byte* b = nullptr;
+  Index b_stride = 0;     ///< Bytes from one step to the next.
+  bool b_padded = false;  ///< B's rows can be read to the end of their last vector.
+  float* c = nullptr;
+  const Index* c_rows = nullptr;  ///< Each row's offset from `c`, in floats.
+  Index rows = 0;
+  Index columns = 0;  ///< At most `Tile::max_columns()`.
+  const Segment* segments = nullptr;
+  int segment_count = 0;
+  Finish finish;
+  LaneGroups groups;
+  /// Where the next call's B starts. As much as this call reads is fetched from there meanwhile.
+  std::uintptr_t next_b = 0;
+};
+
+/// A kernel, with its geometry as data. Each element of C is summed in the order of the steps,
+/// whatever the numbers of rows and columns.
+struct Tile {
+  void (*run)(const TileArguments& arguments) = nullptr;
+  DataType type = DataType::float32;  ///< Of A and B. C is float32.
+  int lanes = 0;
+  int max_vectors = 0;  ///< The columns that it holds in registers, in vectors.
+  int max_rows = 0;     ///< The rows that it holds at that width.
+  /// A segment is one group's inputs, and cannot be cut or joined to another.
+  bool lanewise = false;
+
+  Index max_columns() const { return Index{lanes} * max_vectors; }
+  Index step_elements() const { return step_bytes / size_of(type); }
+};
+
+/// The tile for operands of this type. Without native bfloat16 it is the float32 tile.
+Tile broadcast_tile(Isa isa, DataType type);
+
+/// The tile for depthwise convolution and narrow groups, in which each lane has its own inputs.
+/// `groups.outputs` is a power of two up to the lanes, and `groups.inputs` is no larger.
+Tile lanewise_tile(Isa isa, LaneGroups groups);
+
+}  // namespace ranvier::kernels

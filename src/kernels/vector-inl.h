@@ -1,0 +1,121 @@
+// Loads and stores that the kernels share. Highway includes this once for each target.
+
+#if defined(RANVIER_KERNELS_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_KERNELS_VECTOR_INL_H
+#undef RANVIER_KERNELS_VECTOR_INL_H
+#else
+#define RANVIER_KERNELS_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "core/integer.h"
+#include "kernels/arithmetic-inl.h"
+#include "kernels/finish.h"
+#include "ranvier/data_type.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+
+inline constexpr int vector_registers = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+
+HWY_INLINE Index float_lanes() { return static_cast<Index>(hn::Lanes(Floats())); }
+
+/// As a count of lanes: all of them, known at compile time.
+struct Whole {};
+
+constexpr bool is_within(Index /*lane*/, Whole /*count*/) { return true; }
+constexpr bool is_within(Index lane, Index count) { return lane < count; }
+
+template <class Body, int... I>
+HWY_INLINE HWY_FLATTEN void unrolled(const Body& body, std::integer_sequence<int, I...> /*indices*/) {
+  (body(std::integral_constant<int, I>()), ...);
+}
+
+/// Calls `body(i)` for each i below `Count`, as constants, so that arrays stay in registers.
+template <int Count, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  unrolled(body, std::make_integer_sequence<int, Count>());
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, Whole /*count*/) {
+  return hn::LoadU(d, from);
+}
+/// Touches only `count` elements. The other lanes are zero.
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, const hn::TFromD<D>* from, Index count) {
+  return hn::LoadN(d, from, static_cast<std::size_t>(count));
+}
+template <class D>
+HWY_INLINE void store_lanes(hn::Vec<D> value, D d, hn::TFromD<D>* to, Whole /*count*/) {
+  hn::StoreU(value, d, to);
+}
+template <class D>
+HWY_INLINE void store_lanes(hn::Vec<D> value, D d, hn::TFromD<D>* to, Index count) {
+  hn::StoreN(value, d, to, static_cast<std::size_t>(count));
+}
+
+template <class Count = Whole>
+HWY_INLINE Vector load(const float* from, Count count = {}) {
+  return load_lanes(Floats(), from, count);
+}
+
+template <class Count = Whole>
+HWY_INLINE Vector load(const BFloat16* from, Count count = {}) {
+  const auto halves = load_lanes(hn::Rebind<std::uint16_t, Floats>(), &from->bits, count);
+  const auto words = hn::PromoteTo(hn::RebindToUnsigned<Floats>(), halves);
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
+}
+
+template <class Count = Whole>
+HWY_INLINE void store(Vector value, float* to, Count count = {}) {
+  store_lanes(value, Floats(), to, count);
+}
+
+/// Drops the lower half of each lane.
+template <class Count = Whole>
+HWY_INLINE void store_truncated(Vector value, BFloat16* to, Count count = {}) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  const auto words = hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<Floats>(), value));
+  store_lanes(hn::TruncateTo(halves, words), halves, &to->bits, count);
+}
+
+/// Rounds as `BFloat16::from_float` does. The CPUs' own instructions would flush subnormals.
+template <class Count = Whole>
+HWY_INLINE void store(Vector value, BFloat16* to, Count count = {}) {
+  const hn::RebindToUnsigned<Floats> words;
+  const auto bits = hn::BitCast(words, value);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd);
+  const auto quiet = hn::Or(bits, hn::Set(words, 0x40'0000));
+  store_truncated(
+      hn::IfThenElse(hn::IsNaN(value), hn::BitCast(Floats(), quiet), hn::BitCast(Floats(), rounded)),
+      to, count);
+}
+
+/// Calls `body(position, count)` for each vector of a run, with `Whole` for all but a short last.
+template <class Body>
+HWY_INLINE void for_each_vector(Index length, const Body& body) {
+  Index at = 0;
+  for (; at + float_lanes() <= length; at += float_lanes()) body(at, Whole{});
+  if (at < length) body(at, length - at);
+}
+
+HWY_INLINE Vector clamp(Vector value, const Finish& finish) {
+  return math::at_most(math::at_least(value, finish.lower), finish.upper);
+}
+
+}  // namespace ranvier::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/activation.h"
+#include "kernels/copy.h"
+#include "kernels/finish.h"
+#include "loops/grid.h"
+#include "loops/strided.h"
+#include "ranvier/problem.h"
+#include "runtime/call.h"
+
+namespace ranvier::loops {
+
+/// Takes an operator's float32 values, a box at a time, through its bias and epilogue into the
+/// output. A leading bias, residual and clamp are left to the kernel, to do in registers. Each other
+/// step is one vector loop over the box while it is in cache.
+///
+/// The values are built in the output itself where that is possible, and else in a buffer.
+class Finisher {
+ public:
+  /// The operator's own view of its output.
+  struct Frame {
+    Dims dims;       ///< Its dimensions, as a choice among the output's: see `Layout::select`.
+    int column_dim;  ///< The one along which the kernel writes vectors.
+    Layout bias{};   ///< Of input 2 in those dimensions, if there is a bias.
+    bool kernel_finishes = true;
+  };
+
+  Finisher(const Problem& problem, Isa isa, const Frame& frame);
+
+  const Layout& output() const { return output_; }
+  bool buffered() const { return buffered_; }
+  int passes() const { return static_cast<int>(passes_.size()); }
+  Index heap_bytes() const { return static_cast<Index>(passes_.capacity() * sizeof(Pass)); }
+  double cycles(double elements) const;
+
+  /// The layout of the values, for boxes up to `largest`. Its column stride is 1.
+  Layout values_layout(const Dims& largest) const;
+
+  /// Where the kernel writes the box at `origin`, and what it does first.
+  struct Target {
+    float* values;
+    kernels::Finish finish;
+  };
+  Target target(const runtime::Call& call, const Dims& origin, float* buffer) const;
+
+  /// Runs the remaining steps on a box that the kernel wrote, and stores it.
+  void finish(const runtime::Call& call, const Box& box, float* values, const Layout& layout) const {
+    if (buffered_ || !passes_.empty()) finish_from(0, call, box, values, layout);
+  }
+
+  /// The same, for values that are still in `source`.
+  void finish(const runtime::Call& call, const Box& box, const Source& source, float* values,
+              const Layout& layout) const;
+
+ private:
+  /// Stands for the output, where the index of an input would be.
+  static constexpr int own_output = -1;
+  static constexpr int nothing = -2;
+
+  struct Pass {
+    Step step;
+    int input = nothing;
+    Layout operand{};
+    kernels::ActivationKernel activation = nullptr;
+    kernels::CombineKernel combine = nullptr;
+  };
+
+  bool fuse(const Pass& pass, const Dims& shape);
+  bool lies_as_output(const Layout& operand, const Dims& shape) const;
+  void finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box, float* values,
+                   const Layout& layout) const;
+  static void activate(const Pass& pass, const kernels::Plane& whole);
+  void combine(const Pass& pass, const kernels::Plane& whole) const;
+
+  Isa isa_;
+  int column_dim_;
+  Layout output_;
+  bool buffered_ = false;
+  int bias_input_ = nothing;
+  int addend_input_ = nothing;
+  kernels::Finish clamp_;
+  std::vector<Pass> passes_;
+};
+
+}  // namespace ranvier::loops

@@ -1,0 +1,81 @@
+#pragma once
+
+#include "kernels/tile.h"
+#include "loops/grid.h"
+#include "runtime/team.h"
+
+namespace ranvier::loops {
+
+/// The width of the panels for `columns` in each group. It depends on nothing else, so weights can
+/// be packed before any input's size is known.
+Index panel_width(const kernels::Tile& tile, Index columns);
+
+/// The B operand of a product, as panels: strips of columns that are one tile wide. They are read
+/// where they lie if the tile can, and packed if it cannot.
+class Panels {
+ public:
+  struct Operand {
+    Layout layout;
+    Dims extent;  ///< Of one matrix: 1 in the dimensions that choose among several.
+    int column_dim;
+    int run_dim;           ///< The dimension along which a tile steps.
+    Index groups = 1;      ///< No panel has columns of two groups.
+    bool constant = false;  ///< It is the same on every run.
+  };
+
+  enum class Use {
+    in_place,
+    packed_ahead,  ///< All at once, before any product.
+    packed_by_task,
+  };
+
+  Panels(const kernels::Tile& tile, Isa isa, const Operand& operand);
+
+  /// Decides how to read them, given how many rows meet each panel, in how many tasks. Only a
+  /// single matrix that is the operator's weights can be packed ahead.
+  void choose_use(Index rows, Index tasks, bool can_pack_ahead);
+
+  Use use() const { return use_; }
+  Index width() const { return width_; }
+  Index count() const { return operand_.groups * per_group_; }
+  Index group(Index panel) const { return operand_.groups == 1 ? 0 : panel / per_group_; }
+  Range columns(Index panel) const;
+  /// The bytes between neighbouring indices of a dimension of depth, as the tile reads them.
+  Index stride_bytes(int dim) const { return read_.strides[dim] * size_of(read_.type); }
+
+  Index packed_bytes() const { return use_ == Use::packed_ahead ? checked_product(count(), panel_bytes_) : 0; }
+  Index buffer_bytes() const { return use_ == Use::packed_by_task ? panel_bytes_ : 0; }
+  /// The same for any two that pack the same weights alike.
+  std::uint64_t form() const;
+  /// The expected cycles to pack one matrix once.
+  double pack_cycles() const;
+
+  void pack_ahead(const std::byte* source, std::byte* packed, const runtime::Team& team) const;
+
+  struct Memory {
+    const std::byte* source;  ///< The matrix.
+    const std::byte* packed;
+    std::byte* buffer;
+  };
+  /// Points `arguments` at one panel, which it first packs if need be.
+  void select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const;
+
+ private:
+  bool readable_in_place() const;
+  void lay_out_packed(bool in_source_order);
+  void pack(const std::byte* source, Index panel, std::byte* to) const;
+
+  kernels::Tile tile_;
+  Isa isa_;
+  Operand operand_;
+  Index group_columns_;
+  Index width_;
+  Index per_group_;
+  Use use_ = Use::in_place;
+  Layout read_;  // Within one panel.
+  Index panel_bytes_ = 0;
+  bool padded_ = false;
+  bool sequential_ = false;
+};
+
+}  // namespace ranvier::loops

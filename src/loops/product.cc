@@ -1,0 +1,164 @@
+#include "loops/product.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "loops/grid.h"
+
+namespace ranvier::loops {
+namespace {
+
+using kernels::Segment;
+using kernels::step_bytes;
+using kernels::Tile;
+using kernels::TileArguments;
+
+// (128 + 36 + a few for the bias and the residual) * 2^-24 is just under 1e-5.
+constexpr Index max_chain_steps = 128;
+constexpr Index max_float_chains = 36;
+
+/// Joins loops whose runs continue each other in both A and B.
+void join_runs(Depth& depth, Index b_stride) {
+  for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
+    if (loop->count == 1) continue;
+    if (loop->a_bytes != depth.run_steps * step_bytes || loop->b_bytes != depth.run_steps * b_stride) return;
+    depth.run_steps *= loop->count;
+    loop->count = 1;
+  }
+}
+
+/// Hands out the depth as chains of nearly equal length.
+class Chains {  // NOLINT(*-member-init): the segments are written before they are read.
+ public:
+  Chains(const Tile& tile, const Depth& depth, Index b_stride)  // NOLINT(*-member-init)
+      : depth_(depth), b_stride_(b_stride), left_(depth.steps()) {
+    if (left_ <= max_chain_steps) return;
+    chain_steps_ = ceil_div(left_, ceil_div(left_, max_chain_steps));
+    if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
+  }
+
+  bool done() const { return left_ == 0; }
+  bool too_many_for_float() const { return left_ > max_float_chains * chain_steps_; }
+
+  /// Sets the segments of the next chain, and returns the offset in B of the chain after it.
+  Index next(TileArguments& arguments) {
+    int count = 0;
+    Index b_end = 0;
+    for (Index room = std::min(chain_steps_, left_); room > 0;) {
+      const Index steps = std::min(room, depth_.run_steps - within_run_);
+      segments_[count++] = {a_offset_ + within_run_ * step_bytes, b_offset_ + within_run_ * b_stride_, steps};
+      room -= steps;
+      left_ -= steps;
+      within_run_ += steps;
+      b_end = b_offset_ + within_run_ * b_stride_;
+      if (within_run_ == depth_.run_steps) next_run();
+    }
+    arguments.segments = segments_.data();
+    arguments.segment_count = count;
+    return done() ? b_end : b_offset_ + within_run_ * b_stride_;
+  }
+
+ private:
+  void next_run() {
+    within_run_ = 0;
+    for (int level = 2; level >= 0; --level) {
+      const Depth::Loop& loop = depth_.loops[level];
+      a_offset_ += loop.a_bytes;
+      b_offset_ += loop.b_bytes;
+      if (++position_[level] < loop.count) return;
+      position_[level] = 0;
+      a_offset_ -= loop.count * loop.a_bytes;
+      b_offset_ -= loop.count * loop.b_bytes;
+    }
+  }
+
+  const Depth& depth_;
+  Index b_stride_;
+  Index left_;
+  Index chain_steps_ = max_chain_steps;
+  std::array<Index, 3> position_{};
+  Index a_offset_ = 0;
+  Index b_offset_ = 0;
+  Index within_run_ = 0;
+  std::array<Segment, max_chain_steps> segments_;
+};
+
+/// Sums the next chains, up to the most that float32 allows, in C itself.
+void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
+  const kernels::Finish finish = arguments.finish;
+  const bool prefetches = arguments.next_b != 0;
+  const float* addend = finish.addend;
+  for (Index chain = 1;; ++chain) {
+    const Index next_b = chains.next(arguments);
+    if (prefetches) arguments.next_b = reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
+    const bool last = chains.done() || chain == max_float_chains;
+    arguments.finish = last ? finish : kernels::Finish{};
+    arguments.finish.addend = addend;
+    tile.run(arguments);
+    if (last) break;
+    addend = arguments.c;
+  }
+  arguments.finish = finish;
+}
+
+/// For a depth with too many chains: sums them in batches, a few rows at a time, and the batches in
+/// float64.
+[[gnu::noinline]] void sum_in_float64(const Tile& tile, const Depth& depth, const TileArguments& whole) {
+  constexpr Index capacity = 3072;
+  constexpr Index max_rows = 96;
+  std::array<float, capacity> batch;       // NOLINT(*-member-init)
+  std::array<double, capacity> totals;     // NOLINT(*-member-init)
+  std::array<Index, max_rows> batch_rows;  // NOLINT(*-member-init)
+  const Index columns = whole.columns;
+  for (Index row = 0; row < max_rows; ++row) batch_rows[row] = row * columns;
+
+  const Index parts = ceil_div(whole.rows, std::min(max_rows, capacity / columns));
+  for (Index index = 0; index < parts; ++index) {
+    const Range rows = even_part(whole.rows, parts, index);
+    TileArguments part = whole;
+    part.a_rows += rows.first;
+    part.rows = rows.count;
+    part.c = batch.data();
+    part.c_rows = batch_rows.data();
+    part.finish = {};
+    const Index count = rows.count * columns;
+    std::fill_n(totals.begin(), count, 0.0);
+    for (Chains chains(tile, depth, whole.b_stride); !chains.done();) {
+      sum_chains(tile, chains, part);
+      for (Index i = 0; i < count; ++i) totals[i] += batch[i];
+    }
+    for (Index row = 0; row < rows.count; ++row) {
+      const Index offset = whole.c_rows[rows.first + row];
+      for (Index column = 0; column < columns; ++column) {
+        const double addend = whole.finish.addend == nullptr ? 0 : whole.finish.addend[offset + column];
+        whole.c[offset + column] = static_cast<float>(totals[row * columns + column] + addend);
+      }
+    }
+  }
+  // With no depth, the tile just finishes what is in C.
+  TileArguments finishing = whole;
+  finishing.segment_count = 0;
+  finishing.finish.addend = whole.c;
+  tile.run(finishing);
+}
+
+}  // namespace
+
+void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
+  if (!tile.lanewise) join_runs(depth, arguments.b_stride);
+  Chains chains(tile, depth, arguments.b_stride);
+  if (chains.too_many_for_float()) return sum_in_float64(tile, depth, arguments);
+  sum_chains(tile, chains, arguments);
+}
+
+double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
+  // A core starts two multiplications and two loads a cycle, and a sum waits four cycles.
+  const auto vectors = static_cast<double>(ceil_div(columns, tile.lanes));
+  const double tiles = std::ceil(rows / (columns == tile.max_columns() ? tile.max_rows : 8));
+  const double loads = (tile.lanewise ? rows * vectors : rows) + tiles * vectors;
+  const double per_step = std::max({rows * vectors / 2, loads / 2, 4 * tiles});
+  const double per_chain = 40 + 15 * tiles + rows * vectors;
+  return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
+}
+
+}  // namespace ranvier::loops

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/tile.h"
+
+namespace ranvier::loops {
+
+/// The depth of a product: runs of consecutive steps, at each point of up to three nested loops.
+/// For a convolution the loops are over the taps, and a run is one tap's channels.
+struct Depth {
+  struct Loop {
+    Index count = 1;
+    Index a_bytes = 0;
+    Index b_bytes = 0;
+  };
+
+  Index run_steps = 0;
+  std::array<Loop, 3> loops{};  ///< Outermost first.
+
+  Index steps() const { return run_steps * loops[0].count * loops[1].count * loops[2].count; }
+};
+
+/// C = finish(A B) over the whole depth. `arguments` has everything but the segments.
+///
+/// A chain of n float32 additions can be off by n * 2^-24 of the sum of the magnitudes. So the
+/// depth is cut into short chains, and many chains are added up in float64, which keeps every
+/// element within 1e-5 of that sum. The cuts depend on the depth alone.
+void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
+
+/// The expected cycles of `multiply`, with its operands in the core's own caches.
+double multiply_cycles(const kernels::Tile& tile, double rows, Index columns, double steps);
+
+}  // namespace ranvier::loops

@@ -1,0 +1,149 @@
+// Direct convolution: a product whose rows are output pixels and whose depth is their windows,
+// read where they lie. A task takes a box of pixels, whose inputs stay in L2, through a range of
+// panels of filters.
+
+#include <utility>
+
+#include "loops/copy.h"
+#include "loops/tasks.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/regions.h"
+#include "runtime/scratch.h"
+
+namespace ranvier::ops::conv {
+namespace {
+
+using loops::Box;
+using loops::Range;
+
+class Direct final : public Computation {
+ public:
+  Direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry, const kernels::Tile& tile)
+      : g_(geometry), tile_(tile), finisher_(problem, cpu.isa, geometry.frame()),
+        panels_(tile, cpu.isa, {g_.weights, g_.weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : g_.groups, problem.constant_weights}),
+        grid_(g_.pixel_shape(), choose_block(cpu)), patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count) {
+    Dims largest = grid_.largest();
+    const Index pixels = product(largest);
+    panels_.choose_use(pixels, grid_.count(), true);
+    largest[channel_dim] = panels_.width();
+    values_ = finisher_.values_layout(largest);
+
+    runtime::ScratchLayout scratch;
+    regions_ = scratch.reserve<Region>(pixels + 1);
+    input_offsets_ = scratch.reserve<Index>(pixels);
+    output_offsets_ = scratch.reserve<Index>(pixels);
+    panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
+    stage_ = scratch.reserve<float>(patch_.buffer_size());
+    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
+    needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(), finisher_.heap_bytes()};
+  }
+
+  void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
+    panels_.pack_ahead(weights, packed, team);
+  }
+
+  void run(const Call& call) const override {
+    const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows, panels_.count(), call.team);
+    call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
+      const bool prepared = worker.scratch_holds == tasks.box_index(task);
+      worker.scratch_holds = tasks.box_index(task);
+      run_box(call, tasks.box(task), tasks.panels(task), prepared, worker.scratch);
+    });
+  }
+
+ private:
+  /// The input channels that a panel reads.
+  Range inputs_of(Index panel) const {
+    if (!tile_.lanewise) return {panels_.group(panel) * g_.group_inputs(), g_.group_inputs()};
+    const Range columns = panels_.columns(panel);
+    return {columns.first / g_.group_outputs() * g_.group_inputs(), columns.count / g_.group_outputs() * g_.group_inputs()};
+  }
+
+  /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
+  Dims choose_block(const runtime::Cpu& cpu) const {
+    double inputs = static_cast<double>(g_.channels_last() ? g_.groups * g_.group_inputs() : inputs_of(0).count);
+    for (const loops::Window& window : g_.windows) inputs *= static_cast<double>(std::min(window.stride, window.kernel));
+    const double pixel_bytes = (inputs + static_cast<double>(panels_.width())) * sizeof(float);
+    const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 2 / pixel_bytes);
+    const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, 512);
+
+    Dims shape = g_.pixel_shape();
+    // A staged box of one long row would copy each input once for each row of taps.
+    const Index rows = std::min(2 * (g_.windows[1].kernel - 1), g_.windows[1].output);
+    if (!g_.channels_last() && rows > 1) shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
+    return loops::trailing_block(shape, pixels);
+  }
+
+  double estimate_cycles(const Problem& problem) const {
+    const auto boxes = static_cast<double>(grid_.count());
+    const auto panels = static_cast<double>(panels_.count());
+    const double pixels = static_cast<double>(product(g_.pixel_shape())) / boxes;
+    double steps = static_cast<double>(g_.group_inputs());
+    for (const loops::Window& window : g_.windows) steps *= window.mean_taps();
+    const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
+    const double products = panels * loops::multiply_cycles(tile_, pixels, columns, steps);
+    const double values = pixels * static_cast<double>(g_.output_shape[channel_dim]);
+    const double traffic = loops::traffic_cycles(sizeof(float) * (values + static_cast<double>(product(g_.weights_shape))));
+    const double staging = patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
+    const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
+    const double packing = problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
+    return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) + packing;
+  }
+
+  void run_box(const Call& call, Box box, Range panels, bool prepared, std::byte* scratch) const {
+    const auto* const input = call.input<float>(0);
+    float* const stage = stage_.in(scratch);
+    const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch), output_offsets_.in(scratch)};
+    if (!prepared) list_regions(g_.windows, patch_, patch_.corner(input, box, 0, stage).offset, box, values_.strides, rows);
+
+    kernels::TileArguments arguments;
+    arguments.groups = {static_cast<int>(g_.group_inputs()), static_cast<int>(g_.group_outputs())};
+    const bool shares_inputs = g_.groups == 1;
+    Index staged_channel = prepared && shares_inputs ? 0 : -1;
+    for (Index panel = panels.first; panel < panels.end(); ++panel) {
+      const Range inputs = inputs_of(panel);
+      if (patch_.staged() && std::exchange(staged_channel, inputs.first) != inputs.first) {
+        patch_.stage(g_, input, box, inputs, stage);
+      }
+      arguments.a = reinterpret_cast<const std::byte*>(patch_.corner(input, box, inputs.first, stage).data);
+      panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments);
+      box.origin[channel_dim] = panels_.columns(panel).first;
+      box.extent[channel_dim] = arguments.columns;
+      const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
+      arguments.c = values;
+      arguments.finish = finish;
+      multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
+      finisher_.finish(call, box, values, values_);
+    }
+  }
+
+  Geometry g_;
+  kernels::Tile tile_;
+  loops::Finisher finisher_;
+  loops::Panels panels_;
+  loops::Grid grid_;
+  Patch patch_;
+  Layout values_;
+  runtime::Slot<Region> regions_;
+  runtime::Slot<Index> input_offsets_;
+  runtime::Slot<Index> output_offsets_;
+  runtime::Slot<std::byte> panel_;
+  runtime::Slot<float> stage_;
+  runtime::Slot<float> buffer_;
+};
+
+}  // namespace
+
+Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Direct>(problem, cpu, Geometry(problem), kernels::broadcast_tile(cpu.isa, DataType::float32));
+}
+
+Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& weights = problem.inputs[weights_input];
+  const Index groups = std::get<ConvOptions>(problem.options).groups;
+  const auto lanes = lane_groups(groups, weights.size(1), weights.size(0) / groups, cpu.isa);
+  if (!lanes) return refuse("the groups do not fit evenly within a vector");
+  return offer<Direct>(problem, cpu, Geometry(problem), kernels::lanewise_tile(cpu.isa, *lanes));
+}
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,52 @@
+#include "ops/conv/geometry.h"
+
+#include <bit>
+
+#include "ops/checks.h"
+
+namespace ranvier::ops::conv {
+
+Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(problem).groups) {
+  const auto& options = options_of<ConvOptions>(problem);
+  const TensorDesc& image = problem.inputs[0];
+  const TensorDesc& filters = problem.inputs[1];
+  const int rank = spatial_rank(problem.op);
+  const Index channels = image.size(ops::channel_dim(image, rank));
+  if (channels != checked_product(filters.size(1), groups)) {
+    fail("input has the shape ", image.shape(), " with ", channels, " channels, but weight ", filters.shape(),
+         " with groups = ", groups, " needs ", filters.size(1) * groups);
+  }
+  image_dims = loops::image_dims(image.rank(), rank);
+  const Dims filter_dims = loops::image_dims(filters.rank(), rank);
+  weights_shape = select(filters.shape(), filter_dims);
+  output_shape = select(image.shape(), image_dims);
+  output_shape[channel_dim] = filters.size(0);
+  for (int axis = 0; axis < rank; ++axis) {
+    loops::Window& window = windows[3 - rank + axis];
+    window = loops::make_window(axis, image.size(axis - rank), filters.size(axis - rank), options.stride[axis],
+                                options.dilation[axis], options.padding);
+    output_shape[first_axis_dim + 3 - rank + axis] = window.output;
+    // Offsets reach into the padding, so they must be in range there too.
+    checked_product(window.input + window.before + window.after, image.stride(axis - rank));
+  }
+  input = Layout(image).select(image_dims);
+  weights = Layout(filters).select(filter_dims);
+  if (problem.inputs[2].present()) bias = Layout(problem.inputs[2]).select({-1, 0, -1, -1, -1});
+}
+
+Dims Geometry::pixel_shape() const {
+  Dims shape = output_shape;
+  shape[channel_dim] = 1;
+  return shape;
+}
+
+std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa) {
+  const Index lanes = kernels::broadcast_tile(isa, DataType::float32).lanes;
+  if (groups == 1 || inputs < 1 || inputs > outputs || outputs >= lanes ||
+      !std::has_single_bit(static_cast<std::uint64_t>(outputs))) {
+    return std::nullopt;
+  }
+  return kernels::LaneGroups{static_cast<int>(inputs), static_cast<int>(outputs)};
+}
+
+}  // namespace ranvier::ops::conv

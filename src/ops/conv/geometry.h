@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "loops/finisher.h"
+#include "loops/panels.h"
+#include "loops/window.h"
+#include "ranvier/problem.h"
+
+namespace ranvier::ops::conv {
+
+/// The dimensions of images, (N, C, D, H, W), and of weights, (O, I, D, H, W).
+inline constexpr int batch_dim = 0;
+inline constexpr int channel_dim = 1;
+inline constexpr int filter_dim = 0;
+inline constexpr int first_axis_dim = 2;
+
+/// A convolution of any rank, batched or not, as a batched one in three dimensions.
+struct Geometry {
+  Dims image_dims;  ///< (N, C, D, H, W) among the input's or output's: see `Layout::select`.
+  Dims output_shape;
+  Dims weights_shape;
+  Index groups;
+  loops::Windows windows;
+  Layout input;
+  Layout weights;
+  Layout bias;
+
+  /// The options and the weights have been checked. This checks the input against them.
+  explicit Geometry(const Problem& problem);
+
+  Index group_inputs() const { return weights_shape[channel_dim]; }
+  Index group_outputs() const { return weights_shape[filter_dim] / groups; }
+  /// The output's shape with one channel.
+  Dims pixel_shape() const;
+  Index taps() const { return windows[0].kernel * windows[1].kernel * windows[2].kernel; }
+  loops::Finisher::Frame frame() const { return {image_dims, channel_dim, bias}; }
+
+  /// Whether kernels can read the input where it is.
+  bool channels_last() const {
+    return !input.blocked() && (input.strides[channel_dim] == 1 || groups * group_inputs() <= 1);
+  }
+};
+
+/// The groups as lanes, if they are narrow enough for a lanewise tile to beat the common one.
+std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa);
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,79 @@
+#include "ops/conv/patch.h"
+
+#include <utility>
+
+#include "loops/copy.h"
+
+namespace ranvier::ops::conv {
+
+Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels)
+    : isa_(isa), staged_(!geometry.channels_last()), extent_(largest), layout_(geometry.input) {
+  if (staged_) {
+    extent_[channel_dim] = channels;
+    for (int axis = 0; axis < 3; ++axis) {
+      const loops::Window& window = geometry.windows[axis];
+      Index& extent = extent_[first_axis_dim + axis];
+      sampled_[axis] = window.kernel == 1 && !geometry.input.blocked(first_axis_dim + axis);
+      if (sampled_[axis]) continue;
+      const Index reach = (extent - 1) * window.stride + 1;
+      if (window.dilation > reach) run_[axis] = reach;
+      extent = reach + (window.kernel - 1) * std::min(window.dilation, reach);
+    }
+    Index size = 1;
+    for (const Index each : extent_) size = checked_product(size, each);
+    layout_ = Layout::dense(DataType::float32, extent_, channel_dim);
+    cycles_ = loops::copy_cycles(isa, static_cast<double>(size), geometry.input, channel_dim);
+  }
+  output_steps_ = layout_.strides;
+  for (int axis = 0; axis < 3; ++axis) {
+    const loops::Window& window = geometry.windows[axis];
+    const Index stride = layout_.strides[first_axis_dim + axis];
+    output_steps_[first_axis_dim + axis] = stride * (sampled_[axis] ? 1 : window.stride);
+    tap_steps_[axis] = stride * (run_[axis] > 0 ? run_[axis] : window.dilation);
+    if (!staged_) padding_offset_ -= stride * window.before;
+  }
+}
+
+Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index first_channel, const float* buffer) const {
+  if (staged_) return {buffer, 0};
+  Index offset = padding_offset_;
+  for (int dim = 0; dim < output_steps_.size(); ++dim) {
+    if (dim != channel_dim) offset += outputs.origin[dim] * output_steps_[dim];
+  }
+  return {input + first_channel, offset};
+}
+
+void Patch::stage(const Geometry& geometry, const float* input, const loops::Box& outputs, loops::Range channels, float* buffer) const {
+  Dims runs;
+  for (int axis = 0; axis < 3; ++axis) runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
+  for_each_index(runs, [&](const Dims& run) {
+    Layout source = geometry.input;
+    Index source_offset = 0;
+    Dims from = outputs.origin;
+    Dims to = Dims::filled(from.size(), 0);
+    Dims extent = outputs.extent;
+    from[channel_dim] = channels.first;
+    extent[channel_dim] = channels.count;
+    for (int axis = 0; axis < 3; ++axis) {
+      const loops::Window& window = geometry.windows[axis];
+      const int dim = first_axis_dim + axis;
+      // The inputs start + i * step, for i in [0, count), less those in the padding.
+      const Index start = window.start(outputs.origin[dim]) + run[axis] * window.dilation;
+      const Index step = sampled_[axis] ? window.stride : 1;
+      const Index count = sampled_[axis] ? extent[dim] : (extent[dim] - 1) * window.stride + (run_[axis] > 0 ? 1 : window.span());
+      const Index first = start < 0 ? ceil_div(-start, step) : 0;
+      const Index end = std::min(count, start < window.input ? ceil_div(window.input - start, step) : 0);
+      if (first >= end) return;
+      extent[dim] = end - first;
+      to[dim] = run[axis] * run_[axis] + first;
+      from[dim] = start + first * step;
+      if (step > 1) {
+        source_offset += std::exchange(from[dim], 0) * source.strides[dim];
+        source.strides[dim] *= step;
+      }
+    }
+    loops::copy(isa_, extent, {input + source_offset, source, from}, {buffer, layout_, to});
+  });
+}
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,76 @@
+#include "ops/conv/regions.h"
+
+#include <utility>
+
+namespace ranvier::ops::conv {
+namespace {
+
+/// Calls `visit(outputs, taps)` for each run of a box's outputs on one axis that share their taps.
+template <class Visit>
+void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis, const Visit& visit) {
+  const Index origin = box.origin[first_axis_dim + axis];
+  const Index limit = origin + box.extent[first_axis_dim + axis];
+  for (Index first = origin; first < limit;) {
+    const Index end = windows[axis].end_of_same_taps(first, limit);
+    visit(loops::Range{first - origin, end - first}, windows[axis].taps(first));
+    first = end;
+  }
+}
+
+}  // namespace
+
+void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset, const loops::Box& box,
+                  const Dims& value_strides, const PixelRows& rows) {
+  using loops::Range;
+  Region* region = rows.regions;
+  Index row = 0;
+  Dims extent = box.extent;
+  extent[channel_dim] = 1;
+  const auto add = [&](const std::array<Range, 3>& outputs, const std::array<Range, 3>& taps) {
+    Index input = corner_offset;
+    Index output = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int dim = first_axis_dim + axis;
+      extent[dim] = outputs[axis].count;
+      input += outputs[axis].first * patch.output_steps()[dim] + taps[axis].first * patch.tap_step(axis);
+      output += outputs[axis].first * value_strides[dim];
+    }
+    constexpr Index bytes = sizeof(float);
+    loops::list_offsets(extent, patch.output_steps(), bytes, input * bytes, rows.input_offsets + row);
+    loops::list_offsets(extent, value_strides, 1, output, rows.output_offsets + row);
+    *region = {{row, product(extent)}, taps};
+    row += region->rows.count;
+    // The first region brings the panel into cache, and the largest hides that best.
+    if (region->rows.count > rows.regions->rows.count) std::swap(*region, *rows.regions);
+    ++region;
+  };
+  for_each_run(windows, box, 0, [&](Range d, Range d_taps) {
+    for_each_run(windows, box, 1, [&](Range h, Range h_taps) {
+      for_each_run(windows, box, 2, [&](Range w, Range w_taps) { add({d, h, w}, {d_taps, h_taps, w_taps}); });
+    });
+  });
+  region->rows = {row, 0};
+}
+
+void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels, Index group_inputs,
+                      const PixelRows& rows, kernels::TileArguments& arguments) {
+  const std::byte* const panel = arguments.b;
+  loops::Depth depth{.run_steps = group_inputs};
+  for (int axis = 0; axis < 3; ++axis) {
+    depth.loops[axis] = {1, patch.tap_step(axis) * Index{sizeof(float)}, panels.stride_bytes(first_axis_dim + axis)};
+  }
+  for (const Region* region = rows.regions; region->rows.count > 0; ++region) {
+    arguments.b = panel;
+    for (int axis = 0; axis < 3; ++axis) {
+      depth.loops[axis].count = region->taps[axis].count;
+      arguments.b += region->taps[axis].first * depth.loops[axis].b_bytes;
+    }
+    arguments.a_rows = rows.input_offsets + region->rows.first;
+    arguments.c_rows = rows.output_offsets + region->rows.first;
+    arguments.rows = region->rows.count;
+    loops::multiply(tile, depth, arguments);
+    arguments.next_b = 0;
+  }
+}
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "loops/product.h"
+#include "ops/conv/patch.h"
+
+namespace ranvier::ops::conv {
+
+/// Outputs whose windows all have the same taps inside the image. A region is one product over
+/// just those taps, so padding is neither stored nor multiplied.
+struct Region {
+  loops::Range rows;  ///< Within the lists of offsets.
+  std::array<loops::Range, 3> taps;
+};
+
+/// A box of outputs as the rows of products. Each array has room for one more than its pixels.
+struct PixelRows {
+  Region* regions;
+  Index* input_offsets;   ///< In bytes from the patch's data, to a window's first tap in the image.
+  Index* output_offsets;  ///< In floats from the box's first value.
+};
+
+/// Fills `rows`, largest region first, and ends the regions with one of no rows.
+void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset, const loops::Box& box,
+                  const Dims& value_strides, const PixelRows& rows);
+
+/// One panel's product for each region. `arguments` has the patch, the panel and the values.
+void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels, Index group_inputs,
+                      const PixelRows& rows, kernels::TileArguments& arguments);
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,86 @@
+// An epilogue with no operator before it: the same loops that run fused.
+
+#include "ops/elementwise/elementwise.h"
+
+#include "loops/copy.h"
+#include "loops/finisher.h"
+#include "ops/checks.h"
+#include "ops/reference.h"
+#include "runtime/scratch.h"
+
+namespace ranvier::ops::elementwise {
+namespace {
+
+constexpr std::string_view input_names[] = {"input"};
+
+std::vector<TensorDesc> infer_outputs(const Problem& problem) {
+  options_of<ElementwiseOptions>(problem);
+  check_floating("input", problem.inputs[0]);
+  return {dense_like(problem.inputs[0])};
+}
+
+/// The output's dimensions in the order that they are stored, without those of size 1.
+Dims moving_dims(const TensorDesc& output) {
+  Dims dims;
+  for (const Index dim : storage_order(output)) {
+    if (output.size(static_cast<int>(dim)) > 1) dims.push_back(dim);
+  }
+  return dims.empty() ? Dims{-1} : dims;
+}
+
+class Blocked final : public Computation {
+ public:
+  Blocked(const Problem& problem, const runtime::Cpu& cpu, const Dims& dims)
+      : input_(Layout(problem.inputs[0]).select(dims)),
+        finisher_(problem, cpu.isa, {.dims = dims, .column_dim = dims.size() - 1, .kernel_finishes = false}) {
+    // A single pass has nothing to keep in L1, and is cut only for the threads' sake.
+    const bool one_pass = finisher_.passes() <= 1 && !finisher_.buffered() && input_.type == DataType::float32 && input_.strides.back() == 1;
+    const Index elements = one_pass ? cpu.l2_bytes / 8 : cpu.l1_bytes / 8;
+    const Dims shape = select(problem.outputs[0].shape(), dims);
+    grid_ = loops::streaming_grid(shape, input_, finisher_.output(), elements);
+    values_ = finisher_.values_layout(grid_.largest());
+
+    runtime::ScratchLayout scratch;
+    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
+    const auto count = static_cast<double>(product(shape));
+    needs_ = {.cycles = finisher_.cycles(count) + loops::traffic_cycles(4 * count),
+              .worker_bytes = scratch.bytes(),
+              .heap_bytes = finisher_.heap_bytes()};
+  }
+
+  void run(const Call& call) const override {
+    const loops::Grid grid = grid_.refined(call.team.size());
+    call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
+      const loops::Box box = grid.box(task);
+      float* const values = finisher_.target(call, box.origin, buffer_.in(worker.scratch)).values;
+      finisher_.finish(call, box, {call.input(0), input_, box.origin}, values, values_);
+    });
+  }
+
+ private:
+  Layout input_;
+  loops::Finisher finisher_;
+  loops::Grid grid_;
+  Layout values_;
+  runtime::Slot<float> buffer_;
+};
+
+class Reference final : public ElementReference {
+ public:
+  explicit Reference(const Problem& problem) : ElementReference(problem, 1) {}
+
+ private:
+  double element(const Call& call, const Dims& index) const override { return broadcast_input(call, 0, index); }
+};
+
+}  // namespace
+
+constexpr Family family{.input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
+
+Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
+}
+
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) { return offer<Reference>(problem); }
+
+}  // namespace ranvier::ops::elementwise

@@ -1,0 +1,95 @@
+// Matmul's and linear's checks, shape rule and reference.
+
+#include "ops/matmul/matmul.h"
+
+#include "loops/panels.h"
+#include "ops/checks.h"
+#include "ops/matmul/geometry.h"
+#include "ops/reference.h"
+
+namespace ranvier::ops::matmul {
+namespace {
+
+constexpr std::string_view matmul_inputs[] = {"input", "other", "bias"};
+constexpr std::string_view linear_inputs[] = {"input", "weight", "bias"};
+
+void check_weights(const Problem& problem) {
+  const TensorDesc& weights = problem.inputs[1];
+  const bool linear = problem.op == Operator::linear;
+  check_floating(linear ? "weight" : "other", weights);
+  if (linear && weights.rank() != 1 && weights.rank() != 2) {
+    fail("weight has the shape ", weights.shape(), ", but must have 1 or 2 dimensions");
+  }
+  if (problem.inputs[2].present()) check_floating("bias", problem.inputs[2]);
+}
+
+std::vector<TensorDesc> infer_outputs(const Problem& problem) {
+  const DataType type = problem.inputs[0].type();
+  check_floating("input", problem.inputs[0]);
+  check_weights(problem);
+  if (problem.inputs[1].type() != type) {
+    fail_type("input has the type ", type, " and ", problem.op == Operator::linear ? "weight" : "other", " has ",
+              problem.inputs[1].type(), ", but they must be the same");
+  }
+  return {TensorDesc(type, Geometry(problem).output_shape())};
+}
+
+TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
+  check_weights(problem);
+  const TensorDesc& weights = problem.inputs[1];
+  const bool columns_first = stores_columns_first(problem);
+  if (weights.rank() < 2) return {weights.type(), weights.shape()};
+  const int column_dim = weights.rank() - (columns_first ? 2 : 1);
+  const int depth_dim = weights.rank() - (columns_first ? 1 : 2);
+  const Index columns = weights.size(column_dim);
+  const TensorDesc& bias = problem.inputs[2];
+  if (bias.rank() > 0 && bias.size(-1) != 1 && bias.size(-1) != columns) {
+    fail("bias has the shape ", bias.shape(), ", but there are ", columns, " output features");
+  }
+
+  Dims order = all_dims(weights.rank() - 2);
+  order.push_back(column_dim);
+  order.push_back(depth_dim);
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, weights.type());
+  // So few columns would leave a panel mostly empty; they run as dot products.
+  if (columns <= tile.lanes / 4) return TensorDesc::ordered(weights.type(), weights.shape(), order);
+  Blocks blocks{{column_dim, static_cast<int>(loops::panel_width(tile, columns))}};
+  if (tile.step_elements() > 1) blocks.push_back({depth_dim, static_cast<int>(tile.step_elements())});
+  return TensorDesc::ordered(weights.type(), weights.shape(), order, blocks);
+}
+
+class Reference final : public ElementReference {
+ public:
+  Reference(const Problem& problem, const Geometry& geometry)
+      : ElementReference(problem, static_cast<double>(geometry.depth)), geometry_(geometry) {}
+
+ private:
+  double element(const Call& call, const Dims& index) const override {
+    const Geometry& g = geometry_;
+    Dims a_index;
+    for (const Index dim : g.output_dims) a_index.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
+    Dims b_index = a_index;
+    a_index[g.column_dim()] = b_index[g.row_dim()] = 0;
+    const Index a_start = g.a.offset(a_index);
+    const Index b_start = g.b.offset(b_index);
+    double sum = 0;
+    for (Index k = 0; k < g.depth; ++k) {
+      sum += load_element(call.input(0), g.a.type, a_start + g.a.offset(g.column_dim(), k)) *
+             load_element(call.input(1), g.b.type, b_start + g.b.offset(g.row_dim(), k));
+    }
+    return problem_.inputs[2].present() ? sum + broadcast_input(call, 2, index) : sum;
+  }
+
+  Geometry geometry_;
+};
+
+}  // namespace
+
+constexpr Family matmul_family{.input_names = matmul_inputs, .required_inputs = 2, .infer_outputs = infer_outputs, .preferred_weights = preferred_weights};
+constexpr Family linear_family{.input_names = linear_inputs, .required_inputs = 2, .infer_outputs = infer_outputs, .preferred_weights = preferred_weights};
+
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+  return offer<Reference>(problem, Geometry(problem));
+}
+
+}  // namespace ranvier::ops::matmul
