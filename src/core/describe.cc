@@ -27,9 +27,8 @@ template <class Struct>
 std::string describe_fields(const Struct& value) {
   const Struct standard{};
   std::vector<std::string> defaults;
-  Struct::fields(standard, [&](std::string_view, const auto& field) {
-    defaults.push_back(describe(field));
-  });
+  Struct::fields(standard,
+                 [&](std::string_view, const auto& field) { defaults.push_back(describe(field)); });
   std::string text;
   auto next_default = defaults.begin();
   Struct::fields(value, [&](std::string_view label, const auto& field) {

@@ -38,7 +38,8 @@ Layout Layout::broadcast(const TensorDesc& desc, int rank) {
 Layout Layout::select(const Dims& dims) const {
   Layout result;
   result.type = type;
-  for (const Index dim : dims) result.strides.push_back(dim < 0 ? 0 : strides[static_cast<int>(dim)]);
+  for (const Index dim : dims)
+    result.strides.push_back(dim < 0 ? 0 : strides[static_cast<int>(dim)]);
   for (const Digit& digit : digits) {
     const Index* place = std::ranges::find(dims, digit.dim);
     if (place == dims.end()) continue;

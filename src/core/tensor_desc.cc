@@ -69,7 +69,8 @@ TensorDesc::TensorDesc(DataType type, const Dims& shape, const Dims& strides, co
   Index first = 0;
   for (int dim = 0; dim < rank(); ++dim) {
     const Index stride = checked_product(strides[dim], 1);
-    const Index reach = checked_product(std::max<Index>(step_count(shape, blocks, dim) - 1, 0), stride);
+    const Index reach =
+        checked_product(std::max<Index>(step_count(shape, blocks, dim) - 1, 0), stride);
     first += std::min<Index>(reach, 0);
     span += std::abs(reach);
   }

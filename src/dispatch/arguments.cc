@@ -32,7 +32,8 @@ void check_view(const BasicView<Void>& view, const TensorDesc& planned, const Na
   if (planned.element_count() == 0) return;
   if (view.data == nullptr) fail(name(), " has a null data pointer");
   if (!is_aligned(view.data, size_of(planned.type()))) {
-    fail(name(), " has data that is not aligned to its ", size_of(planned.type()), "-byte elements");
+    fail(name(), " has data that is not aligned to its ", size_of(planned.type()),
+         "-byte elements");
   }
 }
 

@@ -81,7 +81,8 @@ class Layer::State {
     dispatch::naming(op, [&] {
       weights_ = reorder(weight, layout);
       // In float32, which is what the kernels add in registers.
-      if (bias.desc.present()) bias_ = reorder(bias, TensorDesc(DataType::float32, bias.desc.shape()));
+      if (bias.desc.present())
+        bias_ = reorder(bias, TensorDesc(DataType::float32, bias.desc.shape()));
     });
   }
 
@@ -95,7 +96,8 @@ class Layer::State {
     if (operands.empty()) return call({input, weights_, bias_});
     if (operands.size() == 1) return call({input, weights_, bias_, operands[0]});
     if (operands.size() > max_epilogue_steps) {
-      fail(op_, ": there are ", operands.size(), " operands, past the limit of ", max_epilogue_steps);
+      fail(op_, ": there are ", operands.size(), " operands, past the limit of ",
+           max_epilogue_steps);
     }
     InlineVector<ConstView, 3 + max_epilogue_steps> inputs{input, weights_, bias_};
     for (const ConstView& operand : operands) inputs.push_back(operand);
@@ -103,7 +105,8 @@ class Layer::State {
   }
 
   Resources with_packed(Resources resources, const dispatch::Program& program) {
-    if (program.packed_bytes() > 0) resources.packed = forms_.get(program, weights_, resources.pool);
+    if (program.packed_bytes() > 0)
+      resources.packed = forms_.get(program, weights_, resources.pool);
     return resources;
   }
 
@@ -142,8 +145,9 @@ Plan Layer::plan(const TensorDesc& input, const TensorDesc& output,
   std::vector<ConstView> views;
   for (const TensorDesc& operand : operands) views.emplace_back(nullptr, operand);
   const View output_view(nullptr, output);
-  return Plan(state_->with_program({nullptr, input}, std::span(&output_view, output.present() ? 1 : 0),
-                              views, [](auto program, auto) { return program; }));
+  return Plan(state_->with_program({nullptr, input},
+                                   std::span(&output_view, output.present() ? 1 : 0), views,
+                                   [](auto program, auto) { return program; }));
 }
 
 TensorDesc Layer::output_desc(const TensorDesc& input, List<TensorDesc> operands) const {

@@ -53,8 +53,8 @@ Program::Program(Problem problem, std::string_view candidate, const Preferences&
 }
 
 Index Program::scratch_bytes(int threads) const {
-  const int workers = threads > 0 ? std::min(threads, useful_threads_)
-                                  : Threads(useful_threads_, nullptr).count;
+  const int workers =
+      threads > 0 ? std::min(threads, useful_threads_) : Threads(useful_threads_, nullptr).count;
   return shared_bytes() + checked_product(workers, needs_.worker_bytes);
 }
 
@@ -105,7 +105,9 @@ int Program::compute(List<ConstView> inputs, List<View> outputs, const Resources
     threads.count = static_cast<int>(std::min<Index>(threads.count, room));
   }
 
-  runtime::Call call{inputs, outputs, resources.packed.data(),
+  runtime::Call call{inputs,
+                     outputs,
+                     resources.packed.data(),
                      {threads.pool, threads.count, scratch + shared_bytes(), needs_.worker_bytes}};
   if (shared_bytes() > 0) {
     offer_.computation->pack(call.input(ops::weights_input), scratch, call.team);

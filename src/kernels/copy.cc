@@ -66,7 +66,8 @@ void copy_alternate(const Plane plane) {
   for_each_row<float, To>(plane, [&](const float* from, To* to) HWY_ATTR {
     Index at = 0;
     for (; at + fixed_lanes < plane.columns; at += fixed_lanes) {
-      store(hn::ConcatEven(Floats(), load(from + 2 * at + fixed_lanes), load(from + 2 * at)), to + at);
+      store(hn::ConcatEven(Floats(), load(from + 2 * at + fixed_lanes), load(from + 2 * at)),
+            to + at);
     }
     for (; at < plane.columns; ++at) to[at] = convert<To>(from[2 * at]);
   });
@@ -76,15 +77,19 @@ void copy_alternate(const Plane plane) {
 template <class From, class To>
 HWY_FLATTEN void copy_transposed(const Plane plane) {
   const auto square = [&](Index row, Index column, auto rows, auto columns) HWY_ATTR {
-    const From* const from = static_cast<const From*>(plane.source) + row + column * plane.source_column_stride;
-    To* const to = static_cast<To*>(plane.destination) + row * plane.destination_row_stride + column;
+    const From* const from =
+        static_cast<const From*>(plane.source) + row + column * plane.source_column_stride;
+    To* const to =
+        static_cast<To*>(plane.destination) + row * plane.destination_row_stride + column;
     Square vectors;
     unrolled<fixed_lanes>([&](int i) HWY_ATTR {
-      vectors[i] = is_within(i, columns) ? load(from + i * plane.source_column_stride, rows) : hn::Zero(Floats());
+      vectors[i] = is_within(i, columns) ? load(from + i * plane.source_column_stride, rows)
+                                         : hn::Zero(Floats());
     });
     transpose(vectors);
     unrolled<fixed_lanes>([&](int i) HWY_ATTR {
-      if (is_within(i, rows)) store_converted<From>(vectors[i], to + i * plane.destination_row_stride, columns);
+      if (is_within(i, rows))
+        store_converted<From>(vectors[i], to + i * plane.destination_row_stride, columns);
     });
   };
   // Bands of columns, so that the source lines that a strip of rows began are still in L1 for the
@@ -109,13 +114,15 @@ HWY_FLATTEN void copy_transposed(const Plane plane) {
 /// Two to four planes into pixels, or pixels into planes, where a square would be mostly empty.
 /// Returns how many pixels it did: the whole vectors.
 template <class T, bool IntoPixels>
-HWY_FLATTEN Index copy_interleaved(const T* from, T* to, Index channels, Index pixels, Index plane_stride) {
+HWY_FLATTEN Index copy_interleaved(const T* from, T* to, Index channels, Index pixels,
+                                   Index plane_stride) {
   const hn::ScalableTag<T> d;
   const auto lanes = static_cast<Index>(hn::Lanes(d));
   Index at = 0;
   for (; at + lanes <= pixels; at += lanes) {
     if constexpr (IntoPixels) {
-      const auto in = [&](Index channel) HWY_ATTR { return hn::LoadU(d, from + channel * plane_stride + at); };
+      const auto in = [&](Index channel)
+                          HWY_ATTR { return hn::LoadU(d, from + channel * plane_stride + at); };
       T* const out = to + at * channels;
       if (channels == 2) hn::StoreInterleaved2(in(0), in(1), d, out);
       if (channels == 3) hn::StoreInterleaved3(in(0), in(1), in(2), d, out);
@@ -141,12 +148,14 @@ void peel_interleaved(Plane& plane) {
   const auto* const from = static_cast<const T*>(plane.source);
   auto* const to = static_cast<T*>(plane.destination);
   if (plane.columns >= 2 && plane.columns <= 4 && plane.destination_row_stride == plane.columns) {
-    const Index done = copy_interleaved<T, true>(from, to, plane.columns, plane.rows, plane.source_column_stride);
+    const Index done =
+        copy_interleaved<T, true>(from, to, plane.columns, plane.rows, plane.source_column_stride);
     plane.rows -= done;
     plane.source = from + done;
     plane.destination = to + done * plane.columns;
   } else if (plane.rows >= 2 && plane.rows <= 4 && plane.source_column_stride == plane.rows) {
-    const Index done = copy_interleaved<T, false>(from, to, plane.rows, plane.columns, plane.destination_row_stride);
+    const Index done = copy_interleaved<T, false>(from, to, plane.rows, plane.columns,
+                                                  plane.destination_row_stride);
     plane.columns -= done;
     plane.source = from + done * plane.rows;
     plane.destination = to + done;
@@ -167,7 +176,9 @@ void copy(const Plane& given) {
   if (plane.source_column_stride == 0) {
     return for_each_row<From, To>(plane, [&](const From* from, To* to) HWY_ATTR {
       const Vector value = hn::Set(Floats(), convert<float>(*from));
-      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR { store_converted<From>(value, to + at, count); });
+      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR {
+        store_converted<From>(value, to + at, count);
+      });
     });
   }
   if (plane.source_row_stride == 1) {
@@ -191,9 +202,12 @@ HWY_FLATTEN void combine(const Plane& given, float scale) {
   for_each_row<float, float>(plane, [&](const float* from, float* to) HWY_ATTR {
     if (plane.source_column_stride == 0) {
       const Vector operand = hn::Set(Floats(), *from);
-      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR { apply(operand, to + at, count); });
+      for_each_vector(plane.columns,
+                      [&](Index at, auto count) HWY_ATTR { apply(operand, to + at, count); });
     } else {
-      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR { apply(load(from + at, count), to + at, count); });
+      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR {
+        apply(load(from + at, count), to + at, count);
+      });
     }
   });
 }
@@ -205,7 +219,9 @@ CopyKernel find_copy(DataType source, DataType destination) {
   return narrows ? copy<BFloat16, BFloat16> : copy<BFloat16, float>;
 }
 
-CombineKernel find_combine(StepKind kind) { return kind == StepKind::mul ? combine<true> : combine<false>; }
+CombineKernel find_combine(StepKind kind) {
+  return kind == StepKind::mul ? combine<true> : combine<false>;
+}
 
 int count_lanes() { return fixed_lanes; }
 
@@ -220,7 +236,9 @@ CopyKernel copy_kernel(Isa isa, DataType source, DataType destination) {
   return RANVIER_CHOOSE(isa, find_copy)(source, destination);
 }
 
-CombineKernel combine_kernel(Isa isa, StepKind kind) { return RANVIER_CHOOSE(isa, find_combine)(kind); }
+CombineKernel combine_kernel(Isa isa, StepKind kind) {
+  return RANVIER_CHOOSE(isa, find_combine)(kind);
+}
 
 int copy_lanes(Isa isa) { return RANVIER_CHOOSE(isa, count_lanes)(); }
 

@@ -16,8 +16,9 @@
 #define RANVIER_SKIPPED_TARGETS 0
 #endif
 
-#define HWY_DISABLED_TARGETS \
-  (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3 | HWY_NEON_WITHOUT_AES | HWY_SVE | RANVIER_EXTRA_TARGETS) | RANVIER_SKIPPED_TARGETS)
+#define HWY_DISABLED_TARGETS                                                                    \
+  (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3 | HWY_NEON_WITHOUT_AES | HWY_SVE | RANVIER_EXTRA_TARGETS) | \
+   RANVIER_SKIPPED_TARGETS)
 
 namespace ranvier::kernels {
 

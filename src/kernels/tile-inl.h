@@ -58,14 +58,18 @@ HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count las
   Index rows[sizeof...(I) / Vectors];
   ((rows[I / Vectors] = arguments.c_rows[row + I / Vectors]), ...);
   if (const float* const bias = finish.bias) {
-    ((sums = hn::Add(sums, load(bias + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))), ...);
+    ((sums = hn::Add(sums, load(bias + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))),
+     ...);
   }
   if (const float* const addend = finish.addend) {
-    ((sums = hn::Add(sums, load(addend + rows[I / Vectors] + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))), ...);
+    ((sums = hn::Add(sums, load(addend + rows[I / Vectors] + I % Vectors * lanes,
+                                lanes_of<I % Vectors, Vectors>(last)))),
+     ...);
   }
   if (finish.clamps) ((sums = clamp(sums, finish)), ...);
   float* const c = arguments.c;
-  (store(sums, c + rows[I / Vectors] + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)), ...);
+  (store(sums, c + rows[I / Vectors] + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)),
+   ...);
 }
 
 /// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
@@ -88,7 +92,9 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
     Index at = first;
     do {
       if constexpr (Step::prefetches) prefetcher.advance();
-      ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors, lanes_of<I % Vectors, Vectors>(operand_lanes), sums)), ...);
+      ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors,
+                           lanes_of<I % Vectors, Vectors>(operand_lanes), sums)),
+       ...);
       b += b_stride;
       at += step_bytes;
     } while (at != stop);
@@ -104,24 +110,28 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
 using TileRun = void (*)(const TileArguments&, Index first_row, Index tiles, Prefetcher&);
 
 template <class Step, int Rows, int Vectors, class Count, int... I>
-HWY_INLINE void run_tiles(const TileArguments& arguments, Index row, Index tiles, Prefetcher& shared,
-                          std::integer_sequence<int, I...> indices) {
+HWY_INLINE void run_tiles(const TileArguments& arguments, Index row, Index tiles,
+                          Prefetcher& shared, std::integer_sequence<int, I...> indices) {
   Prefetcher prefetcher = shared;
   for (; tiles > 0; --tiles, row += Rows) {
-    run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices, (static_cast<void>(I), hn::Zero(Floats()))...);
+    run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices,
+                                   (static_cast<void>(I), hn::Zero(Floats()))...);
   }
   shared = prefetcher;
 }
 
 template <class Step, int Rows, int Vectors, class Count>
-HWY_FLATTEN void run_tiles(const TileArguments& arguments, Index row, Index tiles, Prefetcher& prefetcher) {
-  run_tiles<Step, Rows, Vectors, Count>(arguments, row, tiles, prefetcher, std::make_integer_sequence<int, Rows * Vectors>());
+HWY_FLATTEN void run_tiles(const TileArguments& arguments, Index row, Index tiles,
+                           Prefetcher& prefetcher) {
+  run_tiles<Step, Rows, Vectors, Count>(arguments, row, tiles, prefetcher,
+                                        std::make_integer_sequence<int, Rows * Vectors>());
 }
 
 /// Cuts the rows into tiles of nearly equal height: a last tile of one or two rows would have too
 /// few sums to keep the multipliers busy.
 template <class Step, int Vectors, class Count, int... R>
-HWY_INLINE void run_rows(const TileArguments& arguments, std::integer_sequence<int, R...> /*heights*/) {
+HWY_INLINE void run_rows(const TileArguments& arguments,
+                         std::integer_sequence<int, R...> /*heights*/) {
   static constexpr TileRun by_height[] = {run_tiles<Step, R + 1, Vectors, Count>...};
   constexpr Index most = sizeof...(R);
   const Index tiles = ceil_div(arguments.rows, most);
@@ -143,7 +153,8 @@ HWY_INLINE void run_rows(const TileArguments& arguments, std::integer_sequence<i
 template <class Step, int Vectors = Step::max_vectors>
 void run(const TileArguments& arguments) {
   if constexpr (Vectors > 1) {
-    if (arguments.columns <= (Vectors - 1) * float_lanes()) return run<Step, Vectors - 1>(arguments);
+    if (arguments.columns <= (Vectors - 1) * float_lanes())
+      return run<Step, Vectors - 1>(arguments);
   }
   constexpr auto heights = std::make_integer_sequence<int, Step::max_rows(Vectors)>();
   if (arguments.columns == Vectors * float_lanes() || (arguments.b_padded && !Step::lanewise)) {
@@ -155,7 +166,12 @@ void run(const TileArguments& arguments) {
 
 template <class Step>
 Tile tile_of(DataType type) {
-  return {run<Step>, type, static_cast<int>(float_lanes()), Step::max_vectors, Step::max_rows(Step::max_vectors), Step::lanewise};
+  return {run<Step>,
+          type,
+          static_cast<int>(float_lanes()),
+          Step::max_vectors,
+          Step::max_rows(Step::max_vectors),
+          Step::lanewise};
 }
 
 /// 32 registers hold 24 sums, 4 vectors of B and a broadcast; 16 hold 12, 2 and one. More than 8

@@ -26,11 +26,13 @@ HWY_INLINE Vector broadcast_step(const StepPlace& place) {
 
 struct BFloat16Step : BroadcastShape {
   template <class Count>
-  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector, Count count, Vector sum) {
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Count count, Vector sum) {
     const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
     const Vector b = load(reinterpret_cast<const float*>(place.b) + vector * float_lanes(), count);
     Vector unused = hn::Zero(Floats());
-    return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(pairs, broadcast_step(place)), hn::BitCast(pairs, b), sum, unused);
+    return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(pairs, broadcast_step(place)),
+                                         hn::BitCast(pairs, b), sum, unused);
   }
 };
 
@@ -40,7 +42,8 @@ Tile best_tile() { return tile_of<BFloat16Step>(DataType::bfloat16); }
 
 struct FloatStep : BroadcastShape {
   template <class Count>
-  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector, Count count, Vector sum) {
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Count count, Vector sum) {
     const Vector b = load(reinterpret_cast<const float*>(place.b) + vector * float_lanes(), count);
     return hn::MulAdd(broadcast_step(place), b, sum);
   }

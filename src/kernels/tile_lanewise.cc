@@ -26,7 +26,8 @@ struct DepthwiseStep : LanewiseShape {
   static Index steps(const Segment& /*segment*/) { return 1; }
 
   template <class Count>
-  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector, Count count, Vector sum) {
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Count count, Vector sum) {
     const Index column = vector * float_lanes();
     const Vector a = load(reinterpret_cast<const float*>(place.a + place.at) + column, count);
     return hn::MulAdd(a, load(reinterpret_cast<const float*>(place.b) + column, count), sum);
@@ -39,7 +40,8 @@ struct GroupStep : LanewiseShape {
   static Index steps(const Segment& segment) { return segment.steps; }
 
   template <class Count>
-  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups groups, int vector, Count count, Vector sum) {
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups groups, int vector, Count count,
+                                 Vector sum) {
     const hn::RebindToSigned<Floats> ints;
     const int shift = std::countr_zero(static_cast<unsigned>(groups.outputs));
     const auto inputs_for = [&](Index columns) { return (columns >> shift) * groups.inputs; };
@@ -53,7 +55,8 @@ struct GroupStep : LanewiseShape {
     } else {
       a = load(row + inputs_for(column), inputs_for(count));
     }
-    const auto group_starts = hn::Mul(hn::ShiftRightSame(hn::Iota(ints, 0), shift), hn::Set(ints, groups.inputs));
+    const auto group_starts =
+        hn::Mul(hn::ShiftRightSame(hn::Iota(ints, 0), shift), hn::Set(ints, groups.inputs));
     const auto input = static_cast<std::int32_t>((place.at - place.segment) >> 2);
     const auto sources = hn::IndicesFromVec(Floats(), hn::Add(group_starts, hn::Set(ints, input)));
     const Vector b = load(reinterpret_cast<const float*>(place.b) + column, count);

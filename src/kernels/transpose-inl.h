@@ -41,8 +41,10 @@ HWY_INLINE void transpose(Square& rows) {
   const auto round_of_blocks = [&](const Square& from, Square& to) HWY_ATTR {
     unrolled<8>([&](int i) HWY_ATTR {
       const int first = i / 4 * 8 + i % 4;
-      to[i] = Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, from[first].raw, from[first + 4].raw, 0x88)};
-      to[i + 8] = Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, from[first].raw, from[first + 4].raw, 0xDD)};
+      to[i] =
+          Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, from[first].raw, from[first + 4].raw, 0x88)};
+      to[i + 8] =
+          Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, from[first].raw, from[first + 4].raw, 0xDD)};
     });
   };
   round_of_blocks(rows, mixed);

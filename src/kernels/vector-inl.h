@@ -37,7 +37,8 @@ constexpr bool is_within(Index /*lane*/, Whole /*count*/) { return true; }
 constexpr bool is_within(Index lane, Index count) { return lane < count; }
 
 template <class Body, int... I>
-HWY_INLINE HWY_FLATTEN void unrolled(const Body& body, std::integer_sequence<int, I...> /*indices*/) {
+HWY_INLINE HWY_FLATTEN void unrolled(const Body& body,
+                                     std::integer_sequence<int, I...> /*indices*/) {
   (body(std::integral_constant<int, I>()), ...);
 }
 
@@ -98,9 +99,9 @@ HWY_INLINE void store(Vector value, BFloat16* to, Count count = {}) {
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
   const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd);
   const auto quiet = hn::Or(bits, hn::Set(words, 0x40'0000));
-  store_truncated(
-      hn::IfThenElse(hn::IsNaN(value), hn::BitCast(Floats(), quiet), hn::BitCast(Floats(), rounded)),
-      to, count);
+  store_truncated(hn::IfThenElse(hn::IsNaN(value), hn::BitCast(Floats(), quiet),
+                                 hn::BitCast(Floats(), rounded)),
+                  to, count);
 }
 
 /// Calls `body(position, count)` for each vector of a run, with `Whole` for all but a short last.

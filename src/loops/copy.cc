@@ -7,7 +7,8 @@
 namespace ranvier::loops {
 
 void copy(Isa isa, const Dims& extent, const Source& source, const Destination& destination) {
-  const kernels::CopyKernel kernel = kernels::copy_kernel(isa, source.layout->type, destination.layout->type);
+  const kernels::CopyKernel kernel =
+      kernels::copy_kernel(isa, source.layout->type, destination.layout->type);
   for_each_plane(extent, source, destination, kernel);
 }
 
@@ -30,7 +31,8 @@ double copy_cycles(Isa isa, double elements, const Layout& source, int innermost
   const double vectors = elements / kernels::copy_lanes(isa);
   constexpr double set_up = 150;
   if (source.offset(innermost, 1) == 1) return set_up + 2 * vectors;
-  const bool transposes = source.blocked() || std::ranges::find(source.strides, 1) != source.strides.end();
+  const bool transposes =
+      source.blocked() || std::ranges::find(source.strides, 1) != source.strides.end();
   return set_up + (transposes ? 5 * vectors : 1.5 * elements);
 }
 

@@ -17,20 +17,26 @@ template <class Visit>
 void with_unit_columns(const kernels::Plane& plane, Index source_bytes, const Visit& visit) {
   if (plane.destination_column_stride == 1) return visit(plane);
   for (Index row = 0; row < plane.rows; ++row) {
-    visit({plane.columns, 1, static_cast<const std::byte*>(plane.source) + row * plane.source_row_stride * source_bytes,
-           plane.source_column_stride, 1, static_cast<float*>(plane.destination) + row * plane.destination_row_stride,
-           plane.destination_column_stride, 1});
+    visit(
+        {plane.columns, 1,
+         static_cast<const std::byte*>(plane.source) + row * plane.source_row_stride * source_bytes,
+         plane.source_column_stride, 1,
+         static_cast<float*>(plane.destination) + row * plane.destination_row_stride,
+         plane.destination_column_stride, 1});
   }
 }
 
 }  // namespace
 
 Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
-    : isa_(isa), column_dim_(frame.column_dim), output_(Layout(problem.outputs[0]).select(frame.dims)) {
+    : isa_(isa),
+      column_dim_(frame.column_dim),
+      output_(Layout(problem.outputs[0]).select(frame.dims)) {
   const TensorDesc& output = problem.outputs[0];
   const Dims shape = select(output.shape(), frame.dims);
   if (shape[column_dim_] == 1) output_.strides[column_dim_] = 1;
-  buffered_ = output_.type != DataType::float32 || output_.blocked() || output_.strides[column_dim_] != 1;
+  buffered_ =
+      output_.type != DataType::float32 || output_.blocked() || output_.strides[column_dim_] != 1;
 
   const Steps steps(problem.options);
   const auto plan_steps = [&] {
@@ -45,15 +51,18 @@ Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
       if (!frame.kernel_finishes || !passes_.empty() || !fuse(pass, shape)) passes_.push_back(pass);
     };
     if (frame.bias.type != DataType::none) add({Step::add(), bias_input, frame.bias});
-    steps.for_each(static_cast<int>(problem.inputs.size()) - steps.operand_count(), [&](const Step& step, int input) {
-      if (step.takes_operand()) {
-        add({step, input, Layout::broadcast(problem.inputs[input], output.rank()).select(frame.dims)});
-      } else if (step.kind == StepKind::accumulate) {
-        add({step, own_output, output_});
-      } else {
-        add({step});
-      }
-    });
+    steps.for_each(
+        static_cast<int>(problem.inputs.size()) - steps.operand_count(),
+        [&](const Step& step, int input) {
+          if (step.takes_operand()) {
+            add({step, input,
+                 Layout::broadcast(problem.inputs[input], output.rank()).select(frame.dims)});
+          } else if (step.kind == StepKind::accumulate) {
+            add({step, own_output, output_});
+          } else {
+            add({step});
+          }
+        });
   };
   plan_steps();
 
@@ -91,7 +100,8 @@ bool Finisher::fuse(const Pass& pass, const Dims& shape) {
     }
     return clamp_.clamps;
   }
-  if (pass.step.kind == StepKind::mul || pass.step.scale != 1 || addend_input_ != nothing) return false;
+  if (pass.step.kind == StepKind::mul || pass.step.scale != 1 || addend_input_ != nothing)
+    return false;
 
   bool per_column = pass.operand.type == DataType::float32 && !pass.operand.blocked();
   for (int dim = 0; dim < shape.size(); ++dim) {
@@ -117,7 +127,8 @@ Layout Finisher::values_layout(const Dims& largest) const {
   return buffered_ ? Layout::dense(DataType::float32, largest, column_dim_) : output_;
 }
 
-Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin, float* buffer) const {
+Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin,
+                                  float* buffer) const {
   Target target{buffer, clamp_};
   const auto operand = [&](int input) {
     return input == own_output ? call.output<float>() : call.input<float>(input);
@@ -130,11 +141,13 @@ Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin,
   return target;
 }
 
-void Finisher::finish(const runtime::Call& call, const Box& box, const Source& source, float* values,
-                      const Layout& layout) const {
+void Finisher::finish(const runtime::Call& call, const Box& box, const Source& source,
+                      float* values, const Layout& layout) const {
   // A leading activation reads the source itself, which saves a pass.
-  const bool direct = !passes_.empty() && passes_[0].activation != nullptr && source.layout->type == DataType::float32;
-  const kernels::CopyKernel copy_plane = kernels::copy_kernel(isa_, source.layout->type, DataType::float32);
+  const bool direct = !passes_.empty() && passes_[0].activation != nullptr &&
+                      source.layout->type == DataType::float32;
+  const kernels::CopyKernel copy_plane =
+      kernels::copy_kernel(isa_, source.layout->type, DataType::float32);
   for_each_plane(box.extent, source, {values, layout}, [&](kernels::Plane plane) {
     if (!direct || plane.source_column_stride != 1) {
       copy_plane(plane);
@@ -147,11 +160,12 @@ void Finisher::finish(const runtime::Call& call, const Box& box, const Source& s
   finish_from(direct ? 1 : 0, call, box, values, layout);
 }
 
-void Finisher::finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box, float* values,
-                           const Layout& layout) const {
+void Finisher::finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box,
+                           float* values, const Layout& layout) const {
   for (const Pass& pass : std::span(passes_).subspan(first_pass)) {
     if (pass.activation != nullptr) {
-      for_each_plane(box.extent, {values, layout}, {values, layout}, [&](const kernels::Plane& plane) { activate(pass, plane); });
+      for_each_plane(box.extent, {values, layout}, {values, layout},
+                     [&](const kernels::Plane& plane) { activate(pass, plane); });
     } else {
       const void* const operand = pass.input == own_output ? call.output() : call.input(pass.input);
       for_each_plane(box.extent, {operand, pass.operand, box.origin}, {values, layout},
@@ -171,23 +185,28 @@ void Finisher::combine(const Pass& pass, const kernels::Plane& whole) const {
   const Index source_bytes = size_of(pass.operand.type);
   with_unit_columns(whole, source_bytes, [&](const kernels::Plane& plane) {
     const bool plain = plane.source_column_stride == 0 || plane.source_column_stride == 1;
-    if (plain && pass.operand.type == DataType::float32) return pass.combine(plane, pass.step.scale);
+    if (plain && pass.operand.type == DataType::float32)
+      return pass.combine(plane, pass.step.scale);
 
     // Any other operand is first gathered, a piece at a time.
     constexpr Index piece_rows = 16;
     constexpr Index piece_columns = 128;
     alignas(64) std::array<float, piece_rows * piece_columns> piece;  // NOLINT(*-member-init)
-    const kernels::CopyKernel gather = kernels::copy_kernel(isa_, pass.operand.type, DataType::float32);
+    const kernels::CopyKernel gather =
+        kernels::copy_kernel(isa_, pass.operand.type, DataType::float32);
     for (Index row = 0; row < plane.rows; row += piece_rows) {
       for (Index column = 0; column < plane.columns; column += piece_columns) {
         const Index rows = std::min(piece_rows, plane.rows - row);
         const Index columns = std::min(piece_columns, plane.columns - column);
         const Index offset = row * plane.source_row_stride + column * plane.source_column_stride;
         gather({rows, columns, static_cast<const std::byte*>(plane.source) + offset * source_bytes,
-                plane.source_row_stride, plane.source_column_stride, piece.data(), piece_columns, 1});
-        pass.combine({rows, columns, piece.data(), piece_columns, 1,
-                      static_cast<float*>(plane.destination) + row * plane.destination_row_stride + column,
-                      plane.destination_row_stride, 1}, pass.step.scale);
+                plane.source_row_stride, plane.source_column_stride, piece.data(), piece_columns,
+                1});
+        pass.combine(
+            {rows, columns, piece.data(), piece_columns, 1,
+             static_cast<float*>(plane.destination) + row * plane.destination_row_stride + column,
+             plane.destination_row_stride, 1},
+            pass.step.scale);
       }
     }
   });

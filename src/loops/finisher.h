@@ -13,8 +13,8 @@
 namespace ranvier::loops {
 
 /// Takes an operator's float32 values, a box at a time, through its bias and epilogue into the
-/// output. A leading bias, residual and clamp are left to the kernel, to do in registers. Each other
-/// step is one vector loop over the box while it is in cache.
+/// output. A leading bias, residual and clamp are left to the kernel, to do in registers. Each
+/// other step is one vector loop over the box while it is in cache.
 ///
 /// The values are built in the output itself where that is possible, and else in a buffer.
 class Finisher {
@@ -46,7 +46,8 @@ class Finisher {
   Target target(const runtime::Call& call, const Dims& origin, float* buffer) const;
 
   /// Runs the remaining steps on a box that the kernel wrote, and stores it.
-  void finish(const runtime::Call& call, const Box& box, float* values, const Layout& layout) const {
+  void finish(const runtime::Call& call, const Box& box, float* values,
+              const Layout& layout) const {
     if (buffered_ || !passes_.empty()) finish_from(0, call, box, values, layout);
   }
 

@@ -33,10 +33,15 @@ void widen(Dims& block, const Dims& shape, const Layout& layout, Index run, Inde
 }  // namespace
 
 Grid::Grid(const Dims& shape, const Dims& block, const Dims& granule)
-    : shape_(shape), granule_(granule.empty() ? Dims::filled(shape.size(), 1) : granule), granules_(shape), parts_(shape) {
+    : shape_(shape),
+      granule_(granule.empty() ? Dims::filled(shape.size(), 1) : granule),
+      granules_(shape),
+      parts_(shape) {
   for (int dim = 0; dim < shape.size(); ++dim) {
     if (granule_[dim] != 1) granules_[dim] = ceil_div(shape[dim], granule_[dim]);
-    parts_[dim] = block[dim] >= shape[dim] ? 1 : ceil_div(granules_[dim], std::max<Index>(block[dim] / granule_[dim], 1));
+    parts_[dim] = block[dim] >= shape[dim]
+                      ? 1
+                      : ceil_div(granules_[dim], std::max<Index>(block[dim] / granule_[dim], 1));
     count_ *= parts_[dim];
   }
 }
@@ -75,8 +80,10 @@ Dims trailing_block(const Dims& shape, Index elements) {
   return block;
 }
 
-Grid streaming_grid(const Dims& shape, const Layout& source, const Layout& destination, Index elements) {
-  if (product(shape) <= elements && !source.blocked() && !destination.blocked()) return {shape, shape};
+Grid streaming_grid(const Dims& shape, const Layout& source, const Layout& destination,
+                    Index elements) {
+  if (product(shape) <= elements && !source.blocked() && !destination.blocked())
+    return {shape, shape};
   constexpr Index line_elements = 16;
   constexpr Index run = 4 * line_elements;
   Dims block = Dims::filled(shape.size(), 1);
@@ -93,7 +100,8 @@ Grid streaming_grid(const Dims& shape, const Layout& source, const Layout& desti
   return {shape, block, granule};
 }
 
-void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index start, Index* offsets) {
+void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index start,
+                  Index* offsets) {
   offsets[0] = start;
   Index count = 1;
   for (int dim = extent.size() - 1; dim >= 0; --dim) {

@@ -56,9 +56,11 @@ Dims trailing_block(const Dims& shape, Index elements);
 
 /// Boxes of about `elements` for a pass that reads `source` and writes `destination`: long along
 /// the unit strides of both, so that whole cache lines and vectors are used.
-Grid streaming_grid(const Dims& shape, const Layout& source, const Layout& destination, Index elements);
+Grid streaming_grid(const Dims& shape, const Layout& source, const Layout& destination,
+                    Index elements);
 
 /// Writes `scale` times the offset of each index within `extent`, in row-major order.
-void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index start, Index* offsets);
+void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index start,
+                  Index* offsets);
 
 }  // namespace ranvier::loops

@@ -13,14 +13,18 @@ Index panel_width(const kernels::Tile& tile, Index columns) {
   const Index widest = tile.max_vectors;
   if (vectors <= widest) return vectors * tile.lanes;
   // One vector narrower still fills the registers, and may leave a fuller last panel.
-  const bool narrower = widest > 2 && vectors < 8 * widest && round_up(vectors, widest - 1) < round_up(vectors, widest);
+  const bool narrower = widest > 2 && vectors < 8 * widest &&
+                        round_up(vectors, widest - 1) < round_up(vectors, widest);
   return (narrower ? widest - 1 : widest) * tile.lanes;
 }
 
 Panels::Panels(const kernels::Tile& tile, Isa isa, const Operand& operand)
-    : tile_(tile), isa_(isa), operand_(operand),
+    : tile_(tile),
+      isa_(isa),
+      operand_(operand),
       group_columns_(operand.extent[operand.column_dim] / operand.groups),
-      width_(panel_width(tile, group_columns_)), per_group_(ceil_div(group_columns_, width_)) {}
+      width_(panel_width(tile, group_columns_)),
+      per_group_(ceil_div(group_columns_, width_)) {}
 
 Range Panels::columns(Index panel) const {
   const Index within = (panel - group(panel) * per_group_) * width_;
@@ -34,14 +38,18 @@ bool Panels::readable_in_place() const {
   int digit = 0;
   if (step > 1) {
     const Layout::Digit together{operand_.run_dim, step, 1};
-    if (!layout.blocked() || layout.digits[digit++] != together || operand_.extent[operand_.run_dim] % step != 0) return false;
+    if (!layout.blocked() || layout.digits[digit++] != together ||
+        operand_.extent[operand_.run_dim] % step != 0)
+      return false;
   }
-  if (digit == layout.digits.size()) return group_columns_ == 1 || layout.strides[operand_.column_dim] == step;
+  if (digit == layout.digits.size())
+    return group_columns_ == 1 || layout.strides[operand_.column_dim] == step;
   // Blocks of columns will do if no panel straddles two.
   const Layout::Digit& block = layout.digits[digit];
-  const bool whole_panels = block.base % width_ == 0 && (operand_.groups == 1 || group_columns_ % width_ == 0);
-  return digit + 1 == layout.digits.size() && block.dim == operand_.column_dim && block.stride == step &&
-         (whole_panels || block.base % group_columns_ == 0);
+  const bool whole_panels =
+      block.base % width_ == 0 && (operand_.groups == 1 || group_columns_ % width_ == 0);
+  return digit + 1 == layout.digits.size() && block.dim == operand_.column_dim &&
+         block.stride == step && (whole_panels || block.base % group_columns_ == 0);
 }
 
 void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
@@ -50,7 +58,8 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   // Rows of B that are far apart share few cache sets, so each row tile would fetch them again.
   const bool compact = std::abs(stride) <= 2 * tile_.max_columns() * kernels::step_bytes;
   const bool few_steps = product(operand_.extent) <= 16 * operand_.extent[operand_.column_dim];
-  if (readable_in_place() && (compact || (!operand_.constant && (few_steps || rows <= 2 * tile_.max_rows)))) {
+  if (readable_in_place() &&
+      (compact || (!operand_.constant && (few_steps || rows <= 2 * tile_.max_rows)))) {
     use_ = Use::in_place;
     const auto holds_a_panel = [&](const Layout::Digit& digit) {
       return digit.dim == operand_.column_dim && digit.base == width_;
@@ -64,7 +73,8 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   lay_out_packed(!operand_.constant);
 }
 
-/// The source's own order makes packing a plain transpose; the tile's order makes reading sequential.
+/// The source's own order makes packing a plain transpose; the tile's order makes reading
+/// sequential.
 void Panels::lay_out_packed(bool in_source_order) {
   const Index step = tile_.step_elements();
   const Dims& extent = operand_.extent;
@@ -72,7 +82,8 @@ void Panels::lay_out_packed(bool in_source_order) {
   in_source_order &= extent[operand_.run_dim] >= 16;
   Dims order = all_dims(extent.size());
   std::ranges::sort(order, {}, [&](Index dim) {
-    const Index rank = in_source_order ? std::abs(operand_.layout.strides[static_cast<int>(dim)]) : Index{dim != operand_.run_dim};
+    const Index rank = in_source_order ? std::abs(operand_.layout.strides[static_cast<int>(dim)])
+                                       : Index{dim != operand_.run_dim};
     return std::pair(rank, -dim);
   });
   read_ = Layout(tile_.type, Dims::filled(extent.size(), 0));
@@ -83,7 +94,8 @@ void Panels::lay_out_packed(bool in_source_order) {
     const auto dim = static_cast<int>(each);
     if (dim == operand_.column_dim) continue;
     read_.strides[dim] = stride;
-    stride = checked_product(stride, dim == operand_.run_dim ? ceil_div(extent[dim], step) : extent[dim]);
+    stride = checked_product(stride,
+                             dim == operand_.run_dim ? ceil_div(extent[dim], step) : extent[dim]);
   }
   panel_bytes_ = stride * size_of(tile_.type);
   padded_ = true;
@@ -91,13 +103,15 @@ void Panels::lay_out_packed(bool in_source_order) {
 }
 
 std::uint64_t Panels::form() const {
-  return static_cast<std::uint64_t>(width_ << 16 | static_cast<Index>(tile_.type) << 8 | (operand_.groups > 1 ? 1 : 0));
+  return static_cast<std::uint64_t>(width_ << 16 | static_cast<Index>(tile_.type) << 8 |
+                                    (operand_.groups > 1 ? 1 : 0));
 }
 
 double Panels::pack_cycles() const {
   if (use_ == Use::in_place) return 0;
   const auto panels = static_cast<double>(count());
-  return panels * copy_cycles(isa_, static_cast<double>(panel_bytes_ / size_of(tile_.type)), operand_.layout, operand_.column_dim);
+  return panels * copy_cycles(isa_, static_cast<double>(panel_bytes_ / size_of(tile_.type)),
+                              operand_.layout, operand_.column_dim);
 }
 
 void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
@@ -113,15 +127,19 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
   copy(isa_, extent, {source, operand_.layout, origin}, {to, read_});
 }
 
-void Panels::pack_ahead(const std::byte* source, std::byte* packed, const runtime::Team& team) const {
-  team.for_each(count(), [&](Index panel, runtime::Worker&) { pack(source, panel, packed + panel * panel_bytes_); });
+void Panels::pack_ahead(const std::byte* source, std::byte* packed,
+                        const runtime::Team& team) const {
+  team.for_each(count(), [&](Index panel, runtime::Worker&) {
+    pack(source, panel, packed + panel * panel_bytes_);
+  });
 }
 
 void Panels::select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const {
   const Range range = columns(panel);
   switch (use_) {
     case Use::in_place:
-      arguments.b = memory.source + read_.offset(operand_.column_dim, range.first) * size_of(read_.type);
+      arguments.b =
+          memory.source + read_.offset(operand_.column_dim, range.first) * size_of(read_.type);
       break;
     case Use::packed_ahead: arguments.b = memory.packed + panel * panel_bytes_; break;
     case Use::packed_by_task:

@@ -18,8 +18,8 @@ class Panels {
     Layout layout;
     Dims extent;  ///< Of one matrix: 1 in the dimensions that choose among several.
     int column_dim;
-    int run_dim;           ///< The dimension along which a tile steps.
-    Index groups = 1;      ///< No panel has columns of two groups.
+    int run_dim;            ///< The dimension along which a tile steps.
+    Index groups = 1;       ///< No panel has columns of two groups.
     bool constant = false;  ///< It is the same on every run.
   };
 
@@ -43,7 +43,9 @@ class Panels {
   /// The bytes between neighbouring indices of a dimension of depth, as the tile reads them.
   Index stride_bytes(int dim) const { return read_.strides[dim] * size_of(read_.type); }
 
-  Index packed_bytes() const { return use_ == Use::packed_ahead ? checked_product(count(), panel_bytes_) : 0; }
+  Index packed_bytes() const {
+    return use_ == Use::packed_ahead ? checked_product(count(), panel_bytes_) : 0;
+  }
   Index buffer_bytes() const { return use_ == Use::packed_by_task ? panel_bytes_ : 0; }
   /// The same for any two that pack the same weights alike.
   std::uint64_t form() const;

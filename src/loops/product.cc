@@ -21,7 +21,9 @@ constexpr Index max_float_chains = 36;
 void join_runs(Depth& depth, Index b_stride) {
   for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
     if (loop->count == 1) continue;
-    if (loop->a_bytes != depth.run_steps * step_bytes || loop->b_bytes != depth.run_steps * b_stride) return;
+    if (loop->a_bytes != depth.run_steps * step_bytes ||
+        loop->b_bytes != depth.run_steps * b_stride)
+      return;
     depth.run_steps *= loop->count;
     loop->count = 1;
   }
@@ -46,7 +48,8 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
     Index b_end = 0;
     for (Index room = std::min(chain_steps_, left_); room > 0;) {
       const Index steps = std::min(room, depth_.run_steps - within_run_);
-      segments_[count++] = {a_offset_ + within_run_ * step_bytes, b_offset_ + within_run_ * b_stride_, steps};
+      segments_[count++] = {a_offset_ + within_run_ * step_bytes,
+                            b_offset_ + within_run_ * b_stride_, steps};
       room -= steps;
       left_ -= steps;
       within_run_ += steps;
@@ -90,7 +93,9 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   const float* addend = finish.addend;
   for (Index chain = 1;; ++chain) {
     const Index next_b = chains.next(arguments);
-    if (prefetches) arguments.next_b = reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
+    if (prefetches)
+      arguments.next_b =
+          reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
     const bool last = chains.done() || chain == max_float_chains;
     arguments.finish = last ? finish : kernels::Finish{};
     arguments.finish.addend = addend;
@@ -103,7 +108,8 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
 
 /// For a depth with too many chains: sums them in batches, a few rows at a time, and the batches in
 /// float64.
-[[gnu::noinline]] void sum_in_float64(const Tile& tile, const Depth& depth, const TileArguments& whole) {
+[[gnu::noinline]] void sum_in_float64(const Tile& tile, const Depth& depth,
+                                      const TileArguments& whole) {
   constexpr Index capacity = 3072;
   constexpr Index max_rows = 96;
   std::array<float, capacity> batch;       // NOLINT(*-member-init)
@@ -130,7 +136,8 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     for (Index row = 0; row < rows.count; ++row) {
       const Index offset = whole.c_rows[rows.first + row];
       for (Index column = 0; column < columns; ++column) {
-        const double addend = whole.finish.addend == nullptr ? 0 : whole.finish.addend[offset + column];
+        const double addend =
+            whole.finish.addend == nullptr ? 0 : whole.finish.addend[offset + column];
         whole.c[offset + column] = static_cast<float>(totals[row * columns + column] + addend);
       }
     }

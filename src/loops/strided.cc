@@ -20,7 +20,8 @@ using Loops = std::array<Loop, max_rank + 8>;
 /// Sorts by the destination's stride, innermost first, and joins loops that continue each other.
 int simplify(Loops& loops, int count) {
   for (int i = 1; i < count; ++i) {
-    for (int j = i; j > 0 && std::abs(loops[j].destination) < std::abs(loops[j - 1].destination); --j) {
+    for (int j = i; j > 0 && std::abs(loops[j].destination) < std::abs(loops[j - 1].destination);
+         --j) {
       std::swap(loops[j], loops[j - 1]);
     }
   }
@@ -52,7 +53,9 @@ struct Axis {
 
   template <class Void>
   Axis(const Place<Void>& place, int which)
-      : layout(*place.layout), dim(which), origin(place.origin == nullptr ? 0 : (*place.origin)[which]) {}
+      : layout(*place.layout),
+        dim(which),
+        origin(place.origin == nullptr ? 0 : (*place.origin)[which]) {}
 
   Index offset(Index at) const { return layout.offset(dim, origin + at); }
 
@@ -72,7 +75,8 @@ struct Axis {
 /// Cuts blocked dimensions into pieces on which both tensors have plain strides.
 class Walk {  // NOLINT(*-member-init): the loops are written before they are read.
  public:
-  Walk(const Dims& extent, const Source& source, const Destination& destination,  // NOLINT(*-member-init)
+  Walk(const Dims& extent, const Source& source,
+       const Destination& destination,  // NOLINT(*-member-init)
        FunctionRef<void(const kernels::Plane&)> visit)
       : extent_(extent), source_(source), destination_(destination), visit_(visit) {}
 
@@ -80,7 +84,8 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
     for (; dim >= 0; --dim) {
       const Axis from(source_, dim);
       const Axis to(destination_, dim);
-      if (extent_[dim] > 1 && (from.crossed_block(0, extent_[dim]) > 1 || to.crossed_block(0, extent_[dim]) > 1)) {
+      if (extent_[dim] > 1 &&
+          (from.crossed_block(0, extent_[dim]) > 1 || to.crossed_block(0, extent_[dim]) > 1)) {
         return split(from, to, 0, extent_[dim], depth, source_offset, destination_offset);
       }
       source_offset += from.offset(0);
@@ -94,11 +99,12 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
 
  private:
   static Loop loop(const Axis& from, const Axis& to, Index begin, Index step, Index count) {
-    return {count, from.offset(begin + step) - from.offset(begin), to.offset(begin + step) - to.offset(begin)};
+    return {count, from.offset(begin + step) - from.offset(begin),
+            to.offset(begin + step) - to.offset(begin)};
   }
 
-  void split(const Axis& from, const Axis& to, Index begin, Index end, int depth, Index source_offset,
-             Index destination_offset) {
+  void split(const Axis& from, const Axis& to, Index begin, Index end, int depth,
+             Index source_offset, Index destination_offset) {
     while (begin < end) {
       const Index from_block = from.crossed_block(begin, end);
       const Index to_block = to.crossed_block(begin, end);
@@ -122,14 +128,17 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
     if (count > 2) {
       const Loop& outer = loops[count - 1];
       for (Index i = 0; i < outer.count; ++i) {
-        run(loops, count - 1, source_offset + i * outer.source, destination_offset + i * outer.destination);
+        run(loops, count - 1, source_offset + i * outer.source,
+            destination_offset + i * outer.destination);
       }
       return;
     }
     visit_({loops[1].count, loops[0].count,
-            static_cast<const std::byte*>(source_.data) + source_offset * size_of(source_.layout->type),
+            static_cast<const std::byte*>(source_.data) +
+                source_offset * size_of(source_.layout->type),
             loops[1].source, loops[0].source,
-            static_cast<std::byte*>(destination_.data) + destination_offset * size_of(destination_.layout->type),
+            static_cast<std::byte*>(destination_.data) +
+                destination_offset * size_of(destination_.layout->type),
             loops[1].destination, loops[0].destination});
   }
 
@@ -144,7 +153,8 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
 
 void for_each_plane(const Dims& extent, const Source& source, const Destination& destination,
                     FunctionRef<void(const kernels::Plane&)> visit) {
-  if (product(extent) > 0) Walk(extent, source, destination, visit).from_dimension(extent.size() - 1, 0, 0, 0);
+  if (product(extent) > 0)
+    Walk(extent, source, destination, visit).from_dimension(extent.size() - 1, 0, 0, 0);
 }
 
 }  // namespace ranvier::loops

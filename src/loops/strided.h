@@ -14,7 +14,8 @@ struct Place {
   const Dims* origin;  ///< Null for the tensor's own first element.
 
   Place(Void* memory, const Layout& where) : data(memory), layout(&where), origin(nullptr) {}
-  Place(Void* memory, const Layout& where, const Dims& corner) : data(memory), layout(&where), origin(&corner) {}
+  Place(Void* memory, const Layout& where, const Dims& corner)
+      : data(memory), layout(&where), origin(&corner) {}
 };
 
 using Source = Place<const void>;

@@ -13,7 +13,8 @@ class ProductTasks {
  public:
   /// A box that is cut loses some reuse of B, and panels that are cut lose some of A. So boxes are
   /// cut only while they keep `min_rows`, then the panels, then the boxes again.
-  ProductTasks(const Grid& boxes, Index rows, Index min_rows, Index panels, const runtime::Team& team)
+  ProductTasks(const Grid& boxes, Index rows, Index min_rows, Index panels,
+               const runtime::Team& team)
       : boxes_(&boxes), panels_(panels) {
     const Index wanted = team.wanted_tasks();
     if (boxes.count() >= wanted) return;

@@ -7,9 +7,11 @@ double Window::mean_taps() const {
   // The taps that fall in a pad form a triangle.
   const auto lost = [&](Index pad) {
     const auto size = static_cast<double>(std::max<Index>(pad, 0));
-    return size * (size + static_cast<double>(dilation)) / 2 / static_cast<double>(stride) / static_cast<double>(dilation);
+    return size * (size + static_cast<double>(dilation)) / 2 / static_cast<double>(stride) /
+           static_cast<double>(dilation);
   };
-  const double mean_lost = (lost(before) + lost(start(output - 1) + span() - input)) / static_cast<double>(output);
+  const double mean_lost =
+      (lost(before) + lost(start(output - 1) + span() - input)) / static_cast<double>(output);
   return std::max(static_cast<double>(kernel) - mean_lost, 1.0);
 }
 
@@ -21,7 +23,8 @@ Index Window::end_of_same_taps(Index position, Index limit) const {
   return end;
 }
 
-Window make_window(int axis, Index input, Index kernel, Index stride, Index dilation, const Padding& padding) {
+Window make_window(int axis, Index input, Index kernel, Index stride, Index dilation,
+                   const Padding& padding) {
   Window window{.input = input, .kernel = kernel, .stride = stride, .dilation = dilation};
   const Index span = checked_product(kernel - 1, dilation) + 1;
   if (padding.mode == PaddingMode::given) {
@@ -34,7 +37,8 @@ Window make_window(int axis, Index input, Index kernel, Index stride, Index dila
   }
   const Index padded = input + window.before + window.after;
   if (padded < span) {
-    fail("the kernel spans ", span, " on spatial dimension ", axis, ", but input has only ", padded, " there with its padding");
+    fail("the kernel spans ", span, " on spatial dimension ", axis, ", but input has only ", padded,
+         " there with its padding");
   }
   window.output = (padded - span) / stride + 1;
   // Values that are never used must not overflow the products that they take part in.

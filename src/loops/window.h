@@ -42,7 +42,8 @@ using Windows = std::array<Window, 3>;
 
 /// The window on `axis`, with "same" padding resolved and the output's size rounded down. Fails if
 /// it does not fit the padded input.
-Window make_window(int axis, Index input, Index kernel, Index stride, Index dilation, const Padding& padding);
+Window make_window(int axis, Index input, Index kernel, Index stride, Index dilation,
+                   const Padding& padding);
 
 /// (N, C, D, H, W) as a choice among the dimensions of an image: see `Layout::select`.
 Dims image_dims(int rank, int spatial_rank);

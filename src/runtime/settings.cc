@@ -36,7 +36,8 @@ T from_environment(const char* variable, T fallback) {
 
 int resolve_threads(int count, std::string_view argument) {
   if (count < 0 || count > max_threads) {
-    fail(argument, " is ", count, ", but must be from 1 to ", max_threads, ", or 0 for the default");
+    fail(argument, " is ", count, ", but must be from 1 to ", max_threads,
+         ", or 0 for the default");
   }
   return count == 0 ? runtime::usable_cpu_count() : count;
 }

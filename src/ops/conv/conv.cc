@@ -12,7 +12,8 @@ namespace {
 constexpr std::string_view input_names[] = {"input", "weight", "bias"};
 
 void check_float32(std::string_view argument, const TensorDesc& desc) {
-  if (desc.type() != DataType::float32) fail_type(argument, " has the type ", desc.type(), ", but must be float32");
+  if (desc.type() != DataType::float32)
+    fail_type(argument, " has the type ", desc.type(), ", but must be float32");
 }
 
 void check_weights(const Problem& problem) {
@@ -32,13 +33,15 @@ void check_weights(const Problem& problem) {
     fail("weight has the shape ", weights.shape(), ", whose kernel is empty");
   }
   if (options.groups < 1 || weights.size(0) % options.groups != 0) {
-    fail("groups is ", options.groups, ", but must be a positive divisor of weight's ", weights.size(0), " filters");
+    fail("groups is ", options.groups, ", but must be a positive divisor of weight's ",
+         weights.size(0), " filters");
   }
   const TensorDesc& bias = problem.inputs[2];
   if (!bias.present()) return;
   check_float32("bias", bias);
   if (bias.shape() != Dims{weights.size(0)}) {
-    fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ", weights.size(0), " filters");
+    fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ",
+         weights.size(0), " filters");
   }
 }
 
@@ -51,7 +54,8 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   for (int dim = 0; dim < geometry.image_dims.size(); ++dim) {
     if (geometry.image_dims[dim] >= 0) shape.push_back(geometry.output_shape[dim]);
   }
-  return {image_like(input, static_cast<int>(geometry.image_dims[channel_dim]), input.type(), shape)};
+  return {
+      image_like(input, static_cast<int>(geometry.image_dims[channel_dim]), input.type(), shape)};
 }
 
 /// (panels, taps..., inputs, the filters of a panel).
@@ -69,38 +73,46 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   }
   Dims order = all_dims(weights.rank());
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return TensorDesc::ordered(weights.type(), weights.shape(), order, {{0, static_cast<int>(width)}});
+  return TensorDesc::ordered(weights.type(), weights.shape(), order,
+                             {{0, static_cast<int>(width)}});
 }
 
 class Reference final : public ElementReference {
  public:
   Reference(const Problem& problem, const Geometry& geometry)
-      : ElementReference(problem, static_cast<double>(geometry.taps() * geometry.group_inputs())), geometry_(geometry) {}
+      : ElementReference(problem, static_cast<double>(geometry.taps() * geometry.group_inputs())),
+        geometry_(geometry) {}
 
  private:
   double element(const Call& call, const Dims& index) const override {
     const Geometry& g = geometry_;
     Dims output;
-    for (const Index dim : g.image_dims) output.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
+    for (const Index dim : g.image_dims)
+      output.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
     const Index filter = output[channel_dim];
     const Index first_channel = filter / g.group_outputs() * g.group_inputs();
-    double sum = g.bias.type == DataType::none ? 0 : call.input<float>(2)[g.bias.offset(channel_dim, filter)];
+    double sum = g.bias.type == DataType::none
+                     ? 0
+                     : call.input<float>(2)[g.bias.offset(channel_dim, filter)];
 
-    for_each_index({g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel}, [&](const Dims& tap) {
-      Index x = g.input.offset(batch_dim, output[batch_dim]);
-      Index w = g.weights.offset(filter_dim, filter);
-      for (int axis = 0; axis < 3; ++axis) {
-        const loops::Window& window = g.windows[axis];
-        const Index at = output[first_axis_dim + axis] * window.stride - window.before + tap[axis] * window.dilation;
-        if (at < 0 || at >= window.input) return;
-        x += g.input.offset(first_axis_dim + axis, at);
-        w += g.weights.offset(first_axis_dim + axis, tap[axis]);
-      }
-      for (Index channel = 0; channel < g.group_inputs(); ++channel) {
-        sum += double{call.input<float>(0)[x + g.input.offset(channel_dim, first_channel + channel)]} *
-               call.input<float>(1)[w + g.weights.offset(channel_dim, channel)];
-      }
-    });
+    for_each_index({g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel},
+                   [&](const Dims& tap) {
+                     Index x = g.input.offset(batch_dim, output[batch_dim]);
+                     Index w = g.weights.offset(filter_dim, filter);
+                     for (int axis = 0; axis < 3; ++axis) {
+                       const loops::Window& window = g.windows[axis];
+                       const Index at = output[first_axis_dim + axis] * window.stride -
+                                        window.before + tap[axis] * window.dilation;
+                       if (at < 0 || at >= window.input) return;
+                       x += g.input.offset(first_axis_dim + axis, at);
+                       w += g.weights.offset(first_axis_dim + axis, tap[axis]);
+                     }
+                     for (Index channel = 0; channel < g.group_inputs(); ++channel) {
+                       sum += double{call.input<float>(
+                                  0)[x + g.input.offset(channel_dim, first_channel + channel)]} *
+                              call.input<float>(1)[w + g.weights.offset(channel_dim, channel)];
+                     }
+                   });
     return sum;
   }
 
@@ -109,7 +121,10 @@ class Reference final : public ElementReference {
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names, .required_inputs = 2, .infer_outputs = infer_outputs, .preferred_weights = preferred_weights};
+constexpr Family family{.input_names = input_names,
+                        .required_inputs = 2,
+                        .infer_outputs = infer_outputs,
+                        .preferred_weights = preferred_weights};
 
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));

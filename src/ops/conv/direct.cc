@@ -18,10 +18,16 @@ using loops::Range;
 
 class Direct final : public Computation {
  public:
-  Direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry, const kernels::Tile& tile)
-      : g_(geometry), tile_(tile), finisher_(problem, cpu.isa, geometry.frame()),
-        panels_(tile, cpu.isa, {g_.weights, g_.weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : g_.groups, problem.constant_weights}),
-        grid_(g_.pixel_shape(), choose_block(cpu)), patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count) {
+  Direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+         const kernels::Tile& tile)
+      : g_(geometry),
+        tile_(tile),
+        finisher_(problem, cpu.isa, geometry.frame()),
+        panels_(tile, cpu.isa,
+                {g_.weights, g_.weights_shape, filter_dim, channel_dim,
+                 tile.lanewise ? 1 : g_.groups, problem.constant_weights}),
+        grid_(g_.pixel_shape(), choose_block(cpu)),
+        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count) {
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
     panels_.choose_use(pixels, grid_.count(), true);
@@ -35,7 +41,8 @@ class Direct final : public Computation {
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     stage_ = scratch.reserve<float>(patch_.buffer_size());
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
-    needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(), finisher_.heap_bytes()};
+    needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
+              finisher_.heap_bytes()};
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -43,7 +50,8 @@ class Direct final : public Computation {
   }
 
   void run(const Call& call) const override {
-    const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows, panels_.count(), call.team);
+    const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows,
+                                    panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       const bool prepared = worker.scratch_holds == tasks.box_index(task);
       worker.scratch_holds = tasks.box_index(task);
@@ -56,13 +64,16 @@ class Direct final : public Computation {
   Range inputs_of(Index panel) const {
     if (!tile_.lanewise) return {panels_.group(panel) * g_.group_inputs(), g_.group_inputs()};
     const Range columns = panels_.columns(panel);
-    return {columns.first / g_.group_outputs() * g_.group_inputs(), columns.count / g_.group_outputs() * g_.group_inputs()};
+    return {columns.first / g_.group_outputs() * g_.group_inputs(),
+            columns.count / g_.group_outputs() * g_.group_inputs()};
   }
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
   Dims choose_block(const runtime::Cpu& cpu) const {
-    double inputs = static_cast<double>(g_.channels_last() ? g_.groups * g_.group_inputs() : inputs_of(0).count);
-    for (const loops::Window& window : g_.windows) inputs *= static_cast<double>(std::min(window.stride, window.kernel));
+    double inputs = static_cast<double>(g_.channels_last() ? g_.groups * g_.group_inputs()
+                                                           : inputs_of(0).count);
+    for (const loops::Window& window : g_.windows)
+      inputs *= static_cast<double>(std::min(window.stride, window.kernel));
     const double pixel_bytes = (inputs + static_cast<double>(panels_.width())) * sizeof(float);
     const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 2 / pixel_bytes);
     const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, 512);
@@ -70,7 +81,8 @@ class Direct final : public Computation {
     Dims shape = g_.pixel_shape();
     // A staged box of one long row would copy each input once for each row of taps.
     const Index rows = std::min(2 * (g_.windows[1].kernel - 1), g_.windows[1].output);
-    if (!g_.channels_last() && rows > 1) shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
+    if (!g_.channels_last() && rows > 1)
+      shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
     return loops::trailing_block(shape, pixels);
   }
 
@@ -83,18 +95,25 @@ class Direct final : public Computation {
     const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
     const double products = panels * loops::multiply_cycles(tile_, pixels, columns, steps);
     const double values = pixels * static_cast<double>(g_.output_shape[channel_dim]);
-    const double traffic = loops::traffic_cycles(sizeof(float) * (values + static_cast<double>(product(g_.weights_shape))));
-    const double staging = patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
+    const double traffic = loops::traffic_cycles(
+        sizeof(float) * (values + static_cast<double>(product(g_.weights_shape))));
+    const double staging =
+        patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
-    const double packing = problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
-    return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) + packing;
+    const double packing =
+        problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
+    return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) +
+           packing;
   }
 
   void run_box(const Call& call, Box box, Range panels, bool prepared, std::byte* scratch) const {
     const auto* const input = call.input<float>(0);
     float* const stage = stage_.in(scratch);
-    const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch), output_offsets_.in(scratch)};
-    if (!prepared) list_regions(g_.windows, patch_, patch_.corner(input, box, 0, stage).offset, box, values_.strides, rows);
+    const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch),
+                         output_offsets_.in(scratch)};
+    if (!prepared)
+      list_regions(g_.windows, patch_, patch_.corner(input, box, 0, stage).offset, box,
+                   values_.strides, rows);
 
     kernels::TileArguments arguments;
     arguments.groups = {static_cast<int>(g_.group_inputs()), static_cast<int>(g_.group_outputs())};
@@ -105,8 +124,10 @@ class Direct final : public Computation {
       if (patch_.staged() && std::exchange(staged_channel, inputs.first) != inputs.first) {
         patch_.stage(g_, input, box, inputs, stage);
       }
-      arguments.a = reinterpret_cast<const std::byte*>(patch_.corner(input, box, inputs.first, stage).data);
-      panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments);
+      arguments.a =
+          reinterpret_cast<const std::byte*>(patch_.corner(input, box, inputs.first, stage).data);
+      panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)},
+                     arguments);
       box.origin[channel_dim] = panels_.columns(panel).first;
       box.extent[channel_dim] = arguments.columns;
       const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
@@ -135,7 +156,8 @@ class Direct final : public Computation {
 }  // namespace
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer<Direct>(problem, cpu, Geometry(problem), kernels::broadcast_tile(cpu.isa, DataType::float32));
+  return offer<Direct>(problem, cpu, Geometry(problem),
+                       kernels::broadcast_tile(cpu.isa, DataType::float32));
 }
 
 Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {

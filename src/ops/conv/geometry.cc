@@ -13,8 +13,8 @@ Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(prob
   const int rank = spatial_rank(problem.op);
   const Index channels = image.size(ops::channel_dim(image, rank));
   if (channels != checked_product(filters.size(1), groups)) {
-    fail("input has the shape ", image.shape(), " with ", channels, " channels, but weight ", filters.shape(),
-         " with groups = ", groups, " needs ", filters.size(1) * groups);
+    fail("input has the shape ", image.shape(), " with ", channels, " channels, but weight ",
+         filters.shape(), " with groups = ", groups, " needs ", filters.size(1) * groups);
   }
   image_dims = loops::image_dims(image.rank(), rank);
   const Dims filter_dims = loops::image_dims(filters.rank(), rank);
@@ -23,8 +23,8 @@ Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(prob
   output_shape[channel_dim] = filters.size(0);
   for (int axis = 0; axis < rank; ++axis) {
     loops::Window& window = windows[3 - rank + axis];
-    window = loops::make_window(axis, image.size(axis - rank), filters.size(axis - rank), options.stride[axis],
-                                options.dilation[axis], options.padding);
+    window = loops::make_window(axis, image.size(axis - rank), filters.size(axis - rank),
+                                options.stride[axis], options.dilation[axis], options.padding);
     output_shape[first_axis_dim + 3 - rank + axis] = window.output;
     // Offsets reach into the padding, so they must be in range there too.
     checked_product(window.input + window.before + window.after, image.stride(axis - rank));

@@ -34,7 +34,8 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index chann
   }
 }
 
-Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index first_channel, const float* buffer) const {
+Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index first_channel,
+                            const float* buffer) const {
   if (staged_) return {buffer, 0};
   Index offset = padding_offset_;
   for (int dim = 0; dim < output_steps_.size(); ++dim) {
@@ -43,9 +44,11 @@ Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index
   return {input + first_channel, offset};
 }
 
-void Patch::stage(const Geometry& geometry, const float* input, const loops::Box& outputs, loops::Range channels, float* buffer) const {
+void Patch::stage(const Geometry& geometry, const float* input, const loops::Box& outputs,
+                  loops::Range channels, float* buffer) const {
   Dims runs;
-  for (int axis = 0; axis < 3; ++axis) runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
+  for (int axis = 0; axis < 3; ++axis)
+    runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
   for_each_index(runs, [&](const Dims& run) {
     Layout source = geometry.input;
     Index source_offset = 0;
@@ -60,9 +63,12 @@ void Patch::stage(const Geometry& geometry, const float* input, const loops::Box
       // The inputs start + i * step, for i in [0, count), less those in the padding.
       const Index start = window.start(outputs.origin[dim]) + run[axis] * window.dilation;
       const Index step = sampled_[axis] ? window.stride : 1;
-      const Index count = sampled_[axis] ? extent[dim] : (extent[dim] - 1) * window.stride + (run_[axis] > 0 ? 1 : window.span());
+      const Index count =
+          sampled_[axis] ? extent[dim]
+                         : (extent[dim] - 1) * window.stride + (run_[axis] > 0 ? 1 : window.span());
       const Index first = start < 0 ? ceil_div(-start, step) : 0;
-      const Index end = std::min(count, start < window.input ? ceil_div(window.input - start, step) : 0);
+      const Index end =
+          std::min(count, start < window.input ? ceil_div(window.input - start, step) : 0);
       if (first >= end) return;
       extent[dim] = end - first;
       to[dim] = run[axis] * run_[axis] + first;

@@ -27,8 +27,10 @@ class Patch {
     Index offset;       ///< To the first tap of the box's first output, which may be padding.
   };
   /// Where `channels` of the box are. A staged patch is there only after `stage`.
-  Corner corner(const float* input, const loops::Box& outputs, Index first_channel, const float* buffer) const;
-  void stage(const Geometry& geometry, const float* input, const loops::Box& outputs, loops::Range channels, float* buffer) const;
+  Corner corner(const float* input, const loops::Box& outputs, Index first_channel,
+                const float* buffer) const;
+  void stage(const Geometry& geometry, const float* input, const loops::Box& outputs,
+             loops::Range channels, float* buffer) const;
 
  private:
   Isa isa_;
@@ -39,8 +41,8 @@ class Patch {
   std::array<Index, 3> tap_steps_{};
   Index padding_offset_ = 0;
   double cycles_ = 0;
-  /// On each axis: the room for one tap's inputs, if the taps are so far apart that each has its own
-  /// run; else 0.
+  /// On each axis: the room for one tap's inputs, if the taps are so far apart that each has its
+  /// own run; else 0.
   std::array<Index, 3> run_{};
   /// On each axis: whether only the inputs that a lone strided tap reads are kept.
   std::array<bool, 3> sampled_{};

@@ -7,7 +7,8 @@ namespace {
 
 /// Calls `visit(outputs, taps)` for each run of a box's outputs on one axis that share their taps.
 template <class Visit>
-void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis, const Visit& visit) {
+void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis,
+                  const Visit& visit) {
   const Index origin = box.origin[first_axis_dim + axis];
   const Index limit = origin + box.extent[first_axis_dim + axis];
   for (Index first = origin; first < limit;) {
@@ -19,8 +20,8 @@ void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis
 
 }  // namespace
 
-void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset, const loops::Box& box,
-                  const Dims& value_strides, const PixelRows& rows) {
+void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset,
+                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows) {
   using loops::Range;
   Region* region = rows.regions;
   Index row = 0;
@@ -32,11 +33,13 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
     for (int axis = 0; axis < 3; ++axis) {
       const int dim = first_axis_dim + axis;
       extent[dim] = outputs[axis].count;
-      input += outputs[axis].first * patch.output_steps()[dim] + taps[axis].first * patch.tap_step(axis);
+      input +=
+          outputs[axis].first * patch.output_steps()[dim] + taps[axis].first * patch.tap_step(axis);
       output += outputs[axis].first * value_strides[dim];
     }
     constexpr Index bytes = sizeof(float);
-    loops::list_offsets(extent, patch.output_steps(), bytes, input * bytes, rows.input_offsets + row);
+    loops::list_offsets(extent, patch.output_steps(), bytes, input * bytes,
+                        rows.input_offsets + row);
     loops::list_offsets(extent, value_strides, 1, output, rows.output_offsets + row);
     *region = {{row, product(extent)}, taps};
     row += region->rows.count;
@@ -46,18 +49,21 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
   };
   for_each_run(windows, box, 0, [&](Range d, Range d_taps) {
     for_each_run(windows, box, 1, [&](Range h, Range h_taps) {
-      for_each_run(windows, box, 2, [&](Range w, Range w_taps) { add({d, h, w}, {d_taps, h_taps, w_taps}); });
+      for_each_run(windows, box, 2,
+                   [&](Range w, Range w_taps) { add({d, h, w}, {d_taps, h_taps, w_taps}); });
     });
   });
   region->rows = {row, 0};
 }
 
-void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels, Index group_inputs,
-                      const PixelRows& rows, kernels::TileArguments& arguments) {
+void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
+                      Index group_inputs, const PixelRows& rows,
+                      kernels::TileArguments& arguments) {
   const std::byte* const panel = arguments.b;
   loops::Depth depth{.run_steps = group_inputs};
   for (int axis = 0; axis < 3; ++axis) {
-    depth.loops[axis] = {1, patch.tap_step(axis) * Index{sizeof(float)}, panels.stride_bytes(first_axis_dim + axis)};
+    depth.loops[axis] = {1, patch.tap_step(axis) * Index{sizeof(float)},
+                         panels.stride_bytes(first_axis_dim + axis)};
   }
   for (const Region* region = rows.regions; region->rows.count > 0; ++region) {
     arguments.b = panel;

@@ -20,11 +20,11 @@ struct PixelRows {
 };
 
 /// Fills `rows`, largest region first, and ends the regions with one of no rows.
-void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset, const loops::Box& box,
-                  const Dims& value_strides, const PixelRows& rows);
+void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset,
+                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows);
 
 /// One panel's product for each region. `arguments` has the patch, the panel and the values.
-void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels, Index group_inputs,
-                      const PixelRows& rows, kernels::TileArguments& arguments);
+void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
+                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments);
 
 }  // namespace ranvier::ops::conv

@@ -32,9 +32,11 @@ class Blocked final : public Computation {
  public:
   Blocked(const Problem& problem, const runtime::Cpu& cpu, const Dims& dims)
       : input_(Layout(problem.inputs[0]).select(dims)),
-        finisher_(problem, cpu.isa, {.dims = dims, .column_dim = dims.size() - 1, .kernel_finishes = false}) {
+        finisher_(problem, cpu.isa,
+                  {.dims = dims, .column_dim = dims.size() - 1, .kernel_finishes = false}) {
     // A single pass has nothing to keep in L1, and is cut only for the threads' sake.
-    const bool one_pass = finisher_.passes() <= 1 && !finisher_.buffered() && input_.type == DataType::float32 && input_.strides.back() == 1;
+    const bool one_pass = finisher_.passes() <= 1 && !finisher_.buffered() &&
+                          input_.type == DataType::float32 && input_.strides.back() == 1;
     const Index elements = one_pass ? cpu.l2_bytes / 8 : cpu.l1_bytes / 8;
     const Dims shape = select(problem.outputs[0].shape(), dims);
     grid_ = loops::streaming_grid(shape, input_, finisher_.output(), elements);
@@ -70,17 +72,22 @@ class Reference final : public ElementReference {
   explicit Reference(const Problem& problem) : ElementReference(problem, 1) {}
 
  private:
-  double element(const Call& call, const Dims& index) const override { return broadcast_input(call, 0, index); }
+  double element(const Call& call, const Dims& index) const override {
+    return broadcast_input(call, 0, index);
+  }
 };
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
+constexpr Family family{
+    .input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
 
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
 }
 
-Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) { return offer<Reference>(problem); }
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+  return offer<Reference>(problem);
+}
 
 }  // namespace ranvier::ops::elementwise

@@ -10,7 +10,8 @@ namespace {
 /// An operand's dimensions as (batch..., rows, columns), with -1 for those that it lacks.
 Dims matrix_dims(const TensorDesc& operand, int rank, bool transposed, bool vector_is_row) {
   Dims dims;
-  for (int dim = operand.rank() - rank; dim < operand.rank(); ++dim) dims.push_back(std::max(dim, -1));
+  for (int dim = operand.rank() - rank; dim < operand.rank(); ++dim)
+    dims.push_back(std::max(dim, -1));
   if (operand.rank() == 1 ? !vector_is_row : transposed) std::swap(dims[rank - 2], dims[rank - 1]);
   return dims;
 }
@@ -26,19 +27,23 @@ Geometry::Geometry(const Problem& problem) {
   const TensorDesc& second = problem.inputs[1];
   const std::string_view second_name = problem.op == Operator::linear ? "weight" : "other";
   const auto require = [&](bool condition, std::string_view cause) {
-    if (!condition) fail("input has the shape ", first.shape(), " and ", second_name, " has ", second.shape(), ", but ", cause);
+    if (!condition)
+      fail("input has the shape ", first.shape(), " and ", second_name, " has ", second.shape(),
+           ", but ", cause);
   };
   require(first.rank() > 0 && second.rank() > 0, "each needs at least one dimension");
 
   const int rank = std::max({first.rank(), second.rank(), 2});
-  const Dims a_dims = matrix_dims(first, rank, options_of<MatmulOptions>(problem).transpose_a, true);
+  const Dims a_dims =
+      matrix_dims(first, rank, options_of<MatmulOptions>(problem).transpose_a, true);
   const Dims b_dims = matrix_dims(second, rank, stores_columns_first(problem), false);
   const Dims a_shape = select(first.shape(), a_dims);
   const Dims b_shape = select(second.shape(), b_dims);
   depth = a_shape[rank - 1];
   require(depth == b_shape[rank - 2], "the dimensions that are summed over differ");
   for (int dim = 0; dim < rank - 2; ++dim) {
-    require(a_shape[dim] == b_shape[dim] || a_shape[dim] == 1 || b_shape[dim] == 1, "their batch dimensions do not broadcast");
+    require(a_shape[dim] == b_shape[dim] || a_shape[dim] == 1 || b_shape[dim] == 1,
+            "their batch dimensions do not broadcast");
     shape.push_back(a_shape[dim] == 1 ? b_shape[dim] : a_shape[dim]);
     output_dims.push_back(dim);
   }

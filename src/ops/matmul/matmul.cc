@@ -28,7 +28,8 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   check_floating("input", problem.inputs[0]);
   check_weights(problem);
   if (problem.inputs[1].type() != type) {
-    fail_type("input has the type ", type, " and ", problem.op == Operator::linear ? "weight" : "other", " has ",
+    fail_type("input has the type ", type, " and ",
+              problem.op == Operator::linear ? "weight" : "other", " has ",
               problem.inputs[1].type(), ", but they must be the same");
   }
   return {TensorDesc(type, Geometry(problem).output_shape())};
@@ -54,7 +55,8 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   // So few columns would leave a panel mostly empty; they run as dot products.
   if (columns <= tile.lanes / 4) return TensorDesc::ordered(weights.type(), weights.shape(), order);
   Blocks blocks{{column_dim, static_cast<int>(loops::panel_width(tile, columns))}};
-  if (tile.step_elements() > 1) blocks.push_back({depth_dim, static_cast<int>(tile.step_elements())});
+  if (tile.step_elements() > 1)
+    blocks.push_back({depth_dim, static_cast<int>(tile.step_elements())});
   return TensorDesc::ordered(weights.type(), weights.shape(), order, blocks);
 }
 
@@ -67,7 +69,8 @@ class Reference final : public ElementReference {
   double element(const Call& call, const Dims& index) const override {
     const Geometry& g = geometry_;
     Dims a_index;
-    for (const Index dim : g.output_dims) a_index.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
+    for (const Index dim : g.output_dims)
+      a_index.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
     Dims b_index = a_index;
     a_index[g.column_dim()] = b_index[g.row_dim()] = 0;
     const Index a_start = g.a.offset(a_index);
@@ -85,8 +88,14 @@ class Reference final : public ElementReference {
 
 }  // namespace
 
-constexpr Family matmul_family{.input_names = matmul_inputs, .required_inputs = 2, .infer_outputs = infer_outputs, .preferred_weights = preferred_weights};
-constexpr Family linear_family{.input_names = linear_inputs, .required_inputs = 2, .infer_outputs = infer_outputs, .preferred_weights = preferred_weights};
+constexpr Family matmul_family{.input_names = matmul_inputs,
+                               .required_inputs = 2,
+                               .infer_outputs = infer_outputs,
+                               .preferred_weights = preferred_weights};
+constexpr Family linear_family{.input_names = linear_inputs,
+                               .required_inputs = 2,
+                               .infer_outputs = infer_outputs,
+                               .preferred_weights = preferred_weights};
 
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));

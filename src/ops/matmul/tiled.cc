@@ -19,36 +19,46 @@ using loops::Box;
 class Tiled final : public Computation {
  public:
   Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
-      : g_(geometry), isa_(cpu.isa), tile_(kernels::broadcast_tile(cpu.isa, geometry.a.type)),
-        finisher_(problem, cpu.isa, geometry.frame()), panels_(tile_, cpu.isa, b_operand(problem, geometry)),
+      : g_(geometry),
+        isa_(cpu.isa),
+        tile_(kernels::broadcast_tile(cpu.isa, geometry.a.type)),
+        finisher_(problem, cpu.isa, geometry.frame()),
+        panels_(tile_, cpu.isa, b_operand(problem, geometry)),
         steps_(ceil_div(geometry.depth, tile_.step_elements())) {
     const int columns = g_.column_dim();
-    stages_a_ = g_.a.type != tile_.type || g_.a.blocked() || g_.depth % tile_.step_elements() != 0 ||
+    stages_a_ = g_.a.type != tile_.type || g_.a.blocked() ||
+                g_.depth % tile_.step_elements() != 0 ||
                 (g_.depth > 1 && g_.a.strides[columns] != 1);
 
     Dims row_shape = g_.shape;
     row_shape[columns] = 1;
     const Dims all_rows = row_shape;
-    for (int dim = 0; dim < columns; ++dim) row_shape[dim] = selects_matrix(dim) ? 1 : row_shape[dim];
+    for (int dim = 0; dim < columns; ++dim)
+      row_shape[dim] = selects_matrix(dim) ? 1 : row_shape[dim];
     const Index matrices = product(all_rows) / product(row_shape);
 
     // Fewer rows would stream B too often; more would push A and C out of L2.
     const Index row_bytes = (steps_ + panels_.width()) * kernels::step_bytes;
-    const Index most_rows = std::clamp<Index>(cpu.l2_bytes / 2 / row_bytes, 16 * tile_.max_rows, 384);
+    const Index most_rows =
+        std::clamp<Index>(cpu.l2_bytes / 2 / row_bytes, 16 * tile_.max_rows, 384);
     Dims block = loops::trailing_block(row_shape, most_rows);
     const Dims largest = loops::Grid(row_shape, block).largest();
     const Index boxes = loops::Grid(row_shape, block).count();
     panels_.choose_use(product(largest), boxes, matrices == 1 && g_.b_input == weights_input);
 
     // Small matrices go many to a task.
-    const double box_cycles = cycles_for(product(largest), panels_.use() == loops::Panels::Use::packed_by_task);
-    const Dims stack = loops::trailing_block(matrix_extent(all_rows), static_cast<Index>(20'000 / box_cycles));
-    for (int dim = 0; dim < columns; ++dim) block[dim] = selects_matrix(dim) ? stack[dim] : block[dim];
+    const double box_cycles =
+        cycles_for(product(largest), panels_.use() == loops::Panels::Use::packed_by_task);
+    const Dims stack =
+        loops::trailing_block(matrix_extent(all_rows), static_cast<Index>(20'000 / box_cycles));
+    for (int dim = 0; dim < columns; ++dim)
+      block[dim] = selects_matrix(dim) ? stack[dim] : block[dim];
     grid_ = loops::Grid(all_rows, block);
     lay_out_scratch(largest);
 
     const bool packs_first = panels_.packed_bytes() > 0 && !problem.constant_weights;
-    needs_.cycles = box_cycles * static_cast<double>(boxes * matrices) + (packs_first ? panels_.pack_cycles() : 0);
+    needs_.cycles = box_cycles * static_cast<double>(boxes * matrices) +
+                    (packs_first ? panels_.pack_cycles() : 0);
     needs_.packed_bytes = panels_.packed_bytes();
     needs_.packed_form = panels_.form();
     needs_.heap_bytes = finisher_.heap_bytes();
@@ -59,21 +69,25 @@ class Tiled final : public Computation {
   }
 
   void run(const Call& call) const override {
-    const loops::ProductTasks tasks(grid_, product(g_.shape) / g_.columns(), 16 * tile_.max_rows, panels_.count(), call.team);
+    const loops::ProductTasks tasks(grid_, product(g_.shape) / g_.columns(), 16 * tile_.max_rows,
+                                    panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       const Box box = tasks.box(task);
       const Dims stack = matrix_extent(box.extent);
       Box rows = box;
-      for (int dim = 0; dim < stack.size(); ++dim) rows.extent[dim] = stack[dim] > 1 ? 1 : rows.extent[dim];
+      for (int dim = 0; dim < stack.size(); ++dim)
+        rows.extent[dim] = stack[dim] > 1 ? 1 : rows.extent[dim];
       const bool prepared = worker.scratch_holds == tasks.box_index(task);
       worker.scratch_holds = tasks.box_index(task);
       if (!prepared) {
-        loops::list_offsets(rows.extent, (stages_a_ ? staged_ : g_.a).strides, size_of(tile_.type), 0, a_rows_.in(worker.scratch));
+        loops::list_offsets(rows.extent, (stages_a_ ? staged_ : g_.a).strides, size_of(tile_.type),
+                            0, a_rows_.in(worker.scratch));
         loops::list_offsets(rows.extent, values_.strides, 1, 0, c_rows_.in(worker.scratch));
       }
       const bool staged = prepared && product(stack) == 1;
       for_each_index(stack, [&](const Dims& matrix) {
-        for (int dim = 0; dim < stack.size(); ++dim) rows.origin[dim] = box.origin[dim] + matrix[dim];
+        for (int dim = 0; dim < stack.size(); ++dim)
+          rows.origin[dim] = box.origin[dim] + matrix[dim];
         run_rows(call, rows, tasks.panels(task), staged, worker.scratch);
       });
     });
@@ -84,13 +98,15 @@ class Tiled final : public Computation {
     Dims extent = Dims::filled(g.shape.size(), 1);
     extent[g.row_dim()] = g.depth;
     extent[g.column_dim()] = g.columns();
-    return {g.b, extent, g.column_dim(), g.row_dim(), 1, problem.constant_weights && g.b_input == weights_input};
+    return {g.b,         extent, g.column_dim(),
+            g.row_dim(), 1,      problem.constant_weights && g.b_input == weights_input};
   }
 
   bool selects_matrix(int dim) const { return dim < g_.row_dim() && g_.b.varies(dim); }
 
   Dims matrix_extent(Dims extent) const {
-    for (int dim = 0; dim < extent.size(); ++dim) extent[dim] = selects_matrix(dim) ? extent[dim] : 1;
+    for (int dim = 0; dim < extent.size(); ++dim)
+      extent[dim] = selects_matrix(dim) ? extent[dim] : 1;
     return extent;
   }
 
@@ -107,7 +123,8 @@ class Tiled final : public Computation {
       // An odd number of cache lines, so that the rows of a tile fall in different sets.
       largest[g_.column_dim()] = (ceil_div(steps_, 16) | 1) * 16 * tile_.step_elements();
       staged_ = Layout::dense(tile_.type, largest, g_.column_dim());
-      stage_ = scratch.reserve<std::byte>(checked_product(rows, largest[g_.column_dim()] * size_of(tile_.type)));
+      stage_ = scratch.reserve<std::byte>(
+          checked_product(rows, largest[g_.column_dim()] * size_of(tile_.type)));
     }
     needs_.worker_bytes = scratch.bytes();
   }
@@ -117,11 +134,16 @@ class Tiled final : public Computation {
     const auto steps = static_cast<double>(steps_);
     const auto columns = static_cast<double>(g_.columns());
     const Index last_width = panels_.columns(panels_.count() - 1).count;
-    const double products = static_cast<double>(panels_.count() - 1) * loops::multiply_cycles(tile_, rows, panels_.width(), steps) +
+    const double products = static_cast<double>(panels_.count() - 1) *
+                                loops::multiply_cycles(tile_, rows, panels_.width(), steps) +
                             loops::multiply_cycles(tile_, rows, last_width, steps);
-    const double staging = stages_a_ ? loops::copy_cycles(isa_, rows * static_cast<double>(g_.depth), g_.a, g_.column_dim()) : 0;
+    const double staging =
+        stages_a_
+            ? loops::copy_cycles(isa_, rows * static_cast<double>(g_.depth), g_.a, g_.column_dim())
+            : 0;
     const double traffic = loops::traffic_cycles((rows + columns) * steps * kernels::step_bytes);
-    return 100 + std::max(products, traffic) + staging + finisher_.cycles(rows * columns) + (packs ? panels_.pack_cycles() : 0);
+    return 100 + std::max(products, traffic) + staging + finisher_.cycles(rows * columns) +
+           (packs ? panels_.pack_cycles() : 0);
   }
 
   const std::byte* a_for(const Call& call, const Box& rows, bool staged, std::byte* scratch) const {
@@ -141,7 +163,8 @@ class Tiled final : public Computation {
     return stage;
   }
 
-  void run_rows(const Call& call, Box box, loops::Range panels, bool staged, std::byte* scratch) const {
+  void run_rows(const Call& call, Box box, loops::Range panels, bool staged,
+                std::byte* scratch) const {
     kernels::TileArguments arguments;
     arguments.a = a_for(call, box, staged, scratch);
     arguments.a_rows = a_rows_.in(scratch);
@@ -149,7 +172,8 @@ class Tiled final : public Computation {
     arguments.rows = product(box.extent);
     Index b_offset = 0;
     for (int dim = 0; dim < g_.row_dim(); ++dim) b_offset += g_.b.offset(dim, box.origin[dim]);
-    const loops::Panels::Memory b{call.input(g_.b_input) + b_offset * size_of(g_.b.type), call.packed, panel_.in(scratch)};
+    const loops::Panels::Memory b{call.input(g_.b_input) + b_offset * size_of(g_.b.type),
+                                  call.packed, panel_.in(scratch)};
 
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
       panels_.select(panel, b, arguments);
@@ -187,7 +211,8 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer plan_tiled_swapped(const Problem& problem, const runtime::Cpu& cpu) {
-  if (problem.inputs[weights_input].blocked()) return refuse("the second operand is in panels already");
+  if (problem.inputs[weights_input].blocked())
+    return refuse("the second operand is in panels already");
   return offer<Tiled>(problem, cpu, Geometry(problem).swapped());
 }
 

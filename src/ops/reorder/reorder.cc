@@ -18,17 +18,22 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
 class Blocked final : public Computation {
  public:
   Blocked(const Problem& problem, const runtime::Cpu& cpu)
-      : isa_(cpu.isa), source_(problem.inputs[0]), destination_(problem.outputs[0]),
-        grid_(loops::streaming_grid(problem.inputs[0].shape(), source_, destination_, cpu.l2_bytes / 16)) {
+      : isa_(cpu.isa),
+        source_(problem.inputs[0]),
+        destination_(problem.outputs[0]),
+        grid_(loops::streaming_grid(problem.inputs[0].shape(), source_, destination_,
+                                    cpu.l2_bytes / 16)) {
     const auto elements = static_cast<double>(problem.inputs[0].element_count());
-    needs_.cycles = loops::traffic_cycles(elements * static_cast<double>(size_of(source_.type) + size_of(destination_.type)));
+    needs_.cycles = loops::traffic_cycles(
+        elements * static_cast<double>(size_of(source_.type) + size_of(destination_.type)));
   }
 
   void run(const Call& call) const override {
     const loops::Grid grid = grid_.refined(call.team.size());
     call.team.for_each(grid.count(), [&](Index task, runtime::Worker&) {
       const loops::Box box = grid.box(task);
-      loops::copy(isa_, box.extent, {call.input(0), source_, box.origin}, {call.output(), destination_, box.origin});
+      loops::copy(isa_, box.extent, {call.input(0), source_, box.origin},
+                  {call.output(), destination_, box.origin});
     });
   }
 
@@ -48,7 +53,8 @@ class Reference final : public Computation {
       if (from_.type() == DataType::int64) {
         call.output<Index>()[to_.offset(index)] = call.input<Index>(0)[from_.offset(index)];
       } else {
-        store_element(call.output(), to_.type(), to_.offset(index), load_element(call.input(0), from_.type(), from_.offset(index)));
+        store_element(call.output(), to_.type(), to_.offset(index),
+                      load_element(call.input(0), from_.type(), from_.offset(index)));
       }
     });
   }
@@ -60,10 +66,15 @@ class Reference final : public Computation {
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
+constexpr Family family{
+    .input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
 
-Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) { return offer<Blocked>(problem, cpu); }
+Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Blocked>(problem, cpu);
+}
 
-Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) { return offer<Reference>(problem); }
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+  return offer<Reference>(problem);
+}
 
 }  // namespace ranvier::ops::reorder
