@@ -7,6 +7,7 @@
 #include "fields.h"
 #include "ranvier/plan.h"
 #include "values.h"
+#include "without_gil.h"
 
 namespace ranvier::python {
 namespace {
@@ -26,7 +27,7 @@ std::vector<Tensor> run_forced(const Call& call) {
 }
 
 std::vector<Tensor> compute(const Call& call) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const Arrays& arrays = call.arrays;
   if (!call.candidate.empty()) return run_forced(call);
   if (arrays.outputs().empty()) return run(call.op, call.options, arrays.inputs());

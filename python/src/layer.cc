@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "fields.h"
 #include "values.h"
+#include "without_gil.h"
 
 namespace ranvier::python {
 namespace {
@@ -34,7 +35,7 @@ Layer make_layer(Operator op, const Options& options, nb::handle weight, nb::han
     arrays.set_input(0, weight, "weight");
     if (has_bias) arrays.set_input(1, bias, "bias");
   });
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {op, options, arrays.inputs()[0], has_bias ? arrays.inputs()[1] : ConstView()};
 }
 
@@ -73,7 +74,7 @@ class PythonLayer {
 
  private:
   Tensor compute(const Arrays& arrays) const {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const ConstView& input = arrays.inputs().front();
     const auto operands = std::span(arrays.inputs()).subspan(1);
     if (!arrays.outputs().empty()) {

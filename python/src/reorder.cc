@@ -2,6 +2,7 @@
 #include "bindings.h"
 #include "ranvier/operators.h"
 #include "values.h"
+#include "without_gil.h"
 
 namespace ranvier::python {
 namespace {
@@ -33,7 +34,7 @@ nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, 
   });
   const TensorDesc desc = made.desc();
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const std::vector<View> outputs = desc.present() ? std::vector<View>{made} : arrays.outputs();
     run(Operator::reorder, ReorderOptions{}, arrays.inputs(), outputs);
   }

@@ -28,8 +28,8 @@ def relative(x, y):
 
 
 def hard(x, y):
-    """One rounding of x / 6 + 1 / 2, which cancels near -3."""
-    return 2.0**-23 * x.abs().clamp(1, 2.0**127)
+    """Four roundings in x * (x + 3) * (1 / 6). The sum cancels near -3, so the bound is absolute."""
+    return 4 * 2.0**-24 * x.abs().clamp(1, 2.0**127)
 
 
 # PyTorch computes GELU from 1 + erf and 1 + tanh, which cancel even in float64.

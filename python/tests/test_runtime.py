@@ -139,3 +139,21 @@ for _ in range(20):
 def test_a_forked_child_runs_with_threads():
     done = run_python(FORK, OPENBLAS_NUM_THREADS="1")
     assert done.returncode == 0, done.stderr
+
+
+DAEMON = """
+import threading, time
+a = np.ones((100, 100), 'f')
+
+def work():
+    while True:
+        rv.matmul(a, a)
+
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.05)
+"""
+
+
+def test_python_exits_cleanly_during_a_call_on_a_daemon_thread():
+    done = run_python(DAEMON)
+    assert (done.returncode, done.stderr) == (0, "")
