@@ -4,6 +4,7 @@
 #include "ops/conv/conv.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/matmul/matmul.h"
+#include "ops/pool/pool.h"
 #include "ops/reorder/reorder.h"
 
 namespace ranvier::dispatch {
@@ -19,6 +20,12 @@ constexpr CandidateEntry matmul[] = {
     {"tiled", ops::matmul::plan_tiled},
     {"tiled_swapped", ops::matmul::plan_tiled_swapped},
     {"reference", ops::matmul::plan_reference},
+};
+
+constexpr CandidateEntry pool[] = {
+    {"tiled", ops::pool::plan_tiled},
+    {"plain", ops::pool::plan_reference},  // For the rare problems that the kernels refuse.
+    {"reference", ops::pool::plan_reference},
 };
 
 constexpr CandidateEntry elementwise[] = {
@@ -40,9 +47,20 @@ OperatorEntry look_up(Operator op) {
     case Operator::conv3d: return {&ops::conv::family, conv};
     case Operator::matmul: return {&ops::matmul::matmul_family, matmul};
     case Operator::linear: return {&ops::matmul::linear_family, matmul};
+    case Operator::max_pool1d:
+    case Operator::max_pool2d:
+    case Operator::max_pool3d:
+    case Operator::avg_pool1d:
+    case Operator::avg_pool2d:
+    case Operator::avg_pool3d:
+    case Operator::adaptive_max_pool1d:
+    case Operator::adaptive_max_pool2d:
+    case Operator::adaptive_max_pool3d:
+    case Operator::adaptive_avg_pool1d:
+    case Operator::adaptive_avg_pool2d:
+    case Operator::adaptive_avg_pool3d: return {&ops::pool::family, pool};
     case Operator::elementwise: return {&ops::elementwise::family, elementwise};
     case Operator::reorder: return {&ops::reorder::family, reorder};
-    default: break;
   }
   fail("op is ", static_cast<int>(op), ", which is no operator");
 }

@@ -113,7 +113,9 @@ class AcrossChannels {
       return hn::LoadN(Floats(), from, static_cast<std::size_t>(count));
     }
     const Positions lane = hn::Min(hn::Iota(Ints(), 0), ints(count - 1));
-    return hn::GatherIndex(Floats(), from, hn::Mul(lane, ints(stride)));
+    const int64_t lowest = HWY_MIN((count - 1) * stride, 0);  // Highway takes no negative index.
+    return hn::GatherIndex(Floats(), from + lowest,
+                           hn::Sub(hn::Mul(lane, ints(stride)), ints(lowest)));
   }
 
   /// Reduces `Count` vectors, each `step` on from the last, and `shift` in the plane. They are

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/pool.h"
+#include "loops/window.h"
+#include "ranvier/problem.h"
+
+namespace ranvier::ops::pool {
+
+/// The windows along one axis. Adaptive ones have only an input and an output size.
+struct PoolWindow : loops::Window {
+  bool adaptive = false;
+
+  /// The inputs of an adaptive output.
+  loops::Range adaptive_inputs(Index index) const;
+};
+
+/// A pooling problem with its options checked and resolved.
+struct Geometry {
+  explicit Geometry(const Problem& problem);
+
+  kernels::PoolReduction reduction;
+  int rank;  ///< The number of spatial axes.
+  int channel_dim;
+  std::array<PoolWindow, 3> axes;  ///< Depth, height and width. Those beyond the rank are trivial.
+  bool counts_padding = false;
+  Index divisor = 0;  ///< Zero means the window's size.
+
+  /// The tensors' dimension for `axis`, which must not be one of the trivial ones.
+  int dim(int axis) const { return channel_dim + rank + axis - 2; }
+  int first_axis() const { return 3 - rank; }
+  /// About how many taps a window has inside the input.
+  double window_size() const;
+};
+
+}  // namespace ranvier::ops::pool

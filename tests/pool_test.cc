@@ -1,0 +1,279 @@
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/integer.h"
+#include "support/check.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+
+Array counting(const Dims& shape) {
+  std::vector<double> values(product(shape));
+  std::iota(values.begin(), values.end(), 1);
+  return {shape, values};
+}
+
+std::vector<TensorDesc> common_layouts(const Dims& shape) {
+  return {TensorDesc(DataType::float32, shape), TensorDesc::channels_last(DataType::float32, shape),
+          TensorDesc::from_tag(DataType::float32, shape, "nChw8c")};
+}
+
+/// Small whole numbers, so that sums are exact and maxima tie, and sometimes special values.
+Array whole_numbers(Random& random, const TensorDesc& desc) {
+  const double special = random.pick({0.0, 0.0, 0.02, 0.25});
+  std::vector<double> values(desc.element_count());
+  for (double& value : values) {
+    value = special > 0 && random.chance(special)
+                ? random.pick({nan, infinity, -infinity, -infinity})
+                : static_cast<double>(random.between(-9, 5));
+  }
+  const Array array(desc, random.pick({Array::Guard::after, Array::Guard::before}));
+  array.assign(values);
+  return array;
+}
+
+AdaptivePoolOptions random_adaptive_options(Random& random, Dims sizes, bool indices) {
+  const bool global = random.chance(0.5);
+  for (Index& size : sizes)
+    size = global ? 1 : random.between(1, random.pick<Index>({4, size + 2}));
+  return {.output_size = PerAxis(sizes), .return_indices = indices};
+}
+
+PoolOptions random_sliding_options(Random& random, const Dims& sizes, bool average, bool indices) {
+  const double usual_share = random.pick({0.0, 0.9});
+  const auto [usual_kernel, usual_stride] =
+      random.pick<std::pair<Index, Index>>({{2, 2}, {3, 2}, {3, 1}, {5, 1}});
+  Dims kernel;
+  Dims stride;
+  Dims dilation;
+  Dims before;
+  Dims after;
+  for (const Index size : sizes) {
+    const bool usual = random.chance(usual_share);
+    stride.push_back(usual ? usual_stride : random.between(1, random.pick({2, 4, 20})));
+    dilation.push_back(usual ? 1 : random.pick({1, 1, 2, 3}));
+    const Index taps = usual ? usual_kernel : random.between(1, random.pick({3, 6, 40}));
+    kernel.push_back(std::min(taps, ceil_div(size, dilation.back())));
+    const Index most_padding = (kernel.back() - 1) * dilation.back();
+    before.push_back(random.between(0, most_padding));
+    after.push_back(random.between(0, most_padding - before.back()));
+  }
+  return {.kernel_size = PerAxis(kernel),
+          .stride = PerAxis(stride),
+          .padding = random.chance(0.15) ? Padding::same()
+                                         : Padding::asymmetric(PerAxis(before), PerAxis(after)),
+          .dilation = PerAxis(dilation),
+          .ceil_mode = random.chance(0.5),
+          .count_include_pad = random.chance(0.5),
+          .divisor_override = average && random.chance(0.2) ? -7 : 0,
+          .return_indices = indices};
+}
+
+Problem random_problem(Random& random) {
+  const int rank = random.pick({1, 2, 2, 2, 3});
+  const bool average = random.chance(0.4);
+  const bool adaptive = random.chance(0.25);
+  const bool indices = !average && random.chance(0.5);
+  const Index channels =
+      random.pick({1, 2, 3, 5, 8, 16, 19, rank == 2 ? 70 : 4, rank == 2 ? 200 : 1});
+  const Index longest = rank == 1 ? 600 : rank == 2 && channels < 16 ? 45 : 10;
+  Dims shape = random.chance(0.8) ? Dims{random.between(1, 2), channels} : Dims{channels};
+  for (int axis = 0; axis < rank; ++axis) shape.push_back(random.between(1, longest));
+  const Dims sizes(shape.end() - rank, shape.end());
+
+  Problem problem{parse<Operator>(concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max",
+                                              "_pool", rank, 'd'),
+                                  "op"),
+                  adaptive ? Options(random_adaptive_options(random, sizes, indices))
+                           : random_sliding_options(random, sizes, average, indices),
+                  {random.layout(DataType::float32, shape)}};
+  problem.outputs = infer_outputs(problem.op, problem.options, problem.inputs);
+  for (TensorDesc& output : problem.outputs) {
+    if (random.chance(0.25)) output = random.layout(output.type(), output.shape());
+  }
+  return problem;
+}
+
+/// The values of each output.
+std::vector<std::vector<double>> results(const Problem& problem, const Array& input,
+                                         std::string_view candidate = {}) {
+  const Plan plan(problem, candidate);
+  const std::vector<Array> outputs(plan.problem().outputs.begin(), plan.problem().outputs.end());
+  plan.run({input}, std::vector<View>(outputs.begin(), outputs.end()));
+  std::vector<std::vector<double>> values;
+  for (const Array& output : outputs) {
+    EXPECT_TRUE(output.gaps_are_intact());
+    values.push_back(output.values());
+  }
+  return values;
+}
+
+void expect_results(const Problem& problem, const Array& input,
+                    const std::vector<std::vector<double>>& expected) {
+  SCOPED_TRACE(to_string(problem));
+  for_each_isa([&] {
+    const auto actual = results(problem, input);
+    ASSERT_EQ(actual.size(), expected.size());
+    for (std::size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(are_equal(actual[i], expected[i]));
+  });
+}
+
+TEST(Pool, RandomProblemsMatchTheReference) {
+  Random random(1);
+  for (int i = 0; i < 1200 && !HasFailure(); ++i) {
+    const Problem problem = random_problem(random);
+    const Array input = whole_numbers(random, problem.inputs[0]);
+    expect_results(problem, input, results(problem, input, "reference"));
+  }
+}
+
+TEST(Pool, ImagesOfManyTilesMatchTheReference) {
+  Random random(2);
+  const std::pair<Operator, Options> operators[] = {
+      {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 1, .padding = 1}},
+      {Operator::max_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
+      {Operator::max_pool2d, PoolOptions{.kernel_size = 2, .return_indices = true}},
+      {Operator::adaptive_avg_pool2d, AdaptivePoolOptions{}}};
+  for (const Dims& shape :
+       {Dims{2, 3, 300, 20}, Dims{1, 3, 9, 1100}, Dims{1, 70, 45, 45}, Dims{1, 2700, 7, 7}}) {
+    for (const TensorDesc& desc : common_layouts(shape)) {
+      const Array input = whole_numbers(random, desc);
+      for (const auto& [op, options] : operators) {
+        const Problem problem{op, options, {desc}};
+        expect_results(problem, input, results(problem, input, "reference"));
+      }
+    }
+  }
+}
+
+TEST(Pool, CeilModeCountsPaddingButNotWhatLiesBeyond) {
+  const PoolOptions options{.kernel_size = 7, .stride = 3, .padding = 3, .ceil_mode = true};
+  expect_values({Operator::avg_pool1d, options, {counting({1, 1, 9})}},
+                {10.0F / 7, 4, 39.0F / 7, 4});
+}
+
+TEST(Pool, CeilModeAddsNoWindowThatStartsAfterTheInput) {
+  const Tensor y =
+      max_pool2d(counting({1, 1, 6, 7}), {.kernel_size = 1, .stride = 2, .ceil_mode = true});
+  EXPECT_EQ(y.shape(), (Dims{1, 1, 3, 4}));
+}
+
+TEST(Pool, CeilModeTakesAKernelLargerThanTheInput) {
+  const PoolOptions options{.kernel_size = 3, .ceil_mode = true};
+  expect_values({Operator::avg_pool1d, options, {counting({1, 2})}}, {1.5});
+}
+
+TEST(Pool, SamePaddingPutsTheOddPadAfterOrBefore) {
+  PoolOptions options{.kernel_size = 2, .padding = Padding::same()};
+  expect_values({Operator::max_pool1d, options, {counting({1, 5})}}, {2, 4, 5});
+  options.padding = Padding::same(PaddingMode::same_lower);
+  expect_values({Operator::max_pool1d, options, {counting({1, 5})}}, {1, 3, 5});
+}
+
+TEST(Pool, DilatedAverageCountsTheTapsInside) {
+  const PoolOptions options{
+      .kernel_size = 3, .stride = 1, .padding = 2, .dilation = 2, .count_include_pad = false};
+  expect_values({Operator::avg_pool1d, options, {counting({1, 5})}}, {2, 3, 3, 3, 4});
+}
+
+TEST(Pool, AdaptiveWindowsOverlap) {
+  expect_values({Operator::adaptive_avg_pool1d, AdaptivePoolOptions{3}, {counting({1, 5})}},
+                {1.5, 3, 4.5});
+}
+
+TEST(Pool, NanWinsAndMinusInfinityHasAnIndexInItsWindow) {
+  std::vector<double> image;
+  std::vector<double> maxima;
+  std::vector<double> indices;
+  for (Index channels = 1; channels <= 33; ++channels) {
+    image.insert(image.end(), {1, nan, -infinity, -infinity, 2, 5, -infinity, -infinity});
+    maxima.insert(maxima.end(), {nan, -infinity});
+    indices.insert(indices.end(), {1, 2});
+    for (const TensorDesc& desc : common_layouts({1, channels, 2, 4})) {
+      const Array x(desc);
+      x.assign(image);
+      expect_results({Operator::max_pool2d, PoolOptions{.kernel_size = 2}, {desc}}, x, {maxima});
+      expect_results(
+          {Operator::max_pool2d, PoolOptions{.kernel_size = 2, .return_indices = true}, {desc}}, x,
+          {maxima, indices});
+    }
+  }
+}
+
+TEST(Pool, LongAveragesDoNotDrift) {
+  const std::pair<Dims, Index> cases[] = {
+      {{1, 2, 500, 500}, 1}, {{1, 64, 100, 100}, 1}, {{1, 1, 100000, 4}, 2}};
+  for (const auto& [shape, columns] : cases) {
+    const Array tenths(shape, {0.1});
+    for (const TensorDesc& desc : common_layouts(shape)) {
+      expect_values({Operator::adaptive_avg_pool2d,
+                     AdaptivePoolOptions{{1, columns}},
+                     {tenths.converted(desc)}},
+                    std::vector(shape[1] * columns, 0.1), 1e-6);
+    }
+  }
+}
+
+TEST(Pool, ChannelsAndRowsMayBeFarApart) {
+  constexpr Index far = (Index{1} << 31) + 5;
+  for (const Dims& strides : {Dims{far, 2, 1}, Dims{1, far, 2}}) {
+    const Array x = counting({2, 2, 2}).converted({DataType::float32, {2, 2, 2}, strides});
+    expect_values({Operator::avg_pool2d, PoolOptions{.kernel_size = 2}, {x}}, {2.5, 6.5});
+  }
+}
+
+TEST(Pool, AWindowOfNothingButPaddingIsEmpty) {
+  const Array x = counting({1, 2});
+  PoolOptions options{.kernel_size = 2, .padding = 1, .dilation = 3};
+  expect_values({Operator::avg_pool1d, options, {x}}, {0});
+  options.return_indices = true;
+  expect_results({Operator::max_pool1d, options, {x.desc()}}, x, {{-infinity}, {-1}});
+}
+
+TEST(Pool, EmptyBatchesChannelsAndOutputsWork) {
+  EXPECT_EQ(max_pool2d(counting({0, 3, 4, 4}), {.kernel_size = 2}).shape(), (Dims{0, 3, 2, 2}));
+  EXPECT_EQ(adaptive_avg_pool2d(counting({2, 0, 4, 4})).shape(), (Dims{2, 0, 1, 1}));
+  EXPECT_EQ(adaptive_max_pool2d(counting({3, 4, 4}), {.output_size = {0, 2}}).shape(),
+            (Dims{3, 0, 2}));
+}
+
+TEST(Pool, ErrorsNameTheOperatorTheArgumentAndTheValue) {
+  const auto expect_error = [](Operator op, const Options& options, const Dims& shape,
+                               std::string_view text) {
+    EXPECT_TRUE(fails_with([&] { run(op, options, {counting(shape)}); }, {name(op), text}));
+  };
+  using enum Operator;
+  const Dims image{1, 2, 4, 4};
+  expect_error(max_pool2d, PoolOptions{}, image, "kernel_size is ()");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = {2, 2, 2}}, image,
+               "kernel_size is (2, 2, 2)");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = {2, 5}}, image, "kernel spans 5");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = 2, .stride = {1, 0}}, image,
+               "stride is (1, 0)");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = 2, .dilation = {0, 1}}, image,
+               "dilation is (0, 1)");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = 2, .padding = {0, -1}}, image,
+               "padding is (0, -1)");
+  expect_error(avg_pool2d, PoolOptions{.kernel_size = 3, .padding = 2}, image, "padding is 2");
+  expect_error(max_pool2d, PoolOptions{.kernel_size = 2, .divisor_override = 3}, image,
+               "divisor_override is 3");
+  expect_error(avg_pool2d, PoolOptions{.kernel_size = 2, .return_indices = true}, image,
+               "return_indices is true");
+  expect_error(avg_pool2d, AdaptivePoolOptions{}, image, "options");
+  expect_error(adaptive_avg_pool2d, AdaptivePoolOptions{.output_size = {-1, 2}}, image,
+               "output_size is (-1, 2)");
+  expect_error(adaptive_avg_pool1d, AdaptivePoolOptions{}, image,
+               "input has the shape (1, 2, 4, 4)");
+  expect_error(adaptive_avg_pool2d, AdaptivePoolOptions{}, {1, 2, 0, 4},
+               "input has the shape (1, 2, 0, 4)");
+}
+
+}  // namespace
+}  // namespace ranvier::test
