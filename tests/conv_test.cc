@@ -1,0 +1,174 @@
+#include "core/integer.h"
+#include "support/check.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr auto float32 = DataType::float32;
+
+struct Channels {
+  Index groups;
+  Index inputs;
+  Index outputs;
+};
+
+Case random_conv(Random& random, Channels channels) {
+  const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
+  ConvOptions options{.stride = {}, .dilation = {}, .groups = channels.groups};
+  options.stride.values = options.dilation.values = options.padding.before.values =
+      options.padding.after.values = {};
+  Dims input{channels.groups * channels.inputs};
+  if (random.chance(0.85)) input = {random.pick({1, 1, 2, 3}), input[0]};
+  Dims weights{channels.groups * channels.outputs, channels.inputs};
+  for (int axis = 0; axis < rank; ++axis) {
+    const Index kernel = random.between(1, 6 - rank);
+    const Index dilation = random.pick({1, 1, 1, 2, rank == 3 ? 2 : 9});
+    const Index span = (kernel - 1) * dilation + 1;
+    const Index before = random.between(0, span);
+    const Index after = random.between(0, span / 2);
+    options.stride.values.push_back(random.pick({1, 1, 2, 3}));
+    options.dilation.values.push_back(dilation);
+    options.padding.before.values.push_back(before);
+    options.padding.after.values.push_back(after);
+    weights.push_back(kernel);
+    input.push_back(std::max<Index>(span - before - after, 1) +
+                    random.between(0, rank == 1 ? 60 : 24 / rank / rank));
+  }
+  if (random.chance(0.1))
+    options.padding = Padding::same(random.pick({PaddingMode::same, PaddingMode::same_lower}));
+  Case result{
+      static_cast<Operator>(rank - 1),
+      options,
+      {random.array(random.layout(float32, input)), random.array(random.layout(float32, weights))}};
+  if (random.chance(0.7))
+    result.inputs.push_back(random.array(random.layout(float32, {weights[0]})));
+  add_random_steps(random, result);
+  return result;
+}
+
+void check_random(int count, Channels (*draw)(Random&)) {
+  for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+    Random random(seed);
+    expect_accurate(random_conv(random, draw(random)));
+  }
+}
+
+TEST(Conv, RandomDense) {
+  check_random(100, [](Random& random) {
+    return Channels{1, random.pick({1, 3, 7, 16, 21}), random.between(1, 70)};
+  });
+}
+
+TEST(Conv, RandomDepthwise) {
+  check_random(80, [](Random& random) {
+    return Channels{random.between(2, 70), 1, random.pick({1, 1, 1, 2, 3})};
+  });
+}
+
+TEST(Conv, RandomGroups) {
+  check_random(80, [](Random& random) {
+    const Index outputs = random.pick({2, 4, 4, 8, 8, 5, 16, 24});
+    return Channels{random.between(2, 40 / outputs + 2),
+                    random.chance(0.6) ? outputs : random.between(1, 9), outputs};
+  });
+}
+
+TEST(Conv, ImagesOfManyBoxes) {
+  Random random(1);
+  for (const Index dilation : {1, 40}) {
+    for (const Index groups : {1, 4}) {
+      const ConvOptions options{.stride = {1, dilation == 1 ? 2 : 1},
+                                .padding = dilation,
+                                .dilation = dilation,
+                                .groups = groups};
+      const Array weights = random.array({4, 4 / groups, 3, 3});
+      expect_accurate({Operator::conv2d, options, {random.array({2, 4, 45, 130}), weights}});
+      expect_accurate(
+          {Operator::conv2d, options, {random.channels_last({1, 4, 5, 1100}), weights}});
+    }
+  }
+}
+
+TEST(Conv, DeepWindows) {
+  Random random(2);
+  const Case deep{
+      Operator::conv2d,
+      ConvOptions{.padding = 1, .epilogue = {Step::add()}, .activation = Activation::relu},
+      {random.channels_last({1, 700, 4, 5}), random.array({20, 700, 3, 3}), random.array({20}),
+       random.channels_last({1, 20, 4, 5})}};
+  expect_accurate(deep);
+  expect_accurate({Operator::conv1d,
+                   ConvOptions{.groups = 5},
+                   {Array({1, 5, 20'003}, {0.1}), Array({5, 1, 20'000}, {1})}});
+}
+
+TEST(Conv, GroupsReadTheirOwnChannels) {
+  const Case given{Operator::conv2d,
+                   ConvOptions{.groups = 2},
+                   {Array({1, 4, 1, 1}, {0, 0, 0, 1}), Array({16, 2, 1, 1}, {1})}};
+  expect_values(given, {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1});
+}
+
+TEST(Conv, SamePaddingPutsTheOddPadWhereAsked) {
+  const std::vector inputs = {Array({1, 1, 4}, {1, 2, 3, 4}), Array({1, 1, 2}, {1, 10})};
+  expect_values({Operator::conv1d, ConvOptions{.padding = Padding::same()}, inputs},
+                {21, 32, 43, 4});
+  expect_values(
+      {Operator::conv1d, ConvOptions{.padding = Padding::same(PaddingMode::same_lower)}, inputs},
+      {10, 21, 32, 43});
+}
+
+TEST(Conv, EmptyTensors) {
+  const Array bias({2}, {-1, 3});
+  const ConvOptions options{.padding = 1, .activation = Activation::relu};
+  expect_values(
+      {Operator::conv2d, options, {Array({0, 3, 4, 4}, {0}), Array({2, 3, 3, 3}, {1}), bias}}, {});
+  expect_values(
+      {Operator::conv2d, options, {Array({1, 0, 1, 2}, {0}), Array({2, 0, 3, 3}, {1}), bias}},
+      {0, 0, 3, 3});
+  expect_values({Operator::conv1d, options, {Array({1, 3, 0}, {0}), Array({2, 3, 1}, {1}), bias}},
+                {0, 0, 3, 3});
+}
+
+TEST(Conv, SparseWeightsAndAnOutputWithGaps) {
+  Random random(3);
+  expect_accurate({Operator::conv2d,
+                   ConvOptions{.padding = 1},
+                   {random.channels_last({1, 16, 9, 9}),
+                    random.array({float32, {16, 16, 3, 3}, {576, 36, 12, 2}})},
+                   random.array({float32, {1, 16, 9, 9}, {0, 1, 200, 16}})});
+}
+
+TEST(Conv, DirectGivesExactSmallIntegers) {
+  const ConvOptions options{.padding = 1, .algorithm = Algorithm::direct};
+  const Array input =
+      Array({1, 64, 28, 28}, {3}).converted(TensorDesc::channels_last(float32, {1, 64, 28, 28}));
+  const Case given{Operator::conv2d, options, {input, Array({64, 64, 3, 3}, {1})}};
+  const std::vector<double> expected = given.run("reference").values();
+  for_each_isa(
+      [&] { EXPECT_TRUE(are_equal(given.run(Plan(given.problem(true))).values(), expected)); });
+}
+
+TEST(Conv, ErrorsNameTheArgumentAndItsValue) {
+  const Array x({1, 4, 5, 5}, {0});
+  const Array w({6, 4, 3, 3}, {0});
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, {}, {.stride = 0}); }, {"conv2d", "stride", "(0)"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, {}, {.padding = -1}); }, {"conv2d", "padding", "-1"}));
+  EXPECT_TRUE(
+      fails_with([&] { conv2d(x, w, {}, {.dilation = {1, 2, 3}}); }, {"dilation", "(1, 2, 3)"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, {}, {.dilation = 3}); }, {"kernel spans 7", "only 5"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, {}, {.groups = 4}); }, {"groups is 4", "6 filters"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, {}, {.groups = 2}); }, {"4 channels", "needs 8"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, Array({5}, {0})); }, {"bias", "(5)", "6 filters"}));
+  EXPECT_TRUE(fails_with([&] { conv1d(x, w); }, {"conv1d", "weight", "3 dimensions"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, {}); }, {"weight is missing"}));
+  EXPECT_TRUE(
+      fails_with([&] { conv2d(x, w, {}, {.padding = Index{1} << 40}); }, {"conv2d", "limit"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(Array(TensorDesc(DataType::bfloat16, x.shape())), w); },
+                         {"input", "bfloat16"}));
+  EXPECT_TRUE(
+      fails_with([&] { const Conv2d layer(w, {}, {.stride = -2}); }, {"conv2d", "stride", "-2"}));
+}
+
+}  // namespace
+}  // namespace ranvier::test

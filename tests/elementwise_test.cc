@@ -1,0 +1,70 @@
+#include <cmath>
+
+#include "support/check.h"
+
+namespace ranvier::test {
+namespace {
+
+TEST(Elementwise, RandomStepsAndLayouts) {
+  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    Random random(seed);
+    Dims shape;
+    const Index rank = random.between(0, 4);
+    const Index most = seed % 20 == 0 ? 400 : 60;
+    for (Index dim = 0; dim < rank; ++dim)
+      shape.push_back(random.between(1, most / rank / rank + 1));
+    const DataType type = random.pick({DataType::float32, DataType::float32, DataType::bfloat16});
+    Case given{
+        Operator::elementwise, ElementwiseOptions{}, {random.array(random.layout(type, shape))}};
+    add_random_steps(random, given);
+    expect_accurate(given);
+  }
+}
+
+TEST(Elementwise, StepsRunInOrder) {
+  const ElementwiseOptions options{
+      .epilogue = {Step::mul(), Step::apply(Activation::abs), Step::accumulate(2), Step::add()},
+      .activation = Activation::relu};
+  expect_values({Operator::elementwise,
+                 options,
+                 {Array({2, 2}, {1, -2, 3, -4}), Array({2, 1}, {2, -1}), Array({2}, {100, -100})},
+                 Array({2, 2}, {1, 2, 3, 60})},
+                {104, 0, 109, 24});
+}
+
+TEST(Elementwise, StaysInsideShortTensors) {
+  for (Index count = 1; count <= 65; ++count) {
+    for (const auto guard : {Array::Guard::after, Array::Guard::before}) {
+      for (const DataType type : {DataType::float32, DataType::bfloat16}) {
+        const Array x(TensorDesc(type, {count}), guard);
+        for_each_isa([&] {
+          x.assign(std::vector(count, -3.0));
+          run(Operator::elementwise,
+              ElementwiseOptions{{Step::apply(Activation::abs), Step::mul()}}, {x, x}, {x});
+          EXPECT_TRUE(are_equal(x.values(), std::vector(count, -9.0)));
+        });
+      }
+    }
+  }
+}
+
+TEST(Elementwise, FusedClampsKeepNaN) {
+  for (const ActivationFn activation :
+       {ActivationFn(Activation::relu), ActivationFn(Activation::clip, 0, 6)}) {
+    expect_values({Operator::matmul,
+                   MatmulOptions{.activation = activation},
+                   {Array({3, 1}, {NAN, -1, 2}), Array({1, 1}, {1})}},
+                  {NAN, 0, 2});
+  }
+}
+
+TEST(Elementwise, TooManyStepsAreRefused) {
+  const Array x({3}, {1});
+  ElementwiseOptions options{Epilogue(max_epilogue_steps, Step::apply({Activation::linear, 1, 1}))};
+  expect_values({Operator::elementwise, options, {x}}, {33, 33, 33});
+  options.activation = Activation::relu;
+  EXPECT_TRUE(fails_with([&] { run(Operator::elementwise, options, {x}); }, {"33 steps", "32"}));
+}
+
+}  // namespace
+}  // namespace ranvier::test

@@ -1,0 +1,140 @@
+#include <cmath>
+
+#include "core/integer.h"
+#include "support/check.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr auto float32 = DataType::float32;
+constexpr auto bfloat16 = DataType::bfloat16;
+
+Case random_product(Random& random, DataType type) {
+  const auto size = [&] {
+    return random.chance(0.3) ? random.between(1, 5) : random.between(1, 70);
+  };
+  const Index rows = size();
+  const Index columns = size();
+  const Index depth = random.chance(0.15) ? random.between(120, 300) : size();
+  const bool linear = random.chance(0.4);
+  const MatmulOptions options{.transpose_a = random.chance(0.2), .transpose_b = random.chance(0.3)};
+  Dims batch;
+  for (Index dims = random.pick({0, 0, 1, 2}); dims > 0; --dims)
+    batch.push_back(random.between(1, 3));
+
+  const auto operand = [&](Index outer, bool depth_first, bool batched) {
+    if (random.chance(0.1)) return random.array(random.layout(type, {depth}));
+    Dims shape(batched ? batch.begin() + random.between(0, batch.size() / 2) : batch.end(),
+               batch.end());
+    for (Index& each : shape) each = random.chance(0.25) ? 1 : each;
+    shape.push_back(depth_first ? depth : outer);
+    shape.push_back(depth_first ? outer : depth);
+    return random.array(random.chance(0.5) ? TensorDesc(type, shape) : random.layout(type, shape));
+  };
+  Case result{linear ? Operator::linear : Operator::matmul,
+              options,
+              {operand(rows, options.transpose_a, true)}};
+  result.inputs.push_back(operand(columns, linear == options.transpose_b, !linear));
+  if (result.inputs[1].desc().rank() > 1 && random.chance(0.5)) {
+    result.inputs.push_back(random.array(random.layout(type, {columns})));
+  }
+  add_random_steps(random, result);
+  return result;
+}
+
+void check_random(int count, DataType type) {
+  for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+    Random random(seed);
+    expect_accurate(random_product(random, type));
+  }
+}
+
+TEST(Matmul, RandomFloat32) { check_random(200, float32); }
+
+TEST(Matmul, RandomBFloat16) { check_random(120, bfloat16); }
+
+TEST(Matmul, EveryTileShape) {
+  Random random(1);
+  for (Index rows = 1; rows <= 17; ++rows) {
+    for (const Index columns : {1, 7, 8, 16, 17, 32, 40, 48, 63, 64, 65}) {
+      expect_accurate({Operator::matmul,
+                       MatmulOptions{},
+                       {random.array({rows, 3}), random.array({3, columns})}});
+    }
+  }
+}
+
+TEST(Matmul, ManyBoxesAndManyMatrices) {
+  Random random(2);
+  expect_accurate({Operator::linear,
+                   MatmulOptions{},
+                   {random.array({3, 450, 9}), random.array({20, 9}), random.array({20})}});
+  expect_accurate(
+      {Operator::matmul, MatmulOptions{}, {random.array({700, 5, 4}), random.array({700, 4, 6})}});
+}
+
+TEST(Matmul, LongSumsDoNotDrift) {
+  for (const Index depth : {4096, 1'000'000}) {
+    expect_accurate(
+        {Operator::matmul, MatmulOptions{}, {Array({depth}, {0.1}), Array({depth}, {1})}});
+  }
+  expect_accurate(
+      {Operator::matmul, MatmulOptions{}, {Array({2, 30'000}, {0.1}), Array({30'000, 5}, {1})}});
+}
+
+TEST(Matmul, SmallTermsAfterALargeOneAreNotLost) {
+  for (const Index depth : {128, 256, 4608, 9000}) {
+    // Each term is just under half a unit in the last place of the first.
+    const Array row({2, depth}, {0x1.fp-25});
+    row.set({0, 0}, 1);
+    expect_accurate({Operator::matmul, MatmulOptions{}, {row, Array({depth, 3}, {1})}});
+  }
+}
+
+TEST(Matmul, BFloat16SumsInFloat32) {
+  const Array ones = Array({4096}, {1}).converted({bfloat16, {4096}});
+  expect_values({Operator::matmul, MatmulOptions{}, {ones, ones}}, {4096});
+}
+
+TEST(Matmul, EmptyTensors) {
+  EXPECT_EQ(linear(Array({1, 0, 1030}, {0}), Array({7, 1030}, {1})).shape(), (Dims{1, 0, 7}));
+  const Array a({16, 0}, {0});
+  const Array b({0, 16}, {0});
+  const Array nans({16, 16}, {NAN});
+  expect_values({Operator::matmul, MatmulOptions{}, {a, b}, nans}, std::vector(256, 0.0));
+  expect_values({Operator::matmul,
+                 MatmulOptions{.activation = Activation::square},
+                 {a, b, Array({16}, {-3})},
+                 nans},
+                std::vector(256, 9.0));
+}
+
+TEST(Matmul, RowsFarApart) {
+  Random random(3);
+  constexpr Index far = (Index{1} << 31) + 5;
+  const Array a = random.array({float32, {3, 20}, {far, 1}});
+  const Array b = random.array({float32, {20, 3}, {1, far}});
+  const Array output(TensorDesc(float32, {3, 3}, {far, 1}));
+  const Case given{Operator::matmul, MatmulOptions{}, {a, b}};
+  const std::vector<double> expected = given.run("reference").values();
+  expect_values(given, expected, 1e-4);
+  run(given.op, given.options, given.views(), {output});
+  EXPECT_TRUE(are_close(output.values(), expected, [](std::size_t) { return 1e-4; }));
+}
+
+TEST(Matmul, ErrorsNameTheArgumentAndItsValue) {
+  const Array a({2, 3, 4}, {0});
+  EXPECT_TRUE(fails_with([&] { matmul(a, Array({5, 6}, {0})); },
+                         {"matmul", "(2, 3, 4)", "(5, 6)", "summed"}));
+  EXPECT_TRUE(fails_with([&] { matmul(a, Array({3, 4, 6}, {0})); }, {"batch", "(3, 4, 6)"}));
+  EXPECT_TRUE(fails_with([&] { matmul(a, Array(Dims{}, {0})); }, {"at least one dimension"}));
+  EXPECT_TRUE(fails_with([&] { linear(a, a); }, {"linear", "weight", "(2, 3, 4)"}));
+  EXPECT_TRUE(fails_with([&] { linear(a, Array({5, 4}, {0}), Array({4}, {0})); }, {"bias", "(4)"}));
+  EXPECT_TRUE(fails_with([&] { const Linear layer(Array({5, 4}, {0}), Array({4}, {0})); },
+                         {"bias", "(4)"}));
+  EXPECT_TRUE(
+      fails_with([&] { matmul(a, Array(TensorDesc(bfloat16, {4, 2}))); }, {"float32", "bfloat16"}));
+}
+
+}  // namespace
+}  // namespace ranvier::test

@@ -1,0 +1,98 @@
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "core/layout.h"
+#include "support/check.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr auto float32 = DataType::float32;
+constexpr auto bfloat16 = DataType::bfloat16;
+
+void expect_copy(const Array& input, const TensorDesc& output) {
+  expect_values({Operator::reorder, ReorderOptions{}, {input}, Array(output)},
+                input.converted(output).values());
+}
+
+TensorDesc random_blocked(Random& random, DataType type, const Dims& shape) {
+  Blocks blocks;
+  for (Index count = random.between(1, 3); count > 0; --count) {
+    blocks.push_back(
+        {static_cast<int>(random.between(0, shape.size() - 1)), random.pick({1, 2, 3, 4, 8, 16})});
+  }
+  return TensorDesc::ordered(type, shape, all_dims(shape.size()), blocks);
+}
+
+TEST(Reorder, RandomLayoutsAndTypes) {
+  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    Random random(seed);
+    Dims shape;
+    const Index rank = random.between(1, 4);
+    for (Index dim = 0; dim < rank; ++dim)
+      shape.push_back(random.chance(0.4) ? random.between(1, 4) : random.between(1, 60 / rank));
+    const bool integers = random.chance(0.1);
+    const auto layout = [&] {
+      const DataType type = integers ? DataType::int64 : random.pick({float32, float32, bfloat16});
+      return random.chance(0.3) ? random_blocked(random, type, shape) : random.layout(type, shape);
+    };
+    const Array input = random.array(layout());
+    expect_copy(input, layout());
+  }
+}
+
+TEST(Reorder, LargeTransposesAndFewChannels) {
+  Random random(1);
+  for (const Dims& shape :
+       {Dims{1, 70, 37, 41}, Dims{2, 3, 50, 50}, Dims{1, 2, 9, 9}, Dims{1, 4, 9, 9}}) {
+    for (const DataType type : {float32, bfloat16}) {
+      expect_copy(random.array({type, shape}), TensorDesc::channels_last(type, shape));
+      expect_copy(random.array(TensorDesc::channels_last(type, shape)), {type, shape});
+    }
+  }
+}
+
+TEST(Reorder, TagsPlaceElementsAsOneDnnDoes) {
+  const auto image = TensorDesc::from_tag(float32, {2, 20, 3, 5}, "nChw16c");
+  EXPECT_EQ(image.offset({1, 18, 2, 4}), (((1 * 2 + 1) * 3 + 2) * 5 + 4) * 16 + 2);
+  EXPECT_EQ(image.byte_count(), 2 * 32 * 3 * 5 * 4);
+  EXPECT_EQ(image, TensorDesc::from_tag(float32, image.shape(), "aBcd16b"));
+  const auto weights = TensorDesc::from_tag(float32, {10, 17, 3, 3}, "OIhw8i8o");
+  EXPECT_EQ(weights.offset({9, 11, 1, 2}), ((((1 * 3 + 1) * 3 + 1) * 3 + 2) * 8 + 3) * 8 + 1);
+  EXPECT_EQ(TensorDesc::from_tag(float32, {16, 16, 1, 1}, "OIhw4i16o4i").offset({3, 14, 0, 0}),
+            (3 * 16 + 3) * 4 + 2);
+  EXPECT_EQ(TensorDesc::from_tag(float32, {2, 3, 4, 5}, "nhwc"),
+            TensorDesc::channels_last(float32, {2, 3, 4, 5}));
+  EXPECT_EQ(TensorDesc::from_tag(float32, {2, 3, 4, 5}, "hwio").strides(), (Dims{1, 2, 30, 6}));
+  expect_copy(Random(1).array(weights),
+              TensorDesc::from_tag(float32, weights.shape(), "OIhw4i16o4i"));
+}
+
+TEST(Reorder, BadTagsAreNamed) {
+  for (const char* tag : {"nch", "nchq", "nnhw", "nChw", "nchw8c", "nChw8", "nChw0c", "nChw8z",
+                          "nChw99999999999c", ""}) {
+    EXPECT_TRUE(
+        fails_with([&] { TensorDesc::from_tag(float32, {1, 2, 3, 4}, tag); }, {"layout tag", tag}));
+  }
+}
+
+TEST(Reorder, BFloat16RoundsToNearestEven) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const double nan_in_low_bits = std::bit_cast<float>(0x7FC0'0001U);
+  const Array input(
+      {7}, {0x1.01p0, 0x1.03p0, 0x1.0101p0, 0x1.ffp127, -infinity, 0x1p-130, nan_in_low_bits});
+  expect_values({Operator::reorder, ReorderOptions{}, {input}, Array(TensorDesc(bfloat16, {7}))},
+                {1, 0x1.04p0, 0x1.02p0, infinity, -infinity, 0x1p-130, NAN});
+}
+
+TEST(Reorder, ScalarsBroadcastsAndTheHighestRank) {
+  Random random(2);
+  expect_copy(random.array(Dims{}), {bfloat16, {}});
+  expect_copy(random.array({float32, {5, 40}, {1, 0}}), {float32, {5, 40}});
+  expect_copy(random.array(Dims::filled(max_rank, 2)),
+              random.layout(float32, Dims::filled(max_rank, 2)));
+}
+
+}  // namespace
+}  // namespace ranvier::test

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "ranvier/ranvier.h"
+
+namespace ranvier::test {
+
+using Index = std::int64_t;
+
+/// A tensor that touches a guard page, so that one byte past it faults. The bytes between its
+/// elements are NaNs. Copies share the memory.
+class Array {
+ public:
+  enum class Guard : std::uint8_t { after, before };
+
+  /// A tensor that is left out.
+  Array() = default;
+  explicit Array(const TensorDesc& desc, Guard guard = Guard::after);
+  /// Row-major float32 with these values, or with copies of the only one.
+  Array(const Dims& shape, const std::vector<double>& values);
+
+  const TensorDesc& desc() const { return desc_; }
+  const Dims& shape() const { return desc_.shape(); }
+  operator View() const { return {data_, desc_}; }
+  operator ConstView() const { return {data_, desc_}; }
+
+  double get(const Dims& index) const;
+  void set(const Dims& index, double value) const;
+  /// In logical, row-major order.
+  std::vector<double> values() const;
+  void assign(const std::vector<double>& values) const;
+  /// The same values, passed through `change`, in new memory.
+  Array converted(const TensorDesc& desc, const std::function<double(double)>& change = {}) const;
+  Array clone() const { return converted(desc_); }
+
+  /// Whether the bytes between the elements are as they began, or zero in a block's padding.
+  bool gaps_are_intact() const;
+
+ private:
+  TensorDesc desc_;
+  std::shared_ptr<std::byte> mapping_;
+  std::byte* data_ = nullptr;
+};
+
+/// Seeded draws of sizes, layouts and data.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+  /// Both ends included.
+  Index between(Index lowest, Index highest);
+  bool chance(double probability);
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+  /// Row-major, channels-last, blocked, or permuted with gaps and reversed dimensions.
+  TensorDesc layout(DataType type, const Dims& shape);
+  /// Unit-normal values.
+  Array array(const TensorDesc& desc);
+  Array array(const Dims& shape) { return array(TensorDesc(DataType::float32, shape)); }
+  Array channels_last(const Dims& shape) {
+    return array(TensorDesc::channels_last(DataType::float32, shape));
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+}  // namespace ranvier::test

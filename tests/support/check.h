@@ -1,0 +1,61 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/array.h"
+
+namespace ranvier::test {
+
+/// An operator with its inputs.
+struct Case {
+  Operator op{};
+  Options options{};
+  std::vector<Array> inputs{};
+  /// The output's layout and first contents. If left out, the layout is inferred.
+  Array output{};
+
+  Problem problem(bool constant_weights = false) const;
+  std::vector<ConstView> views() const { return {inputs.begin(), inputs.end()}; }
+
+  /// Runs a plan, packing first if it wants that, into a new output.
+  Array run(const Plan& plan, Resources resources = {}) const;
+  Array run(std::string_view candidate = {}) const { return run(Plan(problem(), candidate)); }
+};
+
+/// Runs `body` once on each instruction set that the machine has.
+void for_each_isa(const std::function<void()>& body);
+
+/// Passes `check` the result of each candidate but the reference, on each instruction set. With
+/// weights, it also runs them as constants and as a layer.
+void for_each_result(const Case& given,
+                     const std::function<void(const Array&, std::string_view candidate)>& check);
+
+/// Expects every result to be `expected`, in row-major order. NaN equals NaN.
+void expect_values(const Case& given, const std::vector<double>& expected, double tolerance = 0);
+
+/// Expects every result of a convolution or product to be within the contract: 1e-5 of each
+/// element's sum of absolute products, or for Winograd of the largest in its image and channel.
+void expect_accurate(const Case& given);
+
+/// Adds random fused steps, with their operands and an output in a random layout.
+void add_random_steps(Random& random, Case& given);
+
+/// Whether each element is within its bound, or is the same infinity or NaN.
+testing::AssertionResult are_close(const std::vector<double>& actual,
+                                   const std::vector<double>& expected,
+                                   const std::function<double(std::size_t)>& bound);
+inline testing::AssertionResult are_equal(const std::vector<double>& actual,
+                                          const std::vector<double>& expected) {
+  return are_close(actual, expected, [](std::size_t) { return 0; });
+}
+
+/// Whether `body` throws an `Error` whose message has all of `words`.
+testing::AssertionResult fails_with(const std::function<void()>& body,
+                                    std::initializer_list<std::string_view> words);
+
+}  // namespace ranvier::test
