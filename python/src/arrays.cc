@@ -37,7 +37,7 @@ Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
   }
   const DataType type = from_dlpack(tensor.dtype, argument);
   const Dims shape(tensor.shape, tensor.shape + tensor.ndim);
-  if (!tensor.data && std::ranges::count(shape, 0) == 0) {
+  if (tensor.data == nullptr && std::ranges::count(shape, 0) == 0) {
     refuse(argument, "has no memory for its elements");
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;

@@ -28,7 +28,7 @@ def relative(x, y):
 
 
 def hard(x, y):
-    """Four roundings in x * (x + 3) * (1 / 6). The sum cancels near -3, so the bound is absolute."""
+    """Four roundings in x * (x + 3) * (1 / 6). The sum cancels near -3: an absolute bound."""
     return 4 * 2.0**-24 * x.abs().clamp(1, 2.0**127)
 
 
