@@ -13,12 +13,15 @@ namespace {
 constexpr CandidateEntry conv[] = {
     {"direct", ops::conv::plan_direct, Algorithm::direct},
     {"lanewise", ops::conv::plan_lanewise, Algorithm::direct},
+    {"winograd_2", ops::conv::plan_winograd_2, Algorithm::winograd},
+    {"winograd_4", ops::conv::plan_winograd_4, Algorithm::winograd},
     {"reference", ops::conv::plan_reference},
 };
 
 constexpr CandidateEntry matmul[] = {
     {"tiled", ops::matmul::plan_tiled},
     {"tiled_swapped", ops::matmul::plan_tiled_swapped},
+    {"dots", ops::matmul::plan_dots},
     {"reference", ops::matmul::plan_reference},
 };
 

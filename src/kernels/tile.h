@@ -43,8 +43,8 @@ struct TileArguments {
   Index columns = 0;  ///< At most `Tile::max_columns()`.
   const Segment* segments = nullptr;
   int segment_count = 0;
-  Finish finish;
-  LaneGroups groups;
+  Finish finish{};
+  LaneGroups groups{};
   /// Where the next call's B starts. As much as this call reads is fetched from there meanwhile.
   std::uintptr_t next_b = 0;
 };

@@ -18,5 +18,7 @@ double copy_cycles(Isa isa, double elements, const Layout& source, int innermost
 
 /// The expected cycles to move `bytes` to or from the shared cache.
 constexpr double traffic_cycles(double bytes) { return bytes / 24; }
+/// The same, from main memory.
+constexpr double memory_cycles(double bytes) { return bytes / 10; }
 
 }  // namespace ranvier::loops

@@ -42,6 +42,14 @@ class Finisher {
   struct Target {
     float* values;
     kernels::Finish finish;
+
+    /// The target for the part of the box that starts at this offset and this column.
+    Target moved(Index offset, Index column) const {
+      Target part{values + offset + column, finish};
+      if (finish.bias != nullptr) part.finish.bias += column;
+      if (finish.addend != nullptr) part.finish.addend += offset + column;
+      return part;
+    }
   };
   Target target(const runtime::Call& call, const Dims& origin, float* buffer) const;
 

@@ -61,9 +61,10 @@ Box Grid::box(Index index) const {
 
 Dims Grid::largest() const { return box(0).extent; }
 
-Grid Grid::refined(Index wanted) const {
+Grid Grid::refined(Index wanted, int first_dim) const {
   Grid grid = *this;
-  for (int dim = 0; dim < shape_.size() && grid.count_ < wanted; ++dim) {
+  for (int turn = 0; turn < shape_.size() && grid.count_ < wanted; ++turn) {
+    const int dim = (first_dim + turn) % shape_.size();
     const Index others = grid.count_ / parts_[dim];
     grid.parts_[dim] = std::min(ceil_div(wanted, others), granules_[dim]);
     grid.count_ = others * grid.parts_[dim];

@@ -40,8 +40,8 @@ class Grid {
   /// The extent that no box exceeds.
   Dims largest() const;
 
-  /// Cut further, outer dimensions first, into at least `wanted` boxes if it can be.
-  Grid refined(Index wanted) const;
+  /// Cut further, into at least `wanted` boxes if it can be: along `first_dim`, then the next.
+  Grid refined(Index wanted, int first_dim = 0) const;
 
  private:
   Dims shape_;

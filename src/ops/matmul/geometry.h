@@ -28,6 +28,21 @@ struct Geometry {
   Dims output_shape() const;
   loops::Finisher::Frame frame() const { return {output_dims, column_dim(), bias}; }
 
+  /// Dimensions over which B is broadcast count as rows, so they share its packing. The other batch
+  /// dimensions choose among its matrices.
+  bool selects_matrix(int dim) const { return dim < row_dim() && b.varies(dim); }
+  /// `extent` with 1 in all but the dimensions of rows, or all but those that choose a matrix.
+  Dims row_extent(Dims extent) const {
+    for (int dim = 0; dim < row_dim(); ++dim) extent[dim] = selects_matrix(dim) ? 1 : extent[dim];
+    extent.back() = 1;
+    return extent;
+  }
+  Dims matrix_extent(Dims extent) const {
+    for (int dim = 0; dim < extent.size(); ++dim)
+      extent[dim] = selects_matrix(dim) ? extent[dim] : 1;
+    return extent;
+  }
+
   /// The same result as the transpose of (B transposed) times (A transposed).
   Geometry swapped() const;
 };

@@ -11,6 +11,8 @@ extern const Family linear_family;
 Planner plan_tiled;
 /// The other way round, which needs no packing of (out, in) weights.
 Planner plan_tiled_swapped;
+/// Dot products, with nothing packed: for a vector, or a few rows, times a row-major matrix.
+Planner plan_dots;
 Planner plan_reference;
 
 }  // namespace ranvier::ops::matmul

@@ -1,5 +1,4 @@
 // The blocked product. A task takes a box of rows, which stays in L2, through a range of panels.
-// All the dimensions over which B is broadcast count as rows, so they share its packing.
 
 #include <cstring>
 
@@ -30,11 +29,9 @@ class Tiled final : public Computation {
                 g_.depth % tile_.step_elements() != 0 ||
                 (g_.depth > 1 && g_.a.strides[columns] != 1);
 
-    Dims row_shape = g_.shape;
-    row_shape[columns] = 1;
-    const Dims all_rows = row_shape;
-    for (int dim = 0; dim < columns; ++dim)
-      row_shape[dim] = selects_matrix(dim) ? 1 : row_shape[dim];
+    const Dims row_shape = g_.row_extent(g_.shape);
+    Dims all_rows = g_.shape;
+    all_rows[columns] = 1;
     const Index matrices = product(all_rows) / product(row_shape);
 
     // Fewer rows would stream B too often; more would push A and C out of L2.
@@ -50,9 +47,9 @@ class Tiled final : public Computation {
     const double box_cycles =
         cycles_for(product(largest), panels_.use() == loops::Panels::Use::packed_by_task);
     const Dims stack =
-        loops::trailing_block(matrix_extent(all_rows), static_cast<Index>(20'000 / box_cycles));
+        loops::trailing_block(g_.matrix_extent(all_rows), static_cast<Index>(20'000 / box_cycles));
     for (int dim = 0; dim < columns; ++dim)
-      block[dim] = selects_matrix(dim) ? stack[dim] : block[dim];
+      block[dim] = g_.selects_matrix(dim) ? stack[dim] : block[dim];
     grid_ = loops::Grid(all_rows, block);
     lay_out_scratch(largest);
 
@@ -73,10 +70,8 @@ class Tiled final : public Computation {
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       const Box box = tasks.box(task);
-      const Dims stack = matrix_extent(box.extent);
-      Box rows = box;
-      for (int dim = 0; dim < stack.size(); ++dim)
-        rows.extent[dim] = stack[dim] > 1 ? 1 : rows.extent[dim];
+      const Dims stack = g_.matrix_extent(box.extent);
+      Box rows{box.origin, g_.row_extent(box.extent)};
       const bool prepared = worker.scratch_holds == tasks.box_index(task);
       worker.scratch_holds = tasks.box_index(task);
       if (!prepared) {
@@ -100,14 +95,6 @@ class Tiled final : public Computation {
     extent[g.column_dim()] = g.columns();
     return {g.b,         extent, g.column_dim(),
             g.row_dim(), 1,      problem.constant_weights && g.b_input == weights_input};
-  }
-
-  bool selects_matrix(int dim) const { return dim < g_.row_dim() && g_.b.varies(dim); }
-
-  Dims matrix_extent(Dims extent) const {
-    for (int dim = 0; dim < extent.size(); ++dim)
-      extent[dim] = selects_matrix(dim) ? extent[dim] : 1;
-    return extent;
   }
 
   void lay_out_scratch(Dims largest) {

@@ -1,0 +1,79 @@
+#pragma once
+
+// Winograd's transforms, vectorized across channels. A tile of outputs is computed from its
+// inputs as one product at each of `points()` points.
+
+#include <array>
+#include <optional>
+
+#include "core/integer.h"
+#include "kernels/finish.h"
+#include "ranvier/settings.h"
+
+namespace ranvier::kernels {
+
+inline constexpr int max_winograd_points = 36;
+
+/// F(outputs, taps) along one axis. F(1, 1) leaves the axis alone.
+struct WinogradAxis {
+  int outputs = 1;
+  int taps = 1;
+
+  constexpr int points() const { return outputs + taps - 1; }
+  bool operator==(const WinogradAxis&) const = default;
+};
+
+struct WinogradInputs {
+  /// The tile's pixels, row by row. Those outside the image point at zeros.
+  std::array<const float*, max_winograd_points> pixels;
+  /// Pixels such that each output's window holds at least one.
+  std::array<const float*, 4> witnesses;
+  Index channels;
+  float* transformed;  ///< Written to the end of the last vector.
+  Index point_stride;
+};
+
+struct WinogradFilters {
+  const float* filters;
+  Index input_stride;
+  Index row_stride;
+  Index column_stride;
+  Index inputs;
+  Index columns;       ///< Filters, side by side.
+  float* transformed;  ///< (points, inputs, width), written to the end of the last vector.
+  Index point_stride;
+  Index width;
+};
+
+struct WinogradOutputs {
+  const float* products;
+  Index point_stride;
+  Index channels;
+  float* outputs;
+  Index row_stride;
+  Index column_stride;
+  Index rows;  ///< Of the tile's outputs, those inside the image.
+  Index columns;
+  Finish finish;
+};
+
+struct Winograd {
+  WinogradAxis rows;
+  WinogradAxis columns;
+
+  /// Rounding errors scale with the whole tile. This returns false if they could swamp an output
+  /// that does not depend on their source: if the tile is not finite, or dwarfs a witness.
+  bool (*transform_inputs)(const WinogradInputs& tile) = nullptr;
+  void (*transform_filters)(const WinogradFilters& filters) = nullptr;
+  /// Returns false, with nothing written, if the product at `probe_point()` is not finite.
+  bool (*transform_outputs)(const WinogradOutputs& tile) = nullptr;
+
+  int points() const { return rows.points() * columns.points(); }
+  /// A point that every tap of a filter takes part in.
+  int probe_point() const { return (rows.points() > 1 ? columns.points() : 0) + 1; }
+};
+
+/// Nothing, if that form is not among those that meet the accuracy contract.
+std::optional<Winograd> winograd(Isa isa, WinogradAxis rows, WinogradAxis columns);
+
+}  // namespace ranvier::kernels

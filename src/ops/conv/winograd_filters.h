@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/winograd.h"
+#include "ops/conv/geometry.h"
+
+namespace ranvier::ops::conv {
+
+/// Transforms part of the weights, from any layout, to (points, steps, width). A step of depth is
+/// one input channel of one slice of the kernel's depth axis.
+void transform_filters(const Geometry& geometry, const kernels::Winograd& form, Isa isa,
+                       const float* weights, loops::Range filters, loops::Range steps, Index width,
+                       Index point_stride, float* transformed);
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/winograd.h"
+#include "loops/window.h"
+
+namespace ranvier::ops::conv {
+
+/// Winograd's tiles along one axis. With dilation d, a tile takes every d-th output, and d tiles
+/// interleave to cover a stretch of the axis.
+struct TileAxis {
+  loops::Window window;
+  kernels::WinogradAxis form;
+
+  struct Tile {
+    Index first_output;
+    Index outputs;        ///< Those inside the image.
+    loops::Range inputs;  ///< The points that lie inside the image and that those outputs read.
+
+    /// Two inputs, such that each output's window holds one.
+    Index witness(int which, Index taps) const {
+      return std::min((which + 1) * taps, inputs.end()) - 1;
+    }
+  };
+
+  Index count() const {
+    const Index stretch = window.dilation * form.outputs;
+    return window.output / stretch * window.dilation +
+           std::min(window.output % stretch, window.dilation);
+  }
+
+  Index first_output(Index tile) const {
+    if (window.dilation == 1) return tile * form.outputs;
+    return tile / window.dilation * window.dilation * form.outputs + tile % window.dilation;
+  }
+
+  Tile tile(Index index) const {
+    const Index first = first_output(index);
+    const bool whole = first + (form.outputs - 1) * window.dilation < window.output;
+    const Index outputs = whole ? form.outputs : ceil_div(window.output - first, window.dilation);
+    loops::Window points = window;
+    points.kernel = outputs + form.taps - 1;
+    return {first, outputs, points.taps(first)};
+  }
+
+  /// The outputs of a range of tiles that begins at a stretch.
+  loops::Range outputs(loops::Range tiles) const {
+    const Index first = first_output(tiles.first);
+    return {first,
+            std::min(round_up(tiles.count, window.dilation) * form.outputs, window.output - first)};
+  }
+};
+
+}  // namespace ranvier::ops::conv
