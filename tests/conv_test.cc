@@ -89,6 +89,40 @@ TEST(Conv, ImagesOfManyBoxes) {
   }
 }
 
+TEST(Conv, LargeDepthwiseKernels) {
+  Random random(4);
+  for (const Index side : {6, 7, 9, 13, 31}) {
+    for (const Index stride : {1, 2}) {
+      const ConvOptions options{.stride = stride,
+                                .padding = side / 2,
+                                .groups = 19,
+                                .epilogue = {Step::add()},
+                                .activation = Activation::relu};
+      expect_accurate({Operator::conv2d,
+                       options,
+                       {random.channels_last({1, 19, 12, 20}), random.array({19, 1, side, side}),
+                        random.array({19}),
+                        random.channels_last(
+                            {1, 19, (12 - side % 2) / stride + 1, (20 - side % 2) / stride + 1})}});
+    }
+  }
+}
+
+TEST(Conv, RandomPointwise) {
+  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Dims image{random.between(1, 3), random.between(1, 40), random.pick({1, 3, 9}),
+                     random.pick({1, 4, 11})};
+    const Index filters = random.between(1, 40);
+    Case given{Operator::conv2d,
+               ConvOptions{},
+               {random.array(random.layout(float32, image)),
+                random.array({filters, image[1], 1, 1}), random.array({filters})}};
+    add_random_steps(random, given);
+    expect_accurate(given);
+  }
+}
+
 TEST(Conv, DeepWindows) {
   Random random(2);
   const Case deep{

@@ -28,17 +28,19 @@ TEST(Winograd, RandomProblems) {
   for (int seed = 0; seed < count && !HasFailure(); ++seed) {
     Random random(seed);
     const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
-    const Index groups = random.pick({1, 1, 2});
+    const Index groups = random.pick({1, 1, 2, 9});
     const Index taps = rank == 3 ? 3 : random.pick({3, 3, 5});
     const Index dilation = rank == 3 ? 1 : random.pick({1, 1, 2, 3});
     const Index span = (taps - 1) * dilation + 1;
+    const Index stride = taps == 3 && dilation == 1 ? random.pick({1, 1, 2}) : 1;
     const ConvOptions options{
+        .stride = stride,
         .padding = Padding::asymmetric(random.between(0, span - 1), random.between(0, span / 2)),
         .dilation = dilation,
         .groups = groups};
-    const Index inputs = random.between(8, 20);
+    const Index inputs = groups > 2 ? random.pick({4, 8, 16}) : random.between(8, 20);
     Dims image{random.pick({1, 1, 2}), groups * inputs};
-    Dims weights{groups * random.between(1, rank == 3 ? 20 : 70), inputs};
+    Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
     for (int axis = 0; axis < rank; ++axis) {
       image.push_back(std::max(span - options.padding.before[0], dilation) +
                       random.between(0, rank == 1 ? 700 : 36 / rank / rank));

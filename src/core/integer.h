@@ -34,6 +34,13 @@ inline Index product(const Dims& dims) {
   return result;
 }
 
+/// The offset of `index`, which may leave out the last dimensions.
+inline Index dot(const Dims& index, const Dims& strides) {
+  Index result = 0;
+  for (int dim = 0; dim < index.size(); ++dim) result += index[dim] * strides[dim];
+  return result;
+}
+
 /// Calls `visit(index)` for each index within `shape`, in row-major order.
 template <class Visit>
 void for_each_index(const Dims& shape, const Visit& visit) {

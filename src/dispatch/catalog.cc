@@ -13,8 +13,12 @@ namespace {
 constexpr CandidateEntry conv[] = {
     {"direct", ops::conv::plan_direct, Algorithm::direct},
     {"lanewise", ops::conv::plan_lanewise, Algorithm::direct},
+    {"depthwise", ops::conv::plan_depthwise, Algorithm::direct},
+    {"pointwise", ops::conv::plan_pointwise, Algorithm::direct},
+    {"pointwise_dots", ops::conv::plan_pointwise_dots, Algorithm::direct},
     {"winograd_2", ops::conv::plan_winograd_2, Algorithm::winograd},
     {"winograd_4", ops::conv::plan_winograd_4, Algorithm::winograd},
+    {"winograd_6", ops::conv::plan_winograd_6, Algorithm::winograd},
     {"reference", ops::conv::plan_reference},
 };
 

@@ -91,7 +91,8 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
     const Index stop = first + Step::steps(*segment) * step_bytes;
     Index at = first;
     do {
-      if constexpr (Step::prefetches) prefetcher.advance();
+      // A tile of one vector is short of load slots, and its B is small.
+      if constexpr (Step::prefetches && Vectors > 1) prefetcher.advance();
       ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors,
                            lanes_of<I % Vectors, Vectors>(operand_lanes), sums)),
        ...);
@@ -114,6 +115,7 @@ HWY_INLINE void run_tiles(const TileArguments& arguments, Index row, Index tiles
                           Prefetcher& shared, std::integer_sequence<int, I...> indices) {
   Prefetcher prefetcher = shared;
   for (; tiles > 0; --tiles, row += Rows) {
+    if (arguments.lookahead != nullptr) arguments.lookahead->fetch_some();
     run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices,
                                    (static_cast<void>(I), hn::Zero(Floats()))...);
   }

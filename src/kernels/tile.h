@@ -11,6 +11,7 @@
 
 #include "core/integer.h"
 #include "kernels/finish.h"
+#include "kernels/lookahead.h"
 #include "ranvier/data_type.h"
 #include "ranvier/settings.h"
 
@@ -47,6 +48,7 @@ struct TileArguments {
   LaneGroups groups{};
   /// Where the next call's B starts. As much as this call reads is fetched from there meanwhile.
   std::uintptr_t next_b = 0;
+  Lookahead* lookahead = nullptr;
 };
 
 /// A kernel, with its geometry as data. Each element of C is summed in the order of the steps,

@@ -14,12 +14,12 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Each product loads its own A, so loads set the pace and a larger tile would gain nothing.
+/// Each product loads its own A, so loads set the pace and a taller tile would gain nothing.
 struct LanewiseShape {
   static constexpr bool lanewise = true;
   static constexpr bool prefetches = false;
-  static constexpr int max_vectors = 2;
-  static constexpr int max_rows(int /*vectors*/) { return vector_registers / 4; }
+  static constexpr int max_vectors = vector_registers / 8;
+  static constexpr int max_rows(int /*vectors*/) { return 5; }
 };
 
 struct DepthwiseStep : LanewiseShape {
@@ -64,7 +64,21 @@ struct GroupStep : LanewiseShape {
   }
 };
 
+/// Each vector is one group, so its input is a broadcast and needs no shuffle.
+struct VectorGroupStep : LanewiseShape {
+  static Index steps(const Segment& segment) { return segment.steps; }
+
+  template <class Count>
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Count /*count*/, Vector sum) {
+    const Index column = vector * float_lanes();
+    const Vector a = hn::Set(Floats(), reinterpret_cast<const float*>(place.a + place.at)[column]);
+    return hn::MulAdd(a, load(reinterpret_cast<const float*>(place.b) + column), sum);
+  }
+};
+
 Tile find_tile(LaneGroups groups) {
+  if (groups.inputs == float_lanes()) return tile_of<VectorGroupStep>(DataType::float32);
   if (groups.outputs == 1) return tile_of<DepthwiseStep>(DataType::float32);
   if (groups.inputs == groups.outputs) return tile_of<GroupStep<true>>(DataType::float32);
   return tile_of<GroupStep<false>>(DataType::float32);

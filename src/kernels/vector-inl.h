@@ -112,8 +112,26 @@ HWY_INLINE void for_each_vector(Index length, const Body& body) {
   if (at < length) body(at, length - at);
 }
 
+/// Returns `position` and steps it on. The empty statement hides the step from the compiler, which
+/// in unrolled code would otherwise keep each multiple of `stride` in a register, and spill them.
+template <class T>
+HWY_INLINE T advance(T& position, Index stride) {
+  const T current = position;
+  position += stride;
+  asm("" : "+r"(position));
+  return current;
+}
+
 HWY_INLINE Vector clamp(Vector value, const Finish& finish) {
   return math::at_most(math::at_least(value, finish.lower), finish.upper);
+}
+
+/// Stores a sum that has its bias already.
+template <class Count>
+HWY_INLINE void store_finished(Vector sum, const Finish& finish, float* to, Index offset,
+                               Count count) {
+  if (finish.addend != nullptr) sum = hn::Add(sum, load(finish.addend + offset, count));
+  store(clamp(sum, finish), to + offset, count);
 }
 
 }  // namespace ranvier::kernels::HWY_NAMESPACE

@@ -21,15 +21,6 @@ namespace {
 /// is about 1e-4 of its own typical size. Activations of real networks stay far below it.
 constexpr float max_energy_ratio = 0x1p16F;
 
-/// Steps through a tile's points without a register, or a multiplication, for each.
-template <class T>
-HWY_INLINE T* advance(T*& pointer, Index stride) {
-  T* const current = pointer;
-  pointer += stride;
-  asm("" : "+r"(pointer));
-  return current;
-}
-
 template <class Rows, class Columns>
 HWY_FLATTEN bool transform_inputs(const WinogradInputs& tile) {
   const Floats d;
@@ -63,8 +54,14 @@ HWY_FLATTEN bool transform_inputs(const WinogradInputs& tile) {
     });
   });
   const float total = hn::ReduceSum(d, hn::Add(energy[0], energy[1]));
-  const float least = std::min({hn::ReduceSum(d, witnessed[0]), hn::ReduceSum(d, witnessed[1]),
-                                hn::ReduceSum(d, witnessed[2]), hn::ReduceSum(d, witnessed[3])});
+  // The sum of each lane's least is no more than the least of the sums, and is nearly always
+  // enough.
+  float least = hn::ReduceSum(
+      d, hn::Min(hn::Min(witnessed[0], witnessed[1]), hn::Min(witnessed[2], witnessed[3])));
+  if (!(total <= least * max_energy_ratio)) {
+    least = std::min({hn::ReduceSum(d, witnessed[0]), hn::ReduceSum(d, witnessed[1]),
+                      hn::ReduceSum(d, witnessed[2]), hn::ReduceSum(d, witnessed[3])});
+  }
   // A finite sum of squares also leaves the transforms no way to overflow.
   return total <= std::numeric_limits<float>::max() && total <= least * max_energy_ratio;
 }
@@ -98,13 +95,18 @@ template <class Rows, class Columns>
 HWY_FLATTEN bool transform_outputs(const WinogradOutputs& given) {
   const WinogradOutputs tile = given;
   const Finish& finish = tile.finish;
-  const float* const probe =
-      tile.products + ((Rows::points > 1 ? Columns::points : 0) + 1) * tile.point_stride;
-  bool finite = true;
+  Vector probed = hn::Zero(Floats());
   for_each_vector(tile.channels, [&](Index at, auto count) HWY_ATTR {
-    finite &= hn::AllTrue(Floats(), hn::IsFinite(load(probe + at, count)));
+    for (const Index row : Rows::probes) {
+      for (const Index column : Columns::probes) {
+        // Zero times anything finite is zero.
+        const Vector product =
+            load(tile.products + (row * Columns::points + column) * tile.point_stride + at, count);
+        probed = hn::MulAdd(product, hn::Zero(Floats()), probed);
+      }
+    }
   });
-  if (!finite) return false;
+  if (!hn::AllFalse(Floats(), hn::IsNaN(probed))) return false;
 
   for_each_vector(tile.channels, [&](Index at, auto count) HWY_ATTR {
     Vector half[Rows::points][Columns::outputs];
@@ -124,10 +126,7 @@ HWY_FLATTEN bool transform_outputs(const WinogradOutputs& given) {
                     [&](int row, Vector value) HWY_ATTR {
                       if (row >= tile.rows) return;
                       const Index offset = row * tile.row_stride + column * tile.column_stride + at;
-                      value = hn::Add(value, bias);
-                      if (finish.addend != nullptr)
-                        value = hn::Add(value, load(finish.addend + offset, count));
-                      store(clamp(value, finish), tile.outputs + offset, count);
+                      store_finished(hn::Add(value, bias), finish, tile.outputs, offset, count);
                     });
     });
   });
@@ -137,8 +136,8 @@ HWY_FLATTEN bool transform_outputs(const WinogradOutputs& given) {
 template <class Rows, class Columns>
 constexpr Winograd form() {
   static_assert(Rows::points * Columns::points <= max_winograd_points);
-  return {{Rows::outputs, Rows::taps},
-          {Columns::outputs, Columns::taps},
+  return {{Rows::outputs, Rows::taps, Rows::stride},
+          {Columns::outputs, Columns::taps, Columns::stride},
           transform_inputs<Rows, Columns>,
           transform_filters<Rows, Columns>,
           transform_outputs<Rows, Columns>};
@@ -146,8 +145,9 @@ constexpr Winograd form() {
 
 std::optional<Winograd> find_form(WinogradAxis rows, WinogradAxis columns) {
   static constexpr Winograd forms[] = {
-      form<Axis<2, 3>, Axis<2, 3>>(), form<Axis<4, 3>, Axis<4, 3>>(),
-      form<Axis<2, 5>, Axis<2, 5>>(), form<Axis<1, 1>, Axis<4, 3>>(),
+      form<Axis<2, 3>, Axis<2, 3>>(),  form<Axis<4, 3>, Axis<4, 3>>(),
+      form<Axis<2, 5>, Axis<2, 5>>(),  form<StridedAxis, StridedAxis>(),
+      form<Axis<1, 1>, StridedAxis>(), form<Axis<1, 1>, Axis<6, 3>>(),
       form<Axis<1, 1>, Axis<4, 5>>(),
   };
   for (const Winograd& each : forms) {

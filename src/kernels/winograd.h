@@ -18,8 +18,9 @@ inline constexpr int max_winograd_points = 36;
 struct WinogradAxis {
   int outputs = 1;
   int taps = 1;
+  int stride = 1;
 
-  constexpr int points() const { return outputs + taps - 1; }
+  constexpr int points() const { return (outputs - 1) * stride + taps; }
   bool operator==(const WinogradAxis&) const = default;
 };
 
@@ -65,12 +66,10 @@ struct Winograd {
   /// that does not depend on their source: if the tile is not finite, or dwarfs a witness.
   bool (*transform_inputs)(const WinogradInputs& tile) = nullptr;
   void (*transform_filters)(const WinogradFilters& filters) = nullptr;
-  /// Returns false, with nothing written, if the product at `probe_point()` is not finite.
+  /// Returns false, with nothing written, if a filter turns out not to be finite.
   bool (*transform_outputs)(const WinogradOutputs& tile) = nullptr;
 
   int points() const { return rows.points() * columns.points(); }
-  /// A point that every tap of a filter takes part in.
-  int probe_point() const { return (rows.points() > 1 ? columns.points() : 0) + 1; }
 };
 
 /// Nothing, if that form is not among those that meet the accuracy contract.

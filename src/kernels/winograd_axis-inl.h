@@ -27,7 +27,10 @@ template <int Outputs, int Taps>
 struct Axis {
   static constexpr int outputs = Outputs;
   static constexpr int taps = Taps;
+  static constexpr int stride = 1;
   static constexpr int points = Outputs + Taps - 1;
+  /// Points that between them take part of every tap.
+  static constexpr int probes[] = {1};
   using Points = WinogradPoints<points>;
 
   static HWY_INLINE void inputs(const auto& in, const auto& out) {
@@ -93,11 +96,43 @@ struct Axis {
   }
 };
 
+/// Three taps at stride 2, by phases. The outer two meet the even inputs, as F(2, 2) on three
+/// points; the middle one meets the two odd inputs as they are. That is five products for six.
+struct StridedAxis {
+  static constexpr int outputs = 2;
+  static constexpr int taps = 3;
+  static constexpr int stride = 2;
+  static constexpr int points = 5;
+  static constexpr int probes[] = {1, 2};
+
+  static HWY_INLINE void inputs(const auto& in, const auto& out) {
+    const Vector shared = in(2);
+    out(0, hn::Sub(in(0), shared));
+    out(1, in(1));
+    out(2, shared);
+    out(3, in(3));
+    out(4, hn::Sub(in(4), shared));
+  }
+  static HWY_INLINE void filters(const auto& in, const auto& out) {
+    out(0, in(0));
+    out(1, in(1));
+    out(2, hn::Add(in(0), in(2)));
+    out(3, in(1));
+    out(4, in(2));
+  }
+  static HWY_INLINE void results(const auto& in, const auto& out) {
+    out(0, hn::Add(hn::Add(in(0), in(2)), in(1)));
+    out(1, hn::Add(hn::Add(in(4), in(2)), in(3)));
+  }
+};
+
 template <>
 struct Axis<1, 1> {
   static constexpr int outputs = 1;
   static constexpr int taps = 1;
+  static constexpr int stride = 1;
   static constexpr int points = 1;
+  static constexpr int probes[] = {0};
 
   static HWY_INLINE void inputs(const auto& in, const auto& out) { out(0, in(0)); }
   static HWY_INLINE void filters(const auto& in, const auto& out) { out(0, in(0)); }

@@ -5,6 +5,7 @@
 
 #include "core/steps.h"
 #include "loops/copy.h"
+#include "loops/foresee.h"
 
 namespace ranvier::loops {
 namespace {
@@ -139,6 +140,13 @@ Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin,
   target.values = call.output<float>() + offset;
   if (addend_input_ != nothing) target.finish.addend = operand(addend_input_) + offset;
   return target;
+}
+
+void Finisher::foresee(kernels::Lookahead& lookahead, const runtime::Call& call,
+                       const Box& box) const {
+  if (addend_input_ >= 0)
+    loops::foresee(lookahead, box.extent, {call.input(addend_input_), output_, box.origin});
+  loops::foresee(lookahead, box.extent, {call.output(), output_, box.origin});
 }
 
 void Finisher::finish(const runtime::Call& call, const Box& box, const Source& source,

@@ -5,6 +5,7 @@
 #include "kernels/activation.h"
 #include "kernels/copy.h"
 #include "kernels/finish.h"
+#include "kernels/lookahead.h"
 #include "loops/grid.h"
 #include "loops/strided.h"
 #include "ranvier/problem.h"
@@ -52,6 +53,9 @@ class Finisher {
     }
   };
   Target target(const runtime::Call& call, const Dims& origin, float* buffer) const;
+
+  /// Adds a box of the output, and of a residual.
+  void foresee(kernels::Lookahead& lookahead, const runtime::Call& call, const Box& box) const;
 
   /// Runs the remaining steps on a box that the kernel wrote, and stores it.
   void finish(const runtime::Call& call, const Box& box, float* values,

@@ -73,6 +73,19 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   lay_out_packed(!operand_.constant);
 }
 
+void Panels::read_as_one_array() {
+  read_ = operand_.layout;
+  const auto wider_than_a_panel = [&](const Layout::Digit& digit) { return digit.base > width_; };
+  if (readable_in_place() && std::ranges::none_of(read_.digits, wider_than_a_panel)) return;
+  use_ = Use::packed_ahead;
+  lay_out_packed(false);
+}
+
+Index Panels::panel_stride_bytes() const {
+  return use_ == Use::in_place ? read_.offset(operand_.column_dim, width_) * size_of(read_.type)
+                               : panel_bytes_;
+}
+
 /// The source's own order makes packing a plain transpose; the tile's order makes reading
 /// sequential.
 void Panels::lay_out_packed(bool in_source_order) {

@@ -35,6 +35,10 @@ class Panels {
   /// single matrix that is the operator's weights can be packed ahead.
   void choose_use(Index rows, Index tasks, bool can_pack_ahead);
 
+  /// Or decides to read them all at once, `panel_stride_bytes()` apart.
+  void read_as_one_array();
+  Index panel_stride_bytes() const;
+
   Use use() const { return use_; }
   Index width() const { return width_; }
   Index count() const { return operand_.groups * per_group_; }

@@ -13,10 +13,6 @@ using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
 
-// (128 + 36 + a few for the bias and the residual) * 2^-24 is just under 1e-5.
-constexpr Index max_chain_steps = 128;
-constexpr Index max_float_chains = 36;
-
 /// Joins loops whose runs continue each other in both A and B.
 void join_runs(Depth& depth, Index b_stride) {
   for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
@@ -161,9 +157,11 @@ void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
   // A core starts two multiplications and two loads a cycle, and a sum waits four cycles.
   const auto vectors = static_cast<double>(ceil_div(columns, tile.lanes));
-  const double tiles = std::ceil(rows / (columns == tile.max_columns() ? tile.max_rows : 8));
+  const double tiles =
+      std::ceil(rows / (columns == tile.max_columns() || tile.lanewise ? tile.max_rows : 8));
   const double loads = (tile.lanewise ? rows * vectors : rows) + tiles * vectors;
-  const double per_step = std::max({rows * vectors / 2, loads / 2, 4 * tiles});
+  const double per_step =
+      std::max({rows * vectors / 2, loads * (tile.lanewise ? 0.75 : 0.6), 4 * tiles});
   const double per_chain = 40 + 15 * tiles + rows * vectors;
   return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
 }

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/tile.h"
 
 namespace ranvier::loops {
+
+// (128 + 36 + a few for the bias and the residual) * 2^-24 is just under 1e-5: see `multiply`.
+inline constexpr Index max_chain_steps = 128;
+inline constexpr Index max_float_chains = 36;
 
 /// The depth of a product: runs of consecutive steps, at each point of up to three nested loops.
 /// For a convolution the loops are over the taps, and a run is one tap's channels.
@@ -27,6 +32,11 @@ struct Depth {
 /// depth is cut into short chains, and many chains are added up in float64, which keeps every
 /// element within 1e-5 of that sum. The cuts depend on the depth alone.
 void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
+
+/// About how many register tiles `multiply` runs.
+inline Index tile_count(const kernels::Tile& tile, Index rows, Index steps) {
+  return std::max<Index>(rows / tile.max_rows, 1) * std::max<Index>(steps / max_chain_steps, 1);
+}
 
 /// The expected cycles of `multiply`, with its operands in the core's own caches.
 double multiply_cycles(const kernels::Tile& tile, double rows, Index columns, double steps);

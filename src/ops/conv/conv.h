@@ -10,9 +10,15 @@ extern const Family family;
 Planner plan_direct;
 /// Each lane is a channel with inputs of its own: for depthwise convolution and narrow groups.
 Planner plan_lanewise;
-/// Winograd, with tiles of 2 or 4 outputs a side. The smaller has less to read of the weights.
+/// Depthwise, sliding along each row.
+Planner plan_depthwise;
+/// A 1x1 kernel as a matmul that packs no weights: tiled, or as dot products.
+Planner plan_pointwise;
+Planner plan_pointwise_dots;
+/// Winograd, by the outputs along a tile's side. Smaller tiles have less to read of the weights.
 Planner plan_winograd_2;
 Planner plan_winograd_4;
+Planner plan_winograd_6;
 Planner plan_reference;
 
 }  // namespace ranvier::ops::conv

@@ -7,6 +7,7 @@
 #include "loops/copy.h"
 #include "loops/tasks.h"
 #include "ops/conv/conv.h"
+#include "ops/conv/foresight.h"
 #include "ops/conv/regions.h"
 #include "runtime/scratch.h"
 
@@ -23,11 +24,10 @@ class Direct final : public Computation {
       : g_(geometry),
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
-        panels_(tile, cpu.isa,
-                {g_.weights, g_.weights_shape, filter_dim, channel_dim,
-                 tile.lanewise ? 1 : g_.groups, problem.constant_weights}),
+        panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
-        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count) {
+        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count),
+        foresight_(problem, cpu) {
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
     panels_.choose_use(pixels, grid_.count(), true);
@@ -55,18 +55,12 @@ class Direct final : public Computation {
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       const bool prepared = worker.scratch_holds == tasks.box_index(task);
       worker.scratch_holds = tasks.box_index(task);
-      run_box(call, tasks.box(task), tasks.panels(task), prepared, worker.scratch);
+      run_task(call, tasks, task, prepared, worker.scratch);
     });
   }
 
  private:
-  /// The input channels that a panel reads.
-  Range inputs_of(Index panel) const {
-    if (!tile_.lanewise) return {panels_.group(panel) * g_.group_inputs(), g_.group_inputs()};
-    const Range columns = panels_.columns(panel);
-    return {columns.first / g_.group_outputs() * g_.group_inputs(),
-            columns.count / g_.group_outputs() * g_.group_inputs()};
-  }
+  Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
   Dims choose_block(const runtime::Cpu& cpu) const {
@@ -106,7 +100,10 @@ class Direct final : public Computation {
            packing;
   }
 
-  void run_box(const Call& call, Box box, Range panels, bool prepared, std::byte* scratch) const {
+  void run_task(const Call& call, const loops::ProductTasks& tasks, Index task, bool prepared,
+                std::byte* scratch) const {
+    Box box = tasks.box(task);
+    const Range panels = tasks.panels(task);
     const auto* const input = call.input<float>(0);
     float* const stage = stage_.in(scratch);
     const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch),
@@ -116,7 +113,7 @@ class Direct final : public Computation {
                    values_.strides, rows);
 
     kernels::TileArguments arguments;
-    arguments.groups = {static_cast<int>(g_.group_inputs()), static_cast<int>(g_.group_outputs())};
+    arguments.groups = g_.lanes();
     const bool shares_inputs = g_.groups == 1;
     Index staged_channel = prepared && shares_inputs ? 0 : -1;
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
@@ -133,6 +130,12 @@ class Direct final : public Computation {
       const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
+      kernels::Lookahead lookahead;
+      if (foresight_.outputs && finisher_.buffered()) finisher_.foresee(lookahead, call, box);
+      if (foresight_.inputs) foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
+      lookahead.pace(loops::tile_count(tile_, product(box.extent) / arguments.columns,
+                                       g_.taps() * g_.group_inputs()));
+      arguments.lookahead = lookahead.empty() ? nullptr : &lookahead;
       multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
       finisher_.finish(call, box, values, values_);
     }
@@ -144,6 +147,7 @@ class Direct final : public Computation {
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;
+  Foresight foresight_;
   Layout values_;
   runtime::Slot<Region> regions_;
   runtime::Slot<Index> input_offsets_;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "loops/foresee.h"
 #include "ops/checks.h"
 
 namespace ranvier::ops::conv {
@@ -40,9 +41,26 @@ Dims Geometry::pixel_shape() const {
   return shape;
 }
 
+void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const float* data,
+                              const loops::Box& outputs, loops::Range channels) const {
+  loops::Box inputs = outputs;
+  inputs.origin[channel_dim] = channels.first;
+  inputs.extent[channel_dim] = channels.count;
+  for (int axis = 0; axis < 3; ++axis) {
+    const loops::Window& window = windows[axis];
+    const int dim = first_axis_dim + axis;
+    if (window.stride > window.kernel || window.dilation > outputs.extent[dim]) return;
+    const Index end = window.start(outputs.origin[dim] + outputs.extent[dim] - 1) + window.span();
+    inputs.origin[dim] = std::max<Index>(window.start(outputs.origin[dim]), 0);
+    inputs.extent[dim] = std::max<Index>(std::min(end, window.input) - inputs.origin[dim], 0);
+  }
+  loops::foresee(lookahead, inputs.extent, {data, input, inputs.origin});
+}
+
 std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa) {
   const Index lanes = kernels::broadcast_tile(isa, DataType::float32).lanes;
-  if (groups == 1 || inputs < 1 || inputs > outputs || outputs >= lanes ||
+  if (groups == 1 || inputs < 1 || inputs > outputs || outputs > lanes ||
+      (outputs == lanes && inputs < lanes) ||
       !std::has_single_bit(static_cast<std::uint64_t>(outputs))) {
     return std::nullopt;
   }

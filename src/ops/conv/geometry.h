@@ -36,6 +36,24 @@ struct Geometry {
   Index taps() const { return windows[0].kernel * windows[1].kernel * windows[2].kernel; }
   loops::Finisher::Frame frame() const { return {image_dims, channel_dim, bias}; }
 
+  /// The input channels that a range of filters reads.
+  loops::Range inputs_of(loops::Range filters) const {
+    if (groups == 1) return {0, group_inputs()};
+    return {filters.first / group_outputs() * group_inputs(),
+            ceil_div(filters.count, group_outputs()) * group_inputs()};
+  }
+  /// The weights as the B operand of `tile`.
+  loops::Panels::Operand weights_for(const kernels::Tile& tile, bool constant) const {
+    return {weights, weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : groups, constant};
+  }
+  kernels::LaneGroups lanes() const {
+    return {static_cast<int>(group_inputs()), static_cast<int>(group_outputs())};
+  }
+
+  /// Adds these channels of what a box of outputs reads, unless the windows leave gaps in it.
+  void foresee_inputs(kernels::Lookahead& lookahead, const float* data, const loops::Box& outputs,
+                      loops::Range channels) const;
+
   /// Whether kernels can read the input where it is.
   bool channels_last() const {
     return !input.blocked() && (input.strides[channel_dim] == 1 || groups * group_inputs() <= 1);

@@ -5,13 +5,12 @@
 // What Winograd cannot do within the accuracy contract is redone directly: a tile with a pixel
 // that is not finite or dwarfs the others, and a filter that is not finite.
 
-#include <cmath>
-
 #include <utility>
 
 #include "loops/copy.h"
 #include "loops/tasks.h"
 #include "ops/conv/conv.h"
+#include "ops/conv/foresight.h"
 #include "ops/conv/regions.h"
 #include "ops/conv/winograd_filters.h"
 #include "ops/conv/winograd_tiles.h"
@@ -33,18 +32,20 @@ Index odd_lines(Index floats) { return (ceil_div(floats, 16) | 1) * 16; }
 class Winograd final : public Computation {
  public:
   Winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
-           const kernels::Winograd& form)
+           const kernels::Winograd& form, const kernels::Tile& tile)
       : g_(geometry),
         isa_(cpu.isa),
         form_(form),
         rows_{g_.windows[1], form.rows},
         columns_{g_.windows[2], form.columns},
-        tile_(kernels::broadcast_tile(cpu.isa, DataType::float32)),
+        tile_(tile),
         finisher_(problem, cpu.isa, g_.frame()),
-        panels_(tile_, cpu.isa, {g_.weights, g_.weights_shape, filter_dim, channel_dim, g_.groups}),
+        panels_(tile_, cpu.isa, g_.weights_for(tile, false)),
+        channels_(g_.inputs_of(panels_.columns(0)).count),
         steps_(g_.windows[0].kernel * g_.group_inputs()),
         grid_(choose_grid(cpu)),
-        patch_(g_, cpu.isa, outputs_of(grid_.box(0)).extent, g_.group_inputs()) {
+        patch_(g_, cpu.isa, outputs_of(grid_.box(0)).extent, channels_),
+        foresight_(problem, cpu) {
     panels_.choose_use(1, 1, false);
     // Weights that change are transformed in cache, unless many boxes would each repeat that.
     transforms_ahead_ = problem.constant_weights || grid_.count() > 4 || steps_ > 4096;
@@ -83,13 +84,23 @@ class Winograd final : public Computation {
                 {places_.in(worker.scratch), static_cast<std::size_t>(product(tiles.extent))}};
       const Range panels = tasks.panels(task);
       for (Index panel = panels.first; panel < panels.end(); ++panel) {
-        const Index first_channel = panels_.group(panel) * g_.group_inputs();
-        work.corner =
-            patch_.corner(call.input<float>(0), work.box, first_channel, stage_.in(worker.scratch));
-        const Index inputs = tasks.box_index(task) * g_.groups + panels_.group(panel);
+        const Range channels = g_.inputs_of(panels_.columns(panel));
+        work.corner = patch_.corner(call.input<float>(0), work.box, channels.first,
+                                    stage_.in(worker.scratch));
+        const Index inputs = tasks.box_index(task) * g_.groups + channels.first / g_.group_inputs();
         if (std::exchange(worker.scratch_holds, inputs) != inputs)
-          transform_inputs(work, tiles, first_channel);
-        multiply(work, panel);
+          transform_inputs(work, tiles, channels);
+        work.box.origin[channel_dim] = panels_.columns(panel).first;
+        work.box.extent[channel_dim] = panels_.columns(panel).count;
+
+        kernels::Lookahead lookahead;
+        if (foresight_.outputs) finisher_.foresee(lookahead, call, work.box);
+        if (foresight_.inputs) {
+          foresee_next_inputs(lookahead, g_, panels_, call.input<float>(0), tasks, task, panel,
+                              [&](const Box& next) { return outputs_of(next); });
+        }
+        lookahead.pace(form_.points() * loops::tile_count(tile_, std::ssize(work.places), steps_));
+        multiply(work, panel, lookahead.empty() ? nullptr : &lookahead);
         transform_outputs(work, panel);
       }
     });
@@ -138,7 +149,8 @@ class Winograd final : public Computation {
   loops::Grid choose_grid(const runtime::Cpu& cpu) const {
     const Index point_bytes = form_.points() * Index{sizeof(float)};
     const bool streams = steps_ * g_.group_outputs() > 4 * cpu.l2_bytes / point_bytes;
-    const Index fitting = cpu.l2_bytes * 5 / 8 / (point_bytes * (steps_ + panels_.width()));
+    const Index fitting =
+        cpu.l2_bytes * 5 / 8 / (point_bytes * (g_.windows[0].kernel * channels_ + panels_.width()));
     const Index tiles = streams ? 64 : std::clamp<Index>(fitting, 42, max_box_tiles);
     const Dims granule{1, 1, 1, rows_.window.dilation, columns_.window.dilation};
     Dims stretches = tile_shape();
@@ -155,7 +167,7 @@ class Winograd final : public Computation {
     largest[channel_dim] = panels_.width();
     values_ = finisher_.values_layout(largest);
     // A slice's last vector may spill past its channels.
-    tile_stride_ = odd_lines(steps_ - g_.group_inputs() + round_up(g_.group_inputs(), 16));
+    tile_stride_ = odd_lines((g_.windows[0].kernel - 1) * channels_ + round_up(channels_, 16));
     inputs_stride_ = odd_lines(tiles * tile_stride_);
     products_stride_ = odd_lines(tiles * panels_.width());
 
@@ -164,7 +176,7 @@ class Winograd final : public Computation {
     products_ = scratch.reserve<float>(form_.points() * products_stride_);
     if (!transforms_ahead_) filters_ = scratch.reserve<float>(panel_floats());
     places_ = scratch.reserve<Place>(tiles);
-    zeros_ = scratch.reserve<float>(g_.group_inputs());
+    zeros_ = scratch.reserve<float>(channels_);
     stage_ = scratch.reserve<float>(patch_.buffer_size());
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
     direct_panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
@@ -179,9 +191,9 @@ class Winograd final : public Computation {
     const double tiles = static_cast<double>(product(tile_shape())) / boxes;
     const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
     const auto column_vectors = static_cast<double>(ceil_div(columns, tile_.lanes));
-    const auto input_vectors = static_cast<double>(ceil_div(g_.group_inputs(), tile_.lanes));
+    const auto input_vectors = static_cast<double>(ceil_div(channels_, tile_.lanes));
 
-    const double inputs = static_cast<double>(g_.groups) *
+    const double inputs = (tile_.lanewise ? panels : static_cast<double>(g_.groups)) *
                           (patch_.cycles() + tiles * static_cast<double>(g_.windows[0].kernel) *
                                                  (100 + 4 * points * input_vectors));
     const double outputs = panels * tiles * (40 + 2.5 * points * column_vectors);
@@ -201,46 +213,58 @@ class Winograd final : public Computation {
            boxes * (500 + inputs + outputs) + filters + finisher_.cycles(values);
   }
 
-  void transform_inputs(const Work& work, const Box& tiles, Index first_channel) const {
-    const Index channels = g_.group_inputs();
+  void transform_inputs(const Work& work, const Box& tiles, Range channels) const {
     if (patch_.staged())
-      patch_.stage(g_, work.call.input<float>(0), work.box, {first_channel, channels},
-                   stage_.in(work.scratch));
-    std::fill_n(zeros_.in(work.scratch), channels, 0.0F);
+      patch_.stage(g_, work.call.input<float>(0), work.box, channels, stage_.in(work.scratch));
+    std::fill_n(zeros_.in(work.scratch), channels.count, 0.0F);
+    std::array<TileAxis::Tile, max_box_tiles> columns;  // NOLINT(*-member-init)
+    for (Index i = 0; i < tiles.extent[column_dim]; ++i)
+      columns[i] = columns_.tile(tiles.origin[column_dim] + i);
+    kernels::WinogradInputs inputs;  // NOLINT(*-member-init)
+    inputs.channels = channels.count;
+    inputs.point_stride = inputs_stride_;
+
     Index index = 0;
-    for_each_index(tiles.extent, [&](const Dims& at) {
-      const TileAxis::Tile row = rows_.tile(tiles.origin[row_dim] + at[row_dim]);
-      const TileAxis::Tile column = columns_.tile(tiles.origin[column_dim] + at[column_dim]);
-      Place& place = work.places[index];
-      place = {at[batch_dim],
-               at[first_axis_dim],
-               row.first_output - work.box.origin[row_dim],
-               column.first_output - work.box.origin[column_dim],
-               row.outputs,
-               column.outputs,
-               true};
-      const Index corner = work.corner.offset + offset_of(place, patch_.output_steps());
-      const Range slices = g_.windows[0].taps(work.box.origin[first_axis_dim] + place.slice);
-      for (Index slice = 0; slice < g_.windows[0].kernel; ++slice) {
-        const bool inside = slice >= slices.first && slice < slices.end();
-        place.safe &= transform_tile(
-            work, corner + slice * patch_.tap_step(0), inside ? row : TileAxis::Tile{}, column,
-            inputs_.in(work.scratch) + index * tile_stride_ + slice * channels);
-      }
-      ++index;
-    });
+    for_each_index(
+        {tiles.extent[batch_dim], 1, tiles.extent[first_axis_dim], tiles.extent[row_dim]},
+        [&](const Dims& at) {
+          const TileAxis::Tile row = rows_.tile(tiles.origin[row_dim] + at[row_dim]);
+          const Range slices =
+              g_.windows[0].taps(work.box.origin[first_axis_dim] + at[first_axis_dim]);
+          for (const TileAxis::Tile& column : std::span(columns.data(), tiles.extent[column_dim])) {
+            Place& place = work.places[index];
+            place = {at[batch_dim],
+                     at[first_axis_dim],
+                     row.first_output - work.box.origin[row_dim],
+                     column.first_output - work.box.origin[column_dim],
+                     row.outputs,
+                     column.outputs,
+                     true};
+            const Index corner = work.corner.offset + offset_of(place, patch_.output_steps());
+            for (Index slice = 0; slice < g_.windows[0].kernel; ++slice) {
+              const bool inside = slice >= slices.first && slice < slices.end();
+              point_at(inputs, work, corner + slice * patch_.tap_step(0),
+                       inside ? row : TileAxis::Tile{}, column);
+              inputs.transformed =
+                  inputs_.in(work.scratch) + index * tile_stride_ + slice * channels.count;
+              place.safe &= form_.transform_inputs(inputs);
+            }
+            ++index;
+          }
+        });
   }
 
-  bool transform_tile(const Work& work, Index corner, const TileAxis::Tile& row,
-                      const TileAxis::Tile& column, float* transformed) const {
-    kernels::WinogradInputs tile;  // NOLINT(*-member-init)
+  void point_at(kernels::WinogradInputs& tile, const Work& work, Index corner,
+                const TileAxis::Tile& row, const TileAxis::Tile& column) const {
     const Index width = form_.columns.points();
+    const Index row_step = patch_.tap_step(1);
+    const Index column_step = patch_.tap_step(2);
+    const float* const data = work.corner.data;
     if (row.inputs.count * column.inputs.count < form_.points())
       tile.pixels.fill(zeros_.in(work.scratch));
     for (Index i = row.inputs.first; i < row.inputs.end(); ++i) {
       for (Index j = column.inputs.first; j < column.inputs.end(); ++j) {
-        tile.pixels[i * width + j] =
-            work.corner.data + (corner + i * patch_.tap_step(1) + j * patch_.tap_step(2));
+        tile.pixels[i * width + j] = data + (corner + i * row_step + j * column_step);
       }
     }
     for (int i = 0; i < 4; ++i) {
@@ -248,10 +272,6 @@ class Winograd final : public Computation {
           row.witness(i / 2, form_.rows.taps) * width + column.witness(i % 2, form_.columns.taps);
       tile.witnesses[i] = tile.pixels[std::max<Index>(point, 0)];
     }
-    tile.channels = g_.group_inputs();
-    tile.transformed = transformed;
-    tile.point_stride = inputs_stride_;
-    return form_.transform_inputs(tile);
   }
 
   static Index offset_of(const Place& place, const Dims& strides) {
@@ -259,7 +279,7 @@ class Winograd final : public Computation {
            place.row * strides[row_dim] + place.column * strides[column_dim];
   }
 
-  void multiply(const Work& work, Index panel) const {
+  void multiply(const Work& work, Index panel, kernels::Lookahead* lookahead) const {
     std::array<Index, max_box_tiles> input_rows;    // NOLINT(*-member-init)
     std::array<Index, max_box_tiles> product_rows;  // NOLINT(*-member-init)
     const Index tiles = std::ssize(work.places);
@@ -273,7 +293,9 @@ class Winograd final : public Computation {
                                      .b_padded = true,
                                      .c_rows = product_rows.data(),
                                      .rows = tiles,
-                                     .columns = columns.count};
+                                     .columns = columns.count,
+                                     .groups = g_.lanes(),
+                                     .lookahead = lookahead};
     const float* const filters =
         transforms_ahead_
             ? reinterpret_cast<const float*>(work.call.packed) + panel * panel_floats()
@@ -299,9 +321,7 @@ class Winograd final : public Computation {
 
   void transform_outputs(const Work& work, Index panel) const {
     const Range columns = panels_.columns(panel);
-    Box box = work.box;
-    box.origin[channel_dim] = columns.first;
-    box.extent[channel_dim] = columns.count;
+    const Box& box = work.box;
     const loops::Finisher::Target target =
         finisher_.target(work.call, box.origin, buffer_.in(work.scratch));
     kernels::TileArguments direct;
@@ -322,15 +342,10 @@ class Winograd final : public Computation {
                          {work.call.input(weights_input), nullptr, direct_panel_.in(work.scratch)},
                          direct);
         // Channels whose filters are sound keep the bits that they would have had.
-        const auto sound = [&](Index channel) {
-          return place.safe &&
-                 std::isfinite(products[form_.probe_point() * products_stride_ + channel]);
-        };
-        for (Range run{0, 0}; run.end() < columns.count;) {
-          for (run = {run.end(), 1};
-               run.end() < columns.count && sound(run.end()) == sound(run.first);)
-            ++run.count;
-          if (!sound(run.first) || !transform(run)) redo_directly(work, place, run, target, direct);
+        const Index part = !place.safe ? columns.count : tile_.lanewise ? g_.group_outputs() : 1;
+        for (Range channels{0, part}; channels.first < columns.count; channels.first += part) {
+          if (!place.safe || !transform(channels))
+            redo_directly(work, place, channels, target, direct);
         }
       }
       products += panels_.width();
@@ -360,12 +375,15 @@ class Winograd final : public Computation {
                    box, values_.strides, rows);
 
       const auto [values, finish] = target.moved(offset_of(place, values_.strides), channels.first);
-      kernels::TileArguments arguments{.a = reinterpret_cast<const std::byte*>(work.corner.data),
-                                       .b = panel.b + channels.first * kernels::step_bytes,
-                                       .b_stride = panel.b_stride,
-                                       .c = values,
-                                       .columns = channels.count,
-                                       .finish = finish};
+      kernels::TileArguments arguments{
+          .a = reinterpret_cast<const std::byte*>(
+              work.corner.data + (tile_.lanewise ? g_.inputs_of(channels).first : 0)),
+          .b = panel.b + channels.first * kernels::step_bytes,
+          .b_stride = panel.b_stride,
+          .c = values,
+          .columns = channels.count,
+          .finish = finish,
+          .groups = g_.lanes()};
       multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
     });
   }
@@ -378,9 +396,11 @@ class Winograd final : public Computation {
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Panels panels_;  // Of the plain weights.
+  Index channels_;        // That one panel reads.
   Index steps_;
   loops::Grid grid_;  // Of tiles.
   Patch patch_;
+  Foresight foresight_;
   Layout values_;
   bool transforms_ahead_ = false;
   Index chunk_steps_ = 0;
@@ -401,25 +421,36 @@ class Winograd final : public Computation {
 
 Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs) {
   const TensorDesc& weights = problem.inputs[weights_input];
-  const auto axis = [&](Index taps) {
-    return kernels::WinogradAxis{taps == 1 ? 1 : outputs,
-                                 static_cast<int>(std::min<Index>(taps, 99))};
-  };
-  const auto form = kernels::winograd(cpu.isa, axis(weights.rank() > 3 ? weights.size(-2) : 1),
-                                      axis(weights.size(-1)));
-  if (!form) return refuse("it has no form for this kernel size");
-  // With few channels the transforms cost more than they save, and errors do not average out.
-  if (weights.size(1) < 8) return refuse("a group has fewer than 8 input channels");
+  if (weights.size(-1) != 3 && weights.size(-1) != 5)
+    return refuse("the kernel is not 3 or 5 wide");
   const Geometry geometry(problem);
+  const auto axis = [&](const loops::Window& window) -> kernels::WinogradAxis {
+    if (window.kernel == 1) return {};
+    const auto small = [](Index value) { return static_cast<int>(std::min<Index>(value, 99)); };
+    return {outputs, small(window.kernel), small(window.stride)};
+  };
+  const auto form =
+      kernels::winograd(cpu.isa, axis(geometry.windows[1]), axis(geometry.windows[2]));
+  if (!form) return refuse("it has no form for this kernel and stride");
+  const auto lanes =
+      geometry.windows[0].kernel == 1
+          ? lane_groups(geometry.groups, geometry.group_inputs(), geometry.group_outputs(), cpu.isa)
+          : std::nullopt;
+  // With few channels the transforms cost more than they save.
+  if (geometry.group_inputs() < (lanes ? 4 : 8))
+    return refuse("a group has too few input channels");
   for (const loops::Window& window : std::span(geometry.windows).last(2)) {
-    if (window.stride != 1) return refuse("the stride is not 1");
+    if (window.stride > 1 && window.dilation > 1)
+      return refuse("it has both a stride and a dilation");
     if (std::max(window.before, window.after) >= window.span() || window.input < window.dilation) {
       return refuse("some windows hold only padding");
     }
   }
   if (geometry.windows[1].dilation > max_box_tiles / 2 / geometry.windows[2].dilation)
     return refuse("the dilation is too large");
-  return offer<Winograd>(problem, cpu, geometry, *form);
+  return offer<Winograd>(problem, cpu, geometry, *form,
+                         lanes ? kernels::lanewise_tile(cpu.isa, *lanes)
+                               : kernels::broadcast_tile(cpu.isa, DataType::float32));
 }
 
 }  // namespace
@@ -429,6 +460,10 @@ Offer plan_winograd_2(const Problem& problem, const runtime::Cpu& cpu) {
 }
 Offer plan_winograd_4(const Problem& problem, const runtime::Cpu& cpu) {
   return plan_winograd(problem, cpu, 4);
+}
+
+Offer plan_winograd_6(const Problem& problem, const runtime::Cpu& cpu) {
+  return plan_winograd(problem, cpu, 6);
 }
 
 }  // namespace ranvier::ops::conv

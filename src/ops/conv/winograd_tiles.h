@@ -40,7 +40,7 @@ struct TileAxis {
     const bool whole = first + (form.outputs - 1) * window.dilation < window.output;
     const Index outputs = whole ? form.outputs : ceil_div(window.output - first, window.dilation);
     loops::Window points = window;
-    points.kernel = outputs + form.taps - 1;
+    points.kernel = (outputs - 1) * form.stride + form.taps;
     return {first, outputs, points.taps(first)};
   }
 

@@ -86,13 +86,17 @@ class Dots final : public Computation {
 
 }  // namespace
 
-Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
-  const Geometry g(problem);
+Offer offer_dots(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
+  const Geometry& g = geometry;
   const bool contiguous =
       g.depth <= 1 || (g.a.strides[g.column_dim()] == 1 && g.b.strides[g.row_dim()] == 1);
   if (g.a.blocked() || g.b.blocked() || !contiguous)
     return refuse("an operand is not contiguous along the summed dimension");
   return offer<Dots>(problem, cpu, g.columns() < std::min<Index>(g.rows(), 8) ? g.swapped() : g);
+}
+
+Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer_dots(problem, cpu, Geometry(problem));
 }
 
 }  // namespace ranvier::ops::matmul

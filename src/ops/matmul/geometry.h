@@ -18,6 +18,7 @@ struct Geometry {
   int a_input = 0;
   int b_input = 1;
 
+  Geometry() = default;
   /// Checks that the operands fit each other.
   explicit Geometry(const Problem& problem);
 

@@ -15,4 +15,9 @@ Planner plan_tiled_swapped;
 Planner plan_dots;
 Planner plan_reference;
 
+// For other operators, whose problem is the product that `geometry` describes.
+struct Geometry;
+Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry);
+Offer offer_dots(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry);
+
 }  // namespace ranvier::ops::matmul

@@ -193,6 +193,10 @@ class Tiled final : public Computation {
 
 }  // namespace
 
+Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
+  return offer<Tiled>(problem, cpu, geometry);
+}
+
 Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Tiled>(problem, cpu, Geometry(problem));
 }

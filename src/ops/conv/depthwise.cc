@@ -1,0 +1,174 @@
+// Depthwise convolution, a row of outputs at a time.
+
+#include "kernels/depthwise.h"
+
+#include <array>
+
+#include "loops/copy.h"
+#include "loops/product.h"
+#include "ops/conv/conv.h"
+#include "ops/conv/patch.h"
+#include "runtime/scratch.h"
+
+namespace ranvier::ops::conv {
+namespace {
+
+using kernels::DepthwiseRow;
+using loops::Box;
+using loops::max_chain_steps;
+using loops::Range;
+
+class Depthwise final : public Computation {
+ public:
+  Depthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
+      : g_(geometry),
+        kernel_(kernels::depthwise_kernel(cpu.isa, g_.windows[2].kernel, g_.windows[2].stride)),
+        finisher_(problem, cpu.isa, g_.frame()),
+        panels_(
+            kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
+            {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
+        grid_(choose_grid(cpu)),
+        patch_(g_, cpu.isa, grid_.largest(), grid_.largest()[channel_dim]),
+        values_(finisher_.values_layout(grid_.largest())) {
+    panels_.read_as_one_array();
+    runtime::ScratchLayout scratch;
+    stage_ = scratch.reserve<float>(patch_.buffer_size());
+    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
+
+    const auto outputs = static_cast<double>(product(g_.output_shape));
+    const auto rows = static_cast<double>(product(g_.pixel_shape()) / g_.windows[2].output);
+    const double taps = g_.windows[0].mean_taps() * g_.windows[1].mean_taps() *
+                        static_cast<double>(g_.windows[2].kernel);
+    const double vectors =
+        rows * static_cast<double>(round_up(g_.windows[2].output, 8) *
+                                   ceil_div(g_.groups, kernels::copy_lanes(cpu.isa)));
+    const double cycles = 50 * rows + vectors * (1 + 0.55 * taps) + finisher_.cycles(outputs) +
+                          static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
+                          (problem.constant_weights ? 0 : panels_.pack_cycles());
+    needs_ = {cycles, scratch.bytes(), panels_.packed_bytes(), panels_.form(),
+              finisher_.heap_bytes()};
+  }
+
+  void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
+    panels_.pack_ahead(weights, packed, team);
+  }
+
+  void run(const Call& call) const override {
+    const loops::Grid grid = grid_.refined(call.team.wanted_tasks(), first_axis_dim);
+    call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
+      run_box(call, grid.box(task), worker.scratch);
+    });
+  }
+
+ private:
+  /// With nothing but the kernel to run, boxes of all the channels read memory in order. Copies and
+  /// passes want a box that stays in cache, and do best on long rows of few channels.
+  loops::Grid choose_grid(const runtime::Cpu& cpu) const {
+    const bool planar = !g_.channels_last() || finisher_.buffered();
+    const Index channels = planar ? std::min(g_.groups, panels_.width()) : g_.groups;
+    const bool one_pass = !planar && finisher_.passes() == 0;
+    const Index pixels =
+        std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8);
+    Dims shape = g_.pixel_shape();
+    if (planar)
+      shape.back() = std::min(
+          shape.back(), std::max<Index>(pixels / std::min<Index>(g_.windows[1].output, 8), 64));
+    Dims block = loops::trailing_block(shape, pixels);
+    block[channel_dim] = channels;
+    return {g_.output_shape, block, {1, panels_.width(), 1, 1, 1}};
+  }
+
+  void run_box(const Call& call, const Box& box, std::byte* scratch) const {
+    const Range channels{box.origin[channel_dim], box.extent[channel_dim]};
+    if (patch_.staged()) patch_.stage(g_, call.input<float>(0), box, channels, stage_.in(scratch));
+    const Patch::Corner corner =
+        patch_.corner(call.input<float>(0), box, channels.first, stage_.in(scratch));
+    const loops::Finisher::Target target = finisher_.target(call, box.origin, buffer_.in(scratch));
+    kernels::TileArguments panel;
+    panels_.select(channels.first / panels_.width(),
+                   {call.input(weights_input), call.packed, nullptr}, panel);
+
+    const auto weights_stride = [&](int axis) {
+      return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
+    };
+    const loops::Window& across = g_.windows[2];
+    const Index start = across.start(box.origin.back());
+    std::array<DepthwiseRow::Taps, max_chain_steps> taps;  // NOLINT(*-member-init)
+    DepthwiseRow row{corner.data,
+                     patch_.tap_step(2),
+                     -start,
+                     across.input - start,
+                     taps.data(),
+                     0,
+                     reinterpret_cast<const float*>(panel.b),
+                     panels_.width(),
+                     panels_.panel_stride_bytes() / kernels::step_bytes,
+                     weights_stride(2),
+                     across.kernel,
+                     channels.count,
+                     nullptr,
+                     values_.strides.back(),
+                     box.extent.back(),
+                     {}};
+    const Index rows_per_chain = max_chain_steps / across.kernel;
+
+    for_each_index(
+        {box.extent[batch_dim], 1, box.extent[first_axis_dim], box.extent[first_axis_dim + 1]},
+        [&](const Dims& at) {
+          const auto [values, finish] = target.moved(dot(at, values_.strides), 0);
+          const Index input = corner.offset + dot(at, patch_.output_steps());
+          const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
+          const Range lines =
+              g_.windows[1].taps(box.origin[first_axis_dim + 1] + at[first_axis_dim + 1]);
+          row.output = values;
+          row.finish = {.addend = finish.addend};
+          row.tap_rows = 0;
+          for (Index slice = slices.first; slice < slices.end(); ++slice) {
+            for (Index line = lines.first; line < lines.end(); ++line) {
+              // A long sum goes in chains, each added to the one before.
+              if (row.tap_rows == rows_per_chain) {
+                kernel_(row);
+                row.finish.addend = values;
+                row.tap_rows = 0;
+              }
+              taps[row.tap_rows++] = {
+                  input + slice * patch_.tap_step(0) + line * patch_.tap_step(1),
+                  slice * weights_stride(0) + line * weights_stride(1)};
+            }
+          }
+          row.finish = {finish.bias, row.finish.addend, finish.clamps, finish.lower, finish.upper};
+          kernel_(row);
+        });
+    finisher_.finish(call, box, target.values, values_);
+  }
+
+  Geometry g_;
+  kernels::DepthwiseKernel kernel_;
+  loops::Finisher finisher_;
+  loops::Panels panels_;
+  loops::Grid grid_;
+  Patch patch_;
+  Layout values_;
+  runtime::Slot<float> stage_;
+  runtime::Slot<float> buffer_;
+};
+
+}  // namespace
+
+Offer plan_depthwise(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& weights = problem.inputs[weights_input];
+  const Index groups = std::get<ConvOptions>(problem.options).groups;
+  if (groups == 1 || weights.size(0) != groups || weights.size(1) != 1)
+    return refuse("it needs groups of one input and one output");
+  const Geometry geometry(problem);
+  const loops::Window& across = geometry.windows[2];
+  if (across.kernel == 1 || across.stride > 2 || across.dilation > 1)
+    return refuse("windows do not slide over each other along the width");
+  if (across.kernel > max_chain_steps ||
+      geometry.taps() / across.kernel > max_chain_steps / across.kernel * loops::max_float_chains) {
+    return refuse("the kernel is too large to sum in float32");
+  }
+  return offer<Depthwise>(problem, cpu, geometry);
+}
+
+}  // namespace ranvier::ops::conv
