@@ -8,6 +8,7 @@ option(RANVIER_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(RANVIER_BUILD_PYTHON "Build the Python package" OFF)
 option(RANVIER_FETCH_HEADERS "Get missing headers from conda-forge, with py-rattler" OFF)
 option(RANVIER_WERROR "Treat warnings as errors" OFF)
+set(RANVIER_KERNEL_OPTIONS "" CACHE STRING "A list of compiler options for src/kernels alone")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
@@ -19,6 +20,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${RANVIER_WERROR})
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+# GCC's generic tuning clears each shape and copies each view with a `rep` instruction, which is slow
+# to start on every CPU. This tuning uses plain stores, and needs no newer instruction.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(RANVIER_SHORT_COPY_OPTIONS -mtune=znver2)
+endif()
 
 include(cmake/find_headers.cmake)
 # Ranvier uses Highway's headers alone and does not link its library.

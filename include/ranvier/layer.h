@@ -18,7 +18,10 @@ class RANVIER_API Layer {
   /// `operands` are those of the epilogue.
   void operator()(const ConstView& input, const View& output, List<ConstView> operands = {},
                   const Resources& resources = {}) const;
-  Tensor operator()(const ConstView& input) const;
+  /// The same, into a new tensor.
+  Tensor apply(const ConstView& input, List<ConstView> operands = {},
+               const Resources& resources = {}) const;
+  Tensor operator()(const ConstView& input) const { return apply(input); }
 
   /// The output that the layer would make for this input.
   TensorDesc output_desc(const TensorDesc& input, List<TensorDesc> operands = {}) const;

@@ -63,6 +63,8 @@ class RANVIER_API Plan {
 
   /// The views must match the problem's descriptions. Given scratch memory, it allocates nothing.
   void run(List<ConstView> inputs, List<View> outputs, const Resources& resources = {}) const;
+  /// The same, into new tensors.
+  std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources = {}) const;
 
  private:
   friend class Layer;

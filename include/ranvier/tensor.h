@@ -30,6 +30,7 @@ class RANVIER_API Buffer {
  private:
   struct RANVIER_API Free {
     std::size_t bytes;
+    std::size_t skipped;  // From the start of the allocation, to align the memory.
     void operator()(std::byte* memory) const;
   };
 

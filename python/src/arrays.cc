@@ -81,6 +81,11 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
   for (const nb::handle array : out) add_output(array, argument);
 }
 
+bool Arrays::are_tiny() const {
+  return std::ranges::all_of(
+      inputs_, [](const ConstView& input) { return input.desc.element_count() <= 128; });
+}
+
 nb::object Arrays::result(std::span<Tensor> made) const {
   // This lets autograd notice that a tensor which it saved has changed.
   for (const nb::handle tensor : written_tensors_) {

@@ -37,6 +37,8 @@ class Arrays {
   const std::vector<View>& outputs() const { return outputs_; }
   /// The object that is input 0.
   nb::handle first() const { return first_; }
+  /// Whether the inputs are so few that a call should end sooner than the GIL could change hands.
+  bool are_tiny() const;
 
   /// What the call returns: the outputs that were given, or else `made` as the first input's kind
   /// of array.

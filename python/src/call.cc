@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include <map>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -14,21 +15,15 @@ namespace {
 
 std::vector<Tensor> run_forced(const Call& call) {
   const Plan plan(call.problem(), call.candidate);
-  std::vector<Tensor> made;
-  std::vector<View> outputs = call.arrays.outputs();
-  if (outputs.empty()) {
-    in_function(name(call.op), [&] { check_makes_new_output(call.options); });
-    for (const TensorDesc& desc : plan.problem().outputs) {
-      outputs.push_back(made.emplace_back(desc));
-    }
-  }
-  plan.run(call.arrays.inputs(), outputs);
-  return made;
+  if (call.arrays.outputs().empty()) return plan.apply(call.arrays.inputs());
+  plan.run(call.arrays.inputs(), call.arrays.outputs());
+  return {};
 }
 
 std::vector<Tensor> compute(const Call& call) {
-  const WithoutGil unlocked;
   const Arrays& arrays = call.arrays;
+  std::optional<WithoutGil> unlocked;
+  if (!arrays.are_tiny()) unlocked.emplace();
   if (!call.candidate.empty()) return run_forced(call);
   if (arrays.outputs().empty()) return run(call.op, call.options, arrays.inputs());
   run(call.op, call.options, arrays.inputs(), arrays.outputs());

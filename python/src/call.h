@@ -18,7 +18,7 @@ struct Call {
   std::string_view candidate{};
 
   Problem problem() const;
-  /// Computes without the GIL.
+  /// Computes without the GIL, unless the arrays are tiny.
   nb::object run() const;
 };
 

@@ -1,6 +1,5 @@
 #include "fields.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <variant>
 
@@ -59,18 +58,6 @@ void add_residual_step(Options& options) {
   std::visit(
       [](auto& typed) {
         if constexpr (requires { typed.epilogue; }) typed.epilogue.push_back(Step::add());
-      },
-      options);
-}
-
-void check_makes_new_output(const Options& options) {
-  std::visit(
-      [](const auto& typed) {
-        if constexpr (requires { typed.epilogue; }) {
-          if (std::ranges::count(typed.epilogue, StepKind::accumulate, &Step::kind) > 0) {
-            refuse("epilogue", "has an accumulate step, so out must be given");
-          }
-        }
       },
       options);
 }

@@ -32,7 +32,4 @@ class Field {
 /// Appends the step that adds a residual. The options must have an epilogue.
 void add_residual_step(Options& options);
 
-/// Refuses options that would read an output which the caller did not give.
-void check_makes_new_output(const Options& options);
-
 }  // namespace ranvier::python

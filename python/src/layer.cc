@@ -44,8 +44,7 @@ class PythonLayer {
   PythonLayer(std::string_view op, nb::handle weight, nb::handle bias, nb::handle residual,
               const nb::dict& options)
       : op_(parse<Operator>(op, "operator")),
-        options_(make_options(op_, residual, options)),
-        layer_(make_layer(op_, options_, weight, bias)),
+        layer_(make_layer(op_, make_options(op_, residual, options), weight, bias)),
         takes_residual_(from_python<bool>(residual, "residual")) {}
 
   nb::object call(nb::handle input, nb::handle operands, nb::handle residual,
@@ -59,11 +58,7 @@ class PythonLayer {
       arrays.set_input(0, input, "input");
       if (!operands.is_none()) arrays.add_operands(operands, "operands");
       if (takes_residual_) arrays.add_operand(residual, "residual");
-      if (out.is_none()) {
-        check_makes_new_output(options_);
-      } else {
-        arrays.set_outputs(out, "out");
-      }
+      if (!out.is_none()) arrays.set_outputs(out, "out");
       if (arrays.outputs().size() > 1) refuse_type("out", "one array", out);
     });
     Tensor made = compute(arrays);
@@ -81,14 +76,10 @@ class PythonLayer {
       layer_(input, arrays.outputs().front(), operands);
       return {};
     }
-    if (operands.empty()) return layer_(input);
-    Tensor output(layer_.output_desc(input.desc, descs_of(operands)));
-    layer_(input, output, operands);
-    return output;
+    return layer_.apply(input, operands);
   }
 
   Operator op_;
-  Options options_;
   Layer layer_;
   bool takes_residual_;
 };

@@ -12,6 +12,12 @@ namespace ranvier {
 
 std::string shortest_text(float value);
 
+/// False for a number that was cast to the enum and is none of its enumerators.
+template <NamedEnum Enum>
+constexpr bool is_known(Enum value) {
+  return static_cast<std::size_t>(value) < std::size(Names<Enum>::values);
+}
+
 template <class T>
 void append(std::string& text, const T& value) {
   if constexpr (NamedEnum<T>) {

@@ -5,26 +5,25 @@
 #include <new>
 
 #include "core/huge_page.h"
+#include "core/integer.h"
 #include "core/message.h"
 
 namespace ranvier {
-namespace {
 
-std::align_val_t alignment_for(std::size_t bytes) {
-  return std::align_val_t{bytes >= huge_page_bytes ? huge_page_bytes : memory_alignment};
-}
-
-}  // namespace
-
-Buffer::Buffer(std::size_t bytes)
-    : memory_(static_cast<std::byte*>(::operator new(bytes, alignment_for(bytes))), Free{bytes}) {
+// Aligned by hand. glibc's aligned allocation bypasses its per-thread cache for small blocks, and
+// maps large ones afresh each time, so that every output would pay for its page faults.
+Buffer::Buffer(std::size_t bytes) {
+  if (bytes > max_size) throw std::bad_alloc();
+  const bool huge = bytes >= huge_page_bytes;
+  const std::size_t alignment = huge ? huge_page_bytes : memory_alignment;
+  auto* const start = static_cast<std::byte*>(::operator new(bytes + alignment));
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) & (alignment - 1);
+  memory_ = {start + skipped, Free{bytes, skipped}};
   // Only advice, so a failure does not matter. Streaming weights is otherwise bound by TLB misses.
-  if (bytes >= huge_page_bytes) madvise(data(), bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
+  if (huge) madvise(data(), bytes - bytes % huge_page_bytes, MADV_HUGEPAGE);
 }
 
-void Buffer::Free::operator()(std::byte* memory) const {
-  ::operator delete(memory, alignment_for(bytes));
-}
+void Buffer::Free::operator()(std::byte* memory) const { ::operator delete(memory - skipped); }
 
 Tensor::Tensor(const TensorDesc& desc)
     : desc_(desc), memory_(static_cast<std::size_t>(desc.byte_count())) {}

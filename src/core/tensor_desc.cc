@@ -58,7 +58,7 @@ TensorDesc::TensorDesc(DataType type, const Dims& shape)
 
 TensorDesc::TensorDesc(DataType type, const Dims& shape, const Dims& strides, const Blocks& blocks)
     : type_(type), shape_(shape), strides_(strides), blocks_(blocks) {
-  if (type == DataType::none || name(type) == "unknown") {
+  if (type == DataType::none || !is_known(type)) {
     fail_type("a tensor cannot have the data type ", type);
   }
   if (strides.size() != shape.size()) {

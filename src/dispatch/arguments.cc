@@ -68,7 +68,7 @@ void check_steps(const Options& options) {
          max_epilogue_steps);
   }
   steps.for_each(0, [](const Step& step, int) {
-    if (name(step.kind) == "unknown" || name(step.activation.kind) == "unknown") {
+    if (!is_known(step.kind) || !is_known(step.activation.kind)) {
       fail("epilogue has a step of kind ", static_cast<int>(step.kind), " with activation ",
            static_cast<int>(step.activation.kind), ", which does not exist");
     }
@@ -102,9 +102,9 @@ void complete(Problem& problem, const ops::Family& family) {
   }
 }
 
-void check_input(const Problem& problem, const ops::Family& family, std::size_t index,
-                 const ConstView& view) {
-  check_view(view, problem.inputs[index], [&] { return input_name(family, index); });
+void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
+                 const TensorDesc& planned) {
+  check_view(view, planned, [&] { return input_name(family, index); });
 }
 
 void check_views(const Problem& problem, const ops::Family& family, List<ConstView> inputs,
@@ -116,7 +116,7 @@ void check_views(const Problem& problem, const ops::Family& family, List<ConstVi
   }
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     if (i < inputs.size()) {
-      check_input(problem, family, i, inputs[i]);
+      check_input(family, i, inputs[i], problem.inputs[i]);
     } else if (problem.inputs[i].present()) {
       fail(input_name(family, i), " is missing");
     }

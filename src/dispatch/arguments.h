@@ -25,9 +25,9 @@ void check_steps(const Options& options);
 /// Checks a problem. Gives each input that is left out its place, and infers missing outputs.
 void complete(Problem& problem, const ops::Family& family);
 
-/// Checks that a view is what the problem describes, and that its memory can be used.
-void check_input(const Problem& problem, const ops::Family& family, std::size_t index,
-                 const ConstView& view);
+/// Checks that a view is what was planned for, and that its memory can be used.
+void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
+                 const TensorDesc& planned);
 
 /// Checks all the views of a run, and that no output overlaps what it must not.
 void check_views(const Problem& problem, const ops::Family& family, List<ConstView> inputs,

@@ -82,8 +82,9 @@ std::shared_ptr<const Program> cached_program(Operator op, const Options& option
   for (const ConstView& input : inputs) problem.inputs.push_back(input.desc);
   for (const View& output : outputs) problem.outputs.push_back(output.desc);
   auto program = std::make_shared<const Program>(std::move(problem), "", preferences);
-  if (key.whole())
+  if (key.whole()) {
     runtime::plan_cache().insert(key.bytes(), program, program->bytes(), cache_bytes());
+  }
   return program;
 }
 

@@ -79,10 +79,12 @@ class Layer::State {
       : op_(op), options_(std::move(options)) {
     const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
     dispatch::naming(op, [&] {
+      const ops::Family& family = *dispatch::look_up(op).family;
+      dispatch::check_input(family, ops::weights_input, weight, weight.desc);
+      dispatch::check_input(family, ops::weights_input + 1, bias, bias.desc);
       weights_ = reorder(weight, layout);
       // In float32, which is what the kernels add in registers.
-      if (bias.desc.present())
-        bias_ = reorder(bias, TensorDesc(DataType::float32, bias.desc.shape()));
+      if (bias.desc.present()) bias_ = reorder(bias, {DataType::float32, bias.desc.shape()});
     });
   }
 
@@ -105,8 +107,9 @@ class Layer::State {
   }
 
   Resources with_packed(Resources resources, const dispatch::Program& program) {
-    if (program.packed_bytes() > 0)
+    if (program.packed_bytes() > 0) {
       resources.packed = forms_.get(program, weights_, resources.pool);
+    }
     return resources;
   }
 
@@ -134,10 +137,12 @@ void Layer::operator()(const ConstView& input, const View& output, List<ConstVie
   });
 }
 
-Tensor Layer::operator()(const ConstView& input) const {
-  return state_->with_program(input, {}, {}, [&](const auto& program, List<ConstView> inputs) {
-    return std::move(run_into_new_tensors(*program, inputs, state_->with_packed({}, *program))[0]);
-  });
+Tensor Layer::apply(const ConstView& input, List<ConstView> operands,
+                    const Resources& resources) const {
+  return state_->with_program(
+      input, {}, operands, [&](const auto& program, List<ConstView> inputs) {
+        return std::move(program->apply(inputs, state_->with_packed(resources, *program))[0]);
+      });
 }
 
 Plan Layer::plan(const TensorDesc& input, const TensorDesc& output,

@@ -41,14 +41,17 @@ void Plan::run(List<ConstView> inputs, List<View> outputs, const Resources& reso
   program_->run(inputs, outputs, resources);
 }
 
+std::vector<Tensor> Plan::apply(List<ConstView> inputs, const Resources& resources) const {
+  return program_->apply(inputs, resources);
+}
+
 void run(Operator op, const Options& options, List<ConstView> inputs, List<View> outputs,
          const Resources& resources) {
   dispatch::cached_program(op, options, inputs, outputs, false)->run(inputs, outputs, resources);
 }
 
 std::vector<Tensor> run(Operator op, const Options& options, List<ConstView> inputs) {
-  const auto program = dispatch::cached_program(op, options, inputs, {}, false);
-  return dispatch::run_into_new_tensors(*program, inputs, {});
+  return dispatch::cached_program(op, options, inputs, {}, false)->apply(inputs, {});
 }
 
 }  // namespace ranvier

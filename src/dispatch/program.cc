@@ -9,6 +9,7 @@
 #include "dispatch/arguments.h"
 #include "dispatch/choice.h"
 #include "loops/copy.h"
+#include "runtime/float_mode.h"
 #include "runtime/log.h"
 #include "runtime/pool.h"
 #include "runtime/scratch.h"
@@ -38,6 +39,9 @@ struct Threads {
 
 Program::Program(Problem problem, std::string_view candidate, const Preferences& preferences)
     : problem_(std::move(problem)), isa_(preferences.isa) {
+  // A plan outlives this call, so neither its constants nor its choice may follow the caller's
+  // mode.
+  const runtime::BorrowedMode standard(FE_DFL_MODE);
   naming(problem_.op, [&] {
     family_ = look_up(problem_.op).family;
     complete(problem_, *family_);
@@ -67,9 +71,10 @@ std::size_t Program::bytes() const {
 void Program::pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const {
   if (packed_bytes() == 0) return;
   naming(problem_.op, [&] {
-    check_input(problem_, *family_, ops::weights_input, weights);
+    check_input(*family_, ops::weights_input, weights, problem_.inputs[ops::weights_input]);
     check_memory("packed", packed, packed_bytes());
   });
+  const runtime::BorrowedMode standard(FE_DFL_MODE);  // As in planning.
   const Threads threads(useful_threads(static_cast<double>(packed_bytes())), pool);
   offer_.computation->pack(static_cast<const std::byte*>(weights.data), packed.data(),
                            runtime::Team(threads.pool, threads.count, nullptr, 0));
@@ -120,17 +125,18 @@ int Program::compute(List<ConstView> inputs, List<View> outputs, const Resources
   return threads.count;
 }
 
-std::vector<Tensor> run_into_new_tensors(const Program& program, List<ConstView> inputs,
-                                         const Resources& resources) {
-  const Problem& problem = program.problem();
-  Steps(problem.options).for_each(0, [&](const Step& step, int) {
+std::vector<Tensor> Program::apply(List<ConstView> inputs, const Resources& resources) const {
+  Steps(problem_.options).for_each(0, [&](const Step& step, int) {
     if (step.kind == StepKind::accumulate) {
-      fail(problem.op, ": epilogue has an accumulate step, which needs an output to add to");
+      fail(problem_.op, ": epilogue has an accumulate step, so an output must be given");
     }
   });
-  std::vector<Tensor> tensors(problem.outputs.begin(), problem.outputs.end());
-  const InlineVector<View, 2> outputs(tensors.begin(), tensors.end());
-  program.run(inputs, outputs, resources);
+  std::vector<Tensor> tensors(problem_.outputs.begin(), problem_.outputs.end());
+  if (tensors.size() == 1) {
+    run(inputs, {tensors[0]}, resources);
+  } else {
+    run(inputs, std::vector<View>(tensors.begin(), tensors.end()), resources);
+  }
   return tensors;
 }
 

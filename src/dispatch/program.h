@@ -36,6 +36,7 @@ class Program {
 
   void pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const;
   void run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
+  std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources) const;
 
  private:
   /// The scratch memory that all workers share: the packed form of weights that may change.
@@ -51,8 +52,5 @@ class Program {
   Isa isa_;
   int useful_threads_ = 1;
 };
-
-std::vector<Tensor> run_into_new_tensors(const Program& program, List<ConstView> inputs,
-                                         const Resources& resources);
 
 }  // namespace ranvier::dispatch

@@ -27,11 +27,13 @@ std::optional<int> read_quota(const std::string& folder) {
   return static_cast<int>(std::clamp<Index>(quota / period, 1, std::numeric_limits<int>::max()));
 }
 
-int affinity_count() {
-  std::array<cpu_set_t, 8> mask{};  // Linux supports 8192 CPUs.
-  // The process's mask, not the caller's: a host may have pinned the calling thread.
-  if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof(mask), mask.data());
+using Mask = std::array<cpu_set_t, 8>;  // Linux supports 8192 CPUs.
+
+/// The process's mask, not the caller's: a host may have pinned the calling thread.
+std::optional<Mask> process_affinity() {
+  Mask mask{};
+  if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) return std::nullopt;
+  return mask;
 }
 
 }  // namespace
@@ -67,8 +69,15 @@ std::optional<int> cgroup_cpu_quota(const std::string& root) {
 }
 
 int usable_cpu_count(const std::string& root) {
-  const int allowed = affinity_count();
+  const std::optional<Mask> mask = process_affinity();
+  const int allowed = mask ? CPU_COUNT_S(sizeof(Mask), mask->data()) : 1;
   return std::min(allowed, cgroup_cpu_quota(root).value_or(allowed));
+}
+
+void unpin(pthread_t thread) {
+  // If this fails the thread still works, on the CPUs that it has.
+  if (const auto mask = process_affinity())
+    pthread_setaffinity_np(thread, sizeof(Mask), mask->data());
 }
 
 }  // namespace ranvier::runtime

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <optional>
 #include <string>
 
@@ -11,5 +13,8 @@ std::optional<int> cgroup_cpu_quota(const std::string& root);
 
 /// The CPUs that this process may use, by its affinity and its quota.
 int usable_cpu_count(const std::string& root = "");
+
+/// Lets `thread` run on all of the process's CPUs. A new thread has only those of its creator.
+void unpin(pthread_t thread);
 
 }  // namespace ranvier::runtime

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "ranvier/settings.h"
+#include "runtime/cpu_count.h"
 #include "runtime/lazy.h"
 
 namespace ranvier {
@@ -63,7 +64,11 @@ class OwnPool final : public ThreadPool {
  private:
   void grow_to(int count) {
     try {
-      for (; workers_ < count; ++workers_) std::thread([this] { work(); }).detach();
+      for (; workers_ < count; ++workers_) {
+        std::thread worker([this] { work(); });
+        unpin(worker.native_handle());
+        worker.detach();
+      }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
       // The system allows no more threads. Those that exist take all the tasks.
     }

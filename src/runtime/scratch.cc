@@ -11,7 +11,16 @@ namespace {
 /// A thread gives back anything larger, so that one giant call does not pin its memory.
 constexpr std::size_t max_kept_bytes = std::size_t{256} << 20;
 
-thread_local Buffer kept;
+/// A destructor that runs late in a thread's or the process's exit may still call an operator.
+constinit thread_local bool kept_is_gone = false;
+
+struct Kept {
+  Buffer buffer;
+
+  ~Kept() { kept_is_gone = true; }
+};
+
+thread_local Kept kept;
 
 /// Rounded up, so that growing sizes seldom reallocate. A working set near the size of L2 gets a
 /// huge page: small pages land on cache sets at random, and would overfill some.
@@ -22,7 +31,8 @@ std::size_t size_class(std::size_t bytes) {
 
 }  // namespace
 
-ThreadScratch::ThreadScratch(Index bytes) : buffer_(std::move(kept)) {
+ThreadScratch::ThreadScratch(Index bytes) {
+  if (!kept_is_gone) buffer_ = std::move(kept.buffer);
   const auto wanted = static_cast<std::size_t>(bytes);
   if (buffer_.size() >= wanted) return;
   buffer_ = Buffer();
@@ -30,7 +40,7 @@ ThreadScratch::ThreadScratch(Index bytes) : buffer_(std::move(kept)) {
 }
 
 ThreadScratch::~ThreadScratch() {
-  if (buffer_.size() <= max_kept_bytes) kept = std::move(buffer_);
+  if (!kept_is_gone && buffer_.size() <= max_kept_bytes) kept.buffer = std::move(buffer_);
 }
 
 }  // namespace ranvier::runtime

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cfenv>
+
+#include "runtime/float_mode.h"
 
 namespace ranvier::runtime {
 namespace {
@@ -17,21 +18,6 @@ struct alignas(64) Share {
 /// Workers past this many start on the same shares.
 constexpr int max_shares = 32;
 
-/// Puts this thread in another's floating-point mode for a while.
-class BorrowedMode {
- public:
-  explicit BorrowedMode(const femode_t& mode) {
-    fegetmode(&own_);
-    fesetmode(&mode);
-  }
-  BorrowedMode(const BorrowedMode&) = delete;
-  BorrowedMode& operator=(const BorrowedMode&) = delete;
-  ~BorrowedMode() { fesetmode(&own_); }
-
- private:
-  femode_t own_{};
-};
-
 }  // namespace
 
 void Team::spread(Index count, FunctionRef<void(Index, Worker&)> body) const {
@@ -42,11 +28,10 @@ void Team::spread(Index count, FunctionRef<void(Index, Worker&)> body) const {
     shares[i].next.store(count * i / share_count, std::memory_order_relaxed);
     shares[i].end = count * (i + 1) / share_count;
   }
-  femode_t mode{};
-  fegetmode(&mode);
+  const femode_t mode = current_mode();
 
   auto work = [&](int index) {
-    const BorrowedMode borrowed(mode);
+    const BorrowedMode borrowed(&mode);
     Worker worker{scratch_ + index * worker_bytes_};
     for (int turn = 0; turn < share_count; ++turn) {
       Share& share = shares[(index + turn) % share_count];

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <random>
+#include <span>
 #include <vector>
 
 #include "ranvier/ranvier.h"
@@ -29,6 +30,10 @@ class Array {
   const Dims& shape() const { return desc_.shape(); }
   operator View() const { return {data_, desc_}; }
   operator ConstView() const { return {data_, desc_}; }
+  /// All the memory that it spans.
+  std::span<std::byte> bytes() const {
+    return {data_ + desc_.first_byte(), static_cast<std::size_t>(desc_.byte_count())};
+  }
 
   double get(const Dims& index) const;
   void set(const Dims& index, double value) const;

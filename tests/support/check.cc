@@ -8,22 +8,6 @@
 namespace ranvier::test {
 namespace {
 
-bool has_weights(Operator op) { return op <= Operator::linear; }
-
-Array fresh_output(const Case& given, const TensorDesc& desc) {
-  return given.output.desc().present() ? given.output.clone() : Array(desc);
-}
-
-/// Calls `change(epilogue, activation)` if the options have them.
-template <class Change>
-void change_steps(Options& options, const Change& change) {
-  std::visit(
-      [&](auto& each) {
-        if constexpr (requires { each.epilogue; }) change(each.epilogue, each.activation);
-      },
-      options);
-}
-
 Array float32_reference(Case given) {
   if (given.output.desc().present())
     given.output = given.output.converted({DataType::float32, given.output.shape()});
@@ -39,7 +23,7 @@ std::vector<double> magnitudes(Case given) {
   const auto magnitude = [](double value) { return std::abs(value); };
   for (Array& input : given.inputs) input = input.converted(input.desc(), magnitude);
   given.output = given.output.converted(given.output.desc(), magnitude);
-  change_steps(given.options, [](Epilogue& epilogue, ActivationFn& activation) {
+  given.change_steps([](Epilogue& epilogue, ActivationFn& activation) {
     for (Step& step : epilogue) step = {step.kind, {}, std::abs(step.scale)};
     activation = {};
   });
@@ -54,7 +38,7 @@ void run_as_layer(const Case& given,
   const auto operands = std::span(views).subspan(std::min<std::size_t>(views.size(), 3));
   std::vector<TensorDesc> descs;
   for (const ConstView& operand : operands) descs.push_back(operand.desc);
-  const Array output = fresh_output(given, layer.output_desc(views[0].desc, descs));
+  const Array output = given.fresh_output(layer.output_desc(views[0].desc, descs));
   layer(views[0], output, operands);
   check(output, layer.plan(views[0].desc, output.desc(), descs).candidate());
 }
@@ -68,19 +52,39 @@ Problem Case::problem(bool constant_weights) const {
   return result;
 }
 
+void Case::change_steps(const std::function<void(Epilogue&, ActivationFn&)>& change) {
+  std::visit(
+      [&](auto& each) {
+        if constexpr (requires { each.epilogue; }) change(each.epilogue, each.activation);
+      },
+      options);
+}
+
+Array Case::fresh_output(const TensorDesc& inferred) const {
+  if (!output.desc().present()) return Array(inferred);
+  Array copy(output.desc());
+  std::ranges::copy(output.bytes(), copy.bytes().begin());
+  return copy;
+}
+
 Array Case::run(const Plan& plan, Resources resources) const {
-  const Buffer packed(plan.packed_bytes());
-  if (packed.size() > 0) plan.pack(inputs[1], packed);
+  const Buffer packed = packed_weights(plan, views());
   resources.packed = packed;
-  // Scratch memory starts as NaNs and ends at a guard page.
-  const Array scratch(
-      TensorDesc(DataType::float32, {static_cast<Index>(plan.scratch_bytes() / sizeof(float))}));
-  if (resources.scratch.empty() && resources.pool == nullptr) {
-    resources.scratch = {static_cast<std::byte*>(View(scratch).data), plan.scratch_bytes()};
-  }
-  const Array result = fresh_output(*this, plan.problem().outputs[0]);
+  const Array scratch = scratch_memory(plan.scratch_bytes());
+  if (resources.scratch.empty() && resources.pool == nullptr) resources.scratch = scratch.bytes();
+  Array result = fresh_output(plan.problem().outputs[0]);
   plan.run(views(), {result}, resources);
   return result;
+}
+
+Buffer packed_weights(const Plan& plan, List<ConstView> inputs) {
+  Buffer packed(plan.packed_bytes());
+  if (packed.size() > 0) plan.pack(inputs[1], packed);
+  return packed;
+}
+
+Array scratch_memory(std::size_t bytes) {
+  return Array(TensorDesc(DataType::float32, {static_cast<Index>(bytes / sizeof(float))}));
 }
 
 void for_each_isa(const std::function<void()>& body) {
@@ -91,21 +95,27 @@ void for_each_isa(const std::function<void()>& body) {
   }
 }
 
+void for_each_plan(const Case& given, const std::function<void(const Plan&)>& visit) {
+  for (const bool constant : {false, true}) {
+    if (constant && !given.has_weights()) return;
+    const Problem problem = given.problem(constant);
+    for (const auto& [candidate, refusal] : candidates(problem)) {
+      if (!refusal.empty() || candidate == "reference") continue;
+      SCOPED_TRACE(std::string(candidate) + (constant ? ", constant weights" : ""));
+      visit(Plan(problem, candidate));
+    }
+  }
+}
+
 void for_each_result(const Case& given,
                      const std::function<void(const Array&, std::string_view)>& check) {
   SCOPED_TRACE(to_string(given.problem()));
   for_each_isa([&] {
-    for (const bool constant : {false, true}) {
-      if (constant && !has_weights(given.op)) return;
-      const Problem problem = given.problem(constant);
-      for (const auto& [candidate, refusal] : candidates(problem)) {
-        if (!refusal.empty() || candidate == "reference") continue;
-        SCOPED_TRACE(std::string(candidate) + (constant ? ", constant weights" : ""));
-        const Array result = given.run(Plan(problem, candidate));
-        check(result, candidate);
-        EXPECT_TRUE(result.gaps_are_intact());
-      }
-    }
+    for_each_plan(given, [&](const Plan& plan) {
+      const Array result = given.run(plan);
+      check(result, plan.candidate());
+      EXPECT_TRUE(result.gaps_are_intact());
+    });
     run_as_layer(given, check);
   });
 }
@@ -163,12 +173,12 @@ void add_random_steps(Random& random, Case& given) {
     for (Index& size : shape) size = random.chance(0.5) ? 1 : size;
     return random.array(random.layout(type(), shape));
   };
-  change_steps(given.options, [&](Epilogue& epilogue, ActivationFn& last) {
+  given.change_steps([&](Epilogue& epilogue, ActivationFn& last) {
     for (Index count = random.pick({0, 0, 1, 1, 2, 4}); count > 0; --count) {
       epilogue.push_back(random.pick({Step::add(), Step::add(), Step::mul(), Step::accumulate(),
                                       Step::accumulate(-0.5F), Step::apply(activation())}));
       if (!epilogue.back().takes_operand()) continue;
-      if (has_weights(given.op) && given.inputs.size() < 3) given.inputs.resize(3);
+      if (given.has_weights() && given.inputs.size() < 3) given.inputs.resize(3);
       given.inputs.push_back(operand());
     }
     if (random.chance(0.5)) last = activation();

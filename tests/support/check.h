@@ -19,6 +19,11 @@ struct Case {
   /// The output's layout and first contents. If left out, the layout is inferred.
   Array output{};
 
+  bool has_weights() const { return op <= Operator::linear; }
+  /// Calls `change(epilogue, activation)` if the options have them.
+  void change_steps(const std::function<void(Epilogue&, ActivationFn&)>& change);
+  /// A copy of `output`, or if that is left out a new array with the `inferred` description.
+  Array fresh_output(const TensorDesc& inferred) const;
   Problem problem(bool constant_weights = false) const;
   std::vector<ConstView> views() const { return {inputs.begin(), inputs.end()}; }
 
@@ -27,8 +32,18 @@ struct Case {
   Array run(std::string_view candidate = {}) const { return run(Plan(problem(), candidate)); }
 };
 
+/// What `plan` wants packed from these inputs. It may be empty.
+Buffer packed_weights(const Plan& plan, List<ConstView> inputs);
+
+/// Memory that starts as NaNs and ends at a guard page.
+Array scratch_memory(std::size_t bytes);
+
 /// Runs `body` once on each instruction set that the machine has.
 void for_each_isa(const std::function<void()>& body);
+
+/// Calls `visit` with the plan of each candidate but the reference. Weights are planned both as
+/// raw and as constant.
+void for_each_plan(const Case& given, const std::function<void(const Plan&)>& visit);
 
 /// Passes `check` the result of each candidate but the reference, on each instruction set. With
 /// weights, it also runs them as constants and as a layer.
