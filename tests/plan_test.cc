@@ -80,8 +80,8 @@ TEST_F(Refusals, ProblemsThatMakeNoSense) {
   const Operator conv = Operator::conv2d;
   EXPECT_TRUE(fails_with(planning({conv, PoolOptions{}, {x, w}}), {"conv2d", "options"}));
   EXPECT_TRUE(fails_with(planning({conv, ConvOptions{}, {x, w}}, "fft"), {"\"fft\"", "direct"}));
-  EXPECT_TRUE(fails_with(planning({conv, ConvOptions{.stride = 2}, {x, w}}, "winograd_2"),
-                         {"refuses", "stride"}));
+  EXPECT_TRUE(fails_with(planning({conv, ConvOptions{}, {x, w}}, "depthwise"),
+                         {"\"depthwise\" refuses", "groups"}));
   EXPECT_TRUE(fails_with(planning({conv, ConvOptions{}, {x, w}, x}), {"output", "(1, 16, 6, 6)"}));
   EXPECT_TRUE(fails_with(planning({conv, ConvOptions{.epilogue = {Step::add()}}, {x, w}}),
                          {"2 inputs", "add and mul"}));

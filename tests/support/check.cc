@@ -116,7 +116,7 @@ void for_each_result(const Case& given,
       check(result, plan.candidate());
       EXPECT_TRUE(result.gaps_are_intact());
     });
-    run_as_layer(given, check);
+    if (given.has_weights()) run_as_layer(given, check);
   });
 }
 

@@ -10,17 +10,21 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
     return channels_last ? random.channels_last(shape) : random.array(shape);
   };
   const Array deep = image({2, 43, 19, 22});
+  const Array residual = image({2, 83, 19, 22});
   const Array wide = image({2, 35, 45, 47});
   cases.push_back(
       {Operator::conv2d,
        ConvOptions{.padding = 1, .epilogue = {Step::add()}, .activation = Activation::relu},
-       {deep, random.array({83, 43, 3, 3}), random.array({83}), image({2, 83, 19, 22})}});
+       {deep, random.array({83, 43, 3, 3}), random.array({83}), residual}});
   cases.push_back({Operator::conv2d,
                    ConvOptions{.stride = 2, .activation = Activation::silu},
                    {wide, random.array({70, 35, 1, 1})}});
   cases.push_back({Operator::conv2d,
-                   ConvOptions{.padding = 1, .groups = 35},
-                   {wide, random.array({35, 1, 3, 3}), random.array({35})}});
+                   ConvOptions{.epilogue = {Step::add()}},
+                   {deep, random.array({83, 43, 1, 1}), random.array({83}), residual}});
+  cases.push_back({Operator::conv2d,
+                   ConvOptions{.padding = 1, .groups = 35, .epilogue = {Step::add()}},
+                   {wide, random.array({35, 1, 3, 3}), random.array({35}), image(wide.shape())}});
   cases.push_back({Operator::conv3d,
                    ConvOptions{.padding = 1, .groups = 2},
                    {image({1, 18, 4, 9, 10}), random.array({20, 9, 3, 3, 3})}});
