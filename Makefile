@@ -33,6 +33,7 @@ test-python: build
 
 test-examples: build
 	build/release/examples/convolution
+	build/release/examples/openmp_host
 	$(RUN_PYTHON) examples/resnet18.py
 
 test-install: build
