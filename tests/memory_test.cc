@@ -82,16 +82,18 @@ TEST(Memory, ASecondCallOrLayerCallAllocatesNothing) {
 TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
   for (const Case& given : samples()) {
     for_each_plan(given, [&](const Plan& plan) {
-      // Each dimension that a model's inputs decide, but not its weights.
       const auto scratch_at = [&](Index size) {
         Problem problem = plan.problem();
         const TensorDesc input = problem.inputs[0];
         Dims shape = input.shape();
-        for (int dim = 0; dim < shape.size(); ++dim) {
-          const bool free = shape.size() > 3 ? dim != 1 : dim == shape.size() - 2;
-          if (free) shape[dim] = dim == 0 && shape.size() > 3 ? size / 128 : size;
+        const bool is_product = given.op == Operator::matmul || given.op == Operator::linear;
+        if (is_product) {
+          shape[shape.size() - 2] = size;
+        } else {
+          shape[0] = size / 128;
+          std::fill(shape.begin() + 2, shape.end(), size);
         }
-        const bool channels_last = shape.size() > 3 && input.stride(1) == 1;
+        const bool channels_last = !is_product && input.stride(1) == 1;
         problem.inputs[0] =
             channels_last ? TensorDesc::channels_last(float32, shape) : TensorDesc(float32, shape);
         if (given.has_weights() && problem.inputs.size() > 3) problem.inputs[3] = {float32, {1}};

@@ -25,6 +25,9 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
   cases.push_back({Operator::conv2d,
                    ConvOptions{.padding = 1, .groups = 35, .epilogue = {Step::add()}},
                    {wide, random.array({35, 1, 3, 3}), random.array({35}), image(wide.shape())}});
+  cases.push_back({Operator::conv1d,
+                   ConvOptions{.padding = 1},
+                   {image({2, 40, 301}), random.array({50, 40, 3})}});
   cases.push_back({Operator::conv3d,
                    ConvOptions{.padding = 1, .groups = 2},
                    {image({1, 18, 4, 9, 10}), random.array({20, 9, 3, 3, 3})}});
