@@ -89,7 +89,7 @@ float relative_error(std::span<const float> result, std::span<const float> expec
 
 }  // namespace
 
-int main() {
+int main() try {
   Network network;
   const dnnl::memory middle_weights = network.random_weights();
   const dnnl::memory last_weights = network.random_weights();
@@ -109,4 +109,7 @@ int main() {
   std::cout << "On " << pool.size() << " OpenMP threads, the result is within " << error
             << " of oneDNN's own\n";
   return error <= 1e-5F ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

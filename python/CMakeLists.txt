@@ -8,7 +8,7 @@ ranvier_find_headers(RANVIER_DLPACK_INCLUDE_DIR
   HEADERS dlpack/dlpack.h MACROS DLPACK_MAJOR_VERSION DLPACK_MINOR_VERSION)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
-nanobind_add_module(ranvier_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(ranvier_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(ranvier_python SYSTEM PRIVATE ${RANVIER_DLPACK_INCLUDE_DIR})
 target_link_libraries(ranvier_python PRIVATE ranvier::ranvier)
 target_compile_options(ranvier_python PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any, Generic
 
 import numpy as np
@@ -28,7 +27,10 @@ class Kind:
     """The Python side of `ArrayKind` in array_kind.h."""
 
     adopt: Callable[[Any], object] = np.asarray
-    torch: ModuleType | None = None
+    torch: bool = False
+    requires_grad: object = None
+    is_neg: Callable[[Any], bool] | None = None
+    is_grad_enabled: Callable[[], bool] | None = None
     mark_written: Callable[[Any], None] | None = None
     holds_bfloat16: bool = False
     blocked: bool = False
@@ -46,7 +48,10 @@ def kind_of(array: Any) -> Kind | None:
             return None
         return Kind(
             adopt=torch.from_dlpack,
-            torch=torch,
+            torch=True,
+            requires_grad=torch.Tensor.requires_grad,
+            is_neg=torch.Tensor.is_neg,
+            is_grad_enabled=torch.is_grad_enabled,
             mark_written=torch.autograd.graph.increment_version,
             holds_bfloat16=True,
         )

@@ -57,9 +57,11 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
   // Kinds last as long as the process does, and so must the objects that they name.
   kind.inc_ref();
   array.type().inc_ref();
-  const nb::object torch = kind.attr("torch");
   return {.exchange = exchange_api(array.type()),
-          .torch = torch.is_none() ? nb::handle() : nb::handle(torch),
+          .torch = nb::cast<bool>(kind.attr("torch")),
+          .requires_grad = kind.attr("requires_grad"),
+          .is_neg = kind.attr("is_neg"),
+          .is_grad_enabled = kind.attr("is_grad_enabled"),
           .mark_written = kind.attr("mark_written"),
           .adopt = kind.attr("adopt"),
           .holds_bfloat16 = nb::cast<bool>(kind.attr("holds_bfloat16")),

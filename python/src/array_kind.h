@@ -11,8 +11,11 @@ namespace ranvier::python {
 struct ArrayKind {
   /// DLPack's C exchange API, if the type has it: forty times faster than torch's `__dlpack__`.
   const DLPackExchangeAPI* exchange = nullptr;
-  /// The torch module, for its tensors.
-  nb::handle torch;
+  bool torch = false;
+  /// What every call asks of a torch tensor, looked up once: a descriptor, a method and a function.
+  nb::handle requires_grad;
+  nb::handle is_neg;
+  nb::handle is_grad_enabled;
   /// Tells autograd that a torch tensor has changed.
   nb::handle mark_written;
   /// Makes this kind of array from an object that offers DLPack and the buffer protocol.

@@ -10,14 +10,11 @@
 namespace ranvier::python {
 namespace {
 
-// Names that every call on a tensor looks up. Interned ones hit the type's method cache.
-struct TorchNames {
-  PyObject* requires_grad = PyUnicode_InternFromString("requires_grad");
-  PyObject* is_neg = PyUnicode_InternFromString("is_neg");
-  PyObject* is_grad_enabled = PyUnicode_InternFromString("is_grad_enabled");
-};
-
 bool is_true(PyObject* result) { return checked(result).is(Py_True); }
+
+PyObject* get_attribute(nb::handle object, nb::handle descriptor) {
+  return Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), object.ptr(), nullptr);
+}
 
 /// Reports the exception that an array's library raised as a fault of `argument`.
 [[noreturn]] void refuse_export(std::string_view argument) {
@@ -164,18 +161,16 @@ Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument,
 // DLPack carries neither a tensor's place in autograd nor its pending negation.
 nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                                 Access access) {
-  static const TorchNames names;
   if (access == Access::write) written_tensors_.push_back(tensor);
-  if (is_true(PyObject_GetAttr(tensor.ptr(), names.requires_grad))) {
-    if (autograd_ == Autograd::refuse &&
-        is_true(PyObject_CallMethodNoArgs(kind.torch.ptr(), names.is_grad_enabled))) {
+  if (is_true(get_attribute(tensor, kind.requires_grad))) {
+    if (autograd_ == Autograd::refuse && is_true(PyObject_CallNoArgs(kind.is_grad_enabled.ptr()))) {
       refuse(argument,
              "requires grad, and Ranvier computes no gradients; call it under torch.no_grad() or "
              "torch.inference_mode(), or pass tensor.detach()");
     }
     if (!kind.exchange) tensor = keep(tensor.attr("detach")());
   }
-  if (!is_true(PyObject_CallMethodNoArgs(tensor.ptr(), names.is_neg))) return tensor;
+  if (!is_true(PyObject_CallOneArg(kind.is_neg.ptr(), tensor.ptr()))) return tensor;
   if (access == Access::write) refuse(argument, "is a negated view, which cannot be written");
   return keep(tensor.attr("resolve_neg")());
 }

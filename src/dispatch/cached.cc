@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -26,22 +27,31 @@ class Key {  // NOLINT(*-member-init): clearing the bytes would cost more than a
 
  private:
   static constexpr std::size_t room = 4096;
+  static constexpr std::size_t max_number_bytes = 10;
 
   /// Seven bits to a byte: most values are small, and a short key is quick to hash.
-  void add_number(std::uint64_t number) {
+  static char* write(std::uint64_t number, char* end) {
+    for (; number >= 0x80; number >>= 7U) *end++ = static_cast<char>(number | 0x80U);
+    *end = static_cast<char>(number);
+    return end + 1;
+  }
+
+  /// Takes a whole list, so that the place to write stays in a register.
+  void add_numbers(std::uint64_t first, std::span<const Index> others = {}) {
     if (!whole()) return;
-    std::size_t size = size_;
-    for (; number >= 0x80; number >>= 7U) bytes_[size++] = static_cast<char>(number | 0x80U);
-    bytes_[size] = static_cast<char>(number);
-    size_ = size + 1;
+    char* end = write(first, bytes_.data() + size_);
+    for (const Index number : others) end = write(static_cast<std::uint64_t>(number), end);
+    size_ = static_cast<std::size_t>(end - bytes_.data());
   }
 
   template <class T>
   void add_one(const T& value) {
     if constexpr (std::is_same_v<T, float>) {
-      add_number(std::bit_cast<std::uint32_t>(value));
+      add_numbers(std::bit_cast<std::uint32_t>(value));
     } else if constexpr (std::is_scalar_v<T>) {
-      add_number(static_cast<std::uint64_t>(value));
+      add_numbers(static_cast<std::uint64_t>(value));
+    } else if constexpr (std::is_same_v<T, Dims>) {
+      add_numbers(value.size(), value);
     } else if constexpr (std::is_same_v<T, Block>) {
       add(value.dim, value.size);
     } else if constexpr (std::is_same_v<T, PerAxis>) {
@@ -58,7 +68,7 @@ class Key {  // NOLINT(*-member-init): clearing the bytes would cost more than a
     }
   }
 
-  std::array<char, room + 10> bytes_;
+  std::array<char, room + (1 + max_rank) * max_number_bytes> bytes_;
   std::size_t size_ = 0;
 };
 
