@@ -53,6 +53,33 @@ TEST(Reorder, LargeTransposesAndFewChannels) {
   }
 }
 
+TEST(Reorder, TransposesOfEachSizeOfSquareAndBand) {
+  Random random(3);
+  const auto sides = {1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 33, 65};
+  for (const Index rows : sides) {
+    for (const Index columns : sides) {
+      // Planes follow each other in the source. Rows 4 KiB apart take a path of their own.
+      const Dims shape{random.pick({1, 9}), rows, columns == 65 ? 140 : columns};
+      const Index row_stride = random.pick({shape[2], shape[2] + 1, Index{1024}});
+      const auto type = [&] { return random.pick({float32, float32, bfloat16}); };
+      expect_copy(random.array({type(), shape, {rows, 1, shape[0] * rows}}),
+                  {type(), shape, {rows * row_stride + 5, row_stride, 1}});
+    }
+  }
+}
+
+TEST(Reorder, BetweenTheUsualLayoutsOfImages) {
+  Random random(4);
+  const auto tags = {"nchw", "nhwc", "nChw4c", "nChw8c", "nChw16c", "nChw32c"};
+  for (const char* from : tags) {
+    for (const char* to : tags) {
+      const Dims shape{2, random.pick({64, 77}), 3, 3};
+      expect_copy(random.array(TensorDesc::from_tag(random.pick({float32, bfloat16}), shape, from)),
+                  TensorDesc::from_tag(random.pick({float32, bfloat16}), shape, to));
+    }
+  }
+}
+
 TEST(Reorder, TagsPlaceElementsAsOneDnnDoes) {
   const auto image = TensorDesc::from_tag(float32, {2, 20, 3, 5}, "nChw16c");
   EXPECT_EQ(image.offset({1, 18, 2, 4}), (((1 * 2 + 1) * 3 + 2) * 5 + 4) * 16 + 2);

@@ -8,7 +8,7 @@
 namespace ranvier::kernels {
 
 /// destination = source, on any strides. The two do not overlap, or are the same elements.
-using CopyKernel = void (*)(const Plane& plane);
+using CopyKernel = void (*)(const Stack& stack);
 
 /// Both are float32 or bfloat16, or both are int64. Within one type it keeps every bit.
 CopyKernel copy_kernel(Isa isa, DataType source, DataType destination);

@@ -17,4 +17,12 @@ struct Plane {
   std::int64_t destination_column_stride;
 };
 
+/// Planes of one shape, evenly spaced, for leaves whose planes can be too small to repay a call.
+struct Stack {
+  Plane first;
+  std::int64_t planes = 1;
+  std::int64_t source_plane_stride = 0;
+  std::int64_t destination_plane_stride = 0;
+};
+
 }  // namespace ranvier::kernels

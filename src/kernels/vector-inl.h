@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -66,42 +67,47 @@ HWY_INLINE void store_lanes(hn::Vec<D> value, D d, hn::TFromD<D>* to, Index coun
   hn::StoreN(value, d, to, static_cast<std::size_t>(count));
 }
 
-template <class Count = Whole>
-HWY_INLINE Vector load(const float* from, Count count = {}) {
-  return load_lanes(Floats(), from, count);
+template <class D = Floats, class Count = Whole>
+HWY_INLINE hn::Vec<D> load(const float* from, Count count = {}) {
+  return load_lanes(D(), from, count);
 }
 
-template <class Count = Whole>
-HWY_INLINE Vector load(const BFloat16* from, Count count = {}) {
-  const auto halves = load_lanes(hn::Rebind<std::uint16_t, Floats>(), &from->bits, count);
-  const auto words = hn::PromoteTo(hn::RebindToUnsigned<Floats>(), halves);
-  return hn::BitCast(Floats(), hn::ShiftLeft<16>(words));
+template <class D = Floats, class Count = Whole>
+HWY_INLINE hn::Vec<D> load(const BFloat16* from, Count count = {}) {
+  const auto halves = load_lanes(hn::Rebind<std::uint16_t, D>(), &from->bits, count);
+  const auto words = hn::PromoteTo(hn::RebindToUnsigned<D>(), halves);
+  return hn::BitCast(D(), hn::ShiftLeft<16>(words));
 }
 
-template <class Count = Whole>
-HWY_INLINE void store(Vector value, float* to, Count count = {}) {
-  store_lanes(value, Floats(), to, count);
+template <class V, class Count = Whole>
+HWY_INLINE void store(V value, float* to, Count count = {}) {
+  store_lanes(value, hn::DFromV<V>(), to, count);
 }
 
 /// Drops the lower half of each lane.
-template <class Count = Whole>
-HWY_INLINE void store_truncated(Vector value, BFloat16* to, Count count = {}) {
-  const hn::Rebind<std::uint16_t, Floats> halves;
-  const auto words = hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<Floats>(), value));
+template <class V, class Count = Whole>
+HWY_INLINE void store_truncated(V value, BFloat16* to, Count count = {}) {
+  const hn::Rebind<std::uint16_t, hn::DFromV<V>> halves;
+  const auto words = hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<hn::DFromV<V>>(), value));
   store_lanes(hn::TruncateTo(halves, words), halves, &to->bits, count);
 }
 
-/// Rounds as `BFloat16::from_float` does. The CPUs' own instructions would flush subnormals.
-template <class Count = Whole>
-HWY_INLINE void store(Vector value, BFloat16* to, Count count = {}) {
-  const hn::RebindToUnsigned<Floats> words;
+/// Leaves in the upper half of each lane what `BFloat16::from_float` gives. The CPUs' own
+/// instructions would flush subnormals.
+template <class V>
+HWY_INLINE V round_to_bfloat16(V value) {
+  const hn::DFromV<V> d;
+  const hn::RebindToUnsigned<decltype(d)> words;
   const auto bits = hn::BitCast(words, value);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
   const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7FFF)), odd);
   const auto quiet = hn::Or(bits, hn::Set(words, 0x40'0000));
-  store_truncated(hn::IfThenElse(hn::IsNaN(value), hn::BitCast(Floats(), quiet),
-                                 hn::BitCast(Floats(), rounded)),
-                  to, count);
+  return hn::BitCast(d, hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(value)), quiet, rounded));
+}
+
+template <class V, class Count = Whole>
+HWY_INLINE void store(V value, BFloat16* to, Count count = {}) {
+  store_truncated(round_to_bfloat16(value), to, count);
 }
 
 /// Calls `body(position, count)` for each vector of a run, with `Whole` for all but a short last.
@@ -120,6 +126,13 @@ HWY_INLINE T advance(T& position, Index stride) {
   position += stride;
   asm("" : "+r"(position));
   return current;
+}
+
+/// Calls `body(position)` for pieces of `Size` that cover a length of at least that. The last
+/// overlaps the one before, which costs less than a mask, and far less below AVX-512.
+template <int Size, class Body>
+HWY_INLINE void cover(Index length, const Body& body) {
+  for (Index at = 0; at < length; at += Size) body(std::min(at, length - Size));
 }
 
 HWY_INLINE Vector clamp(Vector value, const Finish& finish) {

@@ -9,7 +9,7 @@ namespace ranvier::loops {
 void copy(Isa isa, const Dims& extent, const Source& source, const Destination& destination) {
   const kernels::CopyKernel kernel =
       kernels::copy_kernel(isa, source.layout->type, destination.layout->type);
-  for_each_plane(extent, source, destination, kernel);
+  for_each_stack(extent, source, destination, kernel);
 }
 
 void zero_block_padding(Isa isa, const View& tensor) {

@@ -158,7 +158,7 @@ void Finisher::finish(const runtime::Call& call, const Box& box, const Source& s
       kernels::copy_kernel(isa_, source.layout->type, DataType::float32);
   for_each_plane(box.extent, source, {values, layout}, [&](kernels::Plane plane) {
     if (!direct || plane.source_column_stride != 1) {
-      copy_plane(plane);
+      copy_plane({plane});
       plane.source = plane.destination;
       plane.source_row_stride = plane.destination_row_stride;
       plane.source_column_stride = plane.destination_column_stride;
@@ -207,9 +207,9 @@ void Finisher::combine(const Pass& pass, const kernels::Plane& whole) const {
         const Index rows = std::min(piece_rows, plane.rows - row);
         const Index columns = std::min(piece_columns, plane.columns - column);
         const Index offset = row * plane.source_row_stride + column * plane.source_column_stride;
-        gather({rows, columns, static_cast<const std::byte*>(plane.source) + offset * source_bytes,
-                plane.source_row_stride, plane.source_column_stride, piece.data(), piece_columns,
-                1});
+        gather({{rows, columns, static_cast<const std::byte*>(plane.source) + offset * source_bytes,
+                 plane.source_row_stride, plane.source_column_stride, piece.data(), piece_columns,
+                 1}});
         pass.combine(
             {rows, columns, piece.data(), piece_columns, 1,
              static_cast<float*>(plane.destination) + row * plane.destination_row_stride + column,

@@ -17,6 +17,9 @@ struct Loop {
 /// A loop for each dimension, and one more for each block of either tensor.
 using Loops = std::array<Loop, max_rank + 8>;
 
+/// Columns, rows and planes.
+constexpr int leaf_loops = 3;
+
 /// Sorts by the destination's stride, innermost first, and joins loops that continue each other.
 int simplify(Loops& loops, int count) {
   for (int i = 1; i < count; ++i) {
@@ -36,13 +39,23 @@ int simplify(Loops& loops, int count) {
     }
   }
   if (kept == 0) loops[kept++] = {1, 1, 1};
-  if (kept == 1) loops[kept++] = {1, 0, 0};
-  if (std::abs(loops[0].source) > 1) {
-    for (int i = 2; i < kept; ++i) {
-      if (loops[i].source == 1) std::swap(loops[i], loops[1]);
-    }
-  }
+  while (kept < leaf_loops) loops[kept++] = {1, 0, 0};
+
+  const auto bring_forward = [&](int place, Index source_stride) {
+    const auto end = loops.begin() + kept;
+    const auto found = std::ranges::find(loops.begin() + place, end, source_stride, &Loop::source);
+    if (found != end) std::swap(*found, loops[place]);
+  };
+  if (std::abs(loops[0].source) > 1) bring_forward(1, 1);
+  const Loop& run = loops[loops[0].source == 1 ? 0 : 1];
+  if (run.source == 1) bring_forward(2, run.count);
   return kept;
+}
+
+kernels::Plane moved(kernels::Plane plane, Index source_bytes, Index destination_bytes) {
+  plane.source = static_cast<const std::byte*>(plane.source) + source_bytes;
+  plane.destination = static_cast<std::byte*>(plane.destination) + destination_bytes;
+  return plane;
 }
 
 /// One tensor's side of one dimension.
@@ -77,7 +90,7 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
  public:
   Walk(const Dims& extent, const Source& source,
        const Destination& destination,  // NOLINT(*-member-init)
-       FunctionRef<void(const kernels::Plane&)> visit)
+       FunctionRef<void(const kernels::Stack&)> visit)
       : extent_(extent), source_(source), destination_(destination), visit_(visit) {}
 
   void from_dimension(int dim, int depth, Index source_offset, Index destination_offset) {
@@ -125,7 +138,7 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
   }
 
   void run(const Loops& loops, int count, Index source_offset, Index destination_offset) const {
-    if (count > 2) {
+    if (count > leaf_loops) {
       const Loop& outer = loops[count - 1];
       for (Index i = 0; i < outer.count; ++i) {
         run(loops, count - 1, source_offset + i * outer.source,
@@ -133,28 +146,39 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
       }
       return;
     }
-    visit_({loops[1].count, loops[0].count,
-            static_cast<const std::byte*>(source_.data) +
-                source_offset * size_of(source_.layout->type),
-            loops[1].source, loops[0].source,
-            static_cast<std::byte*>(destination_.data) +
-                destination_offset * size_of(destination_.layout->type),
-            loops[1].destination, loops[0].destination});
+    const kernels::Plane corner{loops[1].count,       loops[0].count,      source_.data,
+                                loops[1].source,      loops[0].source,     destination_.data,
+                                loops[1].destination, loops[0].destination};
+    visit_({moved(corner, source_offset * size_of(source_.layout->type),
+                  destination_offset * size_of(destination_.layout->type)),
+            loops[2].count, loops[2].source, loops[2].destination});
   }
 
   const Dims& extent_;
   const Source& source_;
   const Destination& destination_;
-  FunctionRef<void(const kernels::Plane&)> visit_;
+  FunctionRef<void(const kernels::Stack&)> visit_;
   Loops loops_;
 };
 
 }  // namespace
 
+void for_each_stack(const Dims& extent, const Source& source, const Destination& destination,
+                    FunctionRef<void(const kernels::Stack&)> visit) {
+  if (product(extent) == 0) return;
+  Walk(extent, source, destination, visit).from_dimension(extent.size() - 1, 0, 0, 0);
+}
+
 void for_each_plane(const Dims& extent, const Source& source, const Destination& destination,
                     FunctionRef<void(const kernels::Plane&)> visit) {
-  if (product(extent) > 0)
-    Walk(extent, source, destination, visit).from_dimension(extent.size() - 1, 0, 0, 0);
+  for_each_stack(extent, source, destination, [&](const kernels::Stack& stack) {
+    const Index source_step = stack.source_plane_stride * size_of(source.layout->type);
+    const Index destination_step =
+        stack.destination_plane_stride * size_of(destination.layout->type);
+    for (Index i = 0; i < stack.planes; ++i) {
+      visit(moved(stack.first, i * source_step, i * destination_step));
+    }
+  });
 }
 
 }  // namespace ranvier::loops

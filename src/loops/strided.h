@@ -23,7 +23,12 @@ using Destination = Place<void>;
 
 /// Covers `extent` in two tensors at once, in as few and as large planes as their strides allow.
 /// A plane's columns have the destination's smallest stride. If the source's is along another
-/// dimension, that one is the plane's rows.
+/// dimension, that one is the plane's rows. Planes are stacked along the dimension that continues
+/// the source's runs, if there is one.
+void for_each_stack(const Dims& extent, const Source& source, const Destination& destination,
+                    FunctionRef<void(const kernels::Stack&)> visit);
+
+/// The same, a plane at a time.
 void for_each_plane(const Dims& extent, const Source& source, const Destination& destination,
                     FunctionRef<void(const kernels::Plane&)> visit);
 

@@ -22,7 +22,7 @@ class Blocked final : public Computation {
         source_(problem.inputs[0]),
         destination_(problem.outputs[0]),
         grid_(loops::streaming_grid(problem.inputs[0].shape(), source_, destination_,
-                                    cpu.l2_bytes / 16)) {
+                                    cpu.l2_bytes / 4)) {
     const auto elements = static_cast<double>(problem.inputs[0].element_count());
     needs_.cycles = loops::traffic_cycles(
         elements * static_cast<double>(size_of(source_.type) + size_of(destination_.type)));
