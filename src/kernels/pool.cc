@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+// These kernels keep arrays of vectors, which SVE does not allow. NEON's version serves it.
+#define RANVIER_SKIPPED_TARGETS HWY_SVE
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,7 +14,9 @@
 #include "kernels/pool_channels-inl.h"
 #include "kernels/pool_columns-inl.h"
 #include "kernels/pool_sliding-inl.h"
+#include "kernels/pool_streaming-inl.h"
 #include "kernels/pool_taps-inl.h"
+#include "kernels/pool_unrolled-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -22,6 +26,12 @@ template <class Reduction>
 PoolKernel choose_lanes(PoolLanes lanes) {
   switch (lanes) {
     case PoolLanes::channels: break;
+    case PoolLanes::unrolled_channels:
+      if constexpr (!Reduction::indexed) return pool::Unrolled<Reduction>::run;
+      break;
+    case PoolLanes::streamed_channels:
+      if constexpr (!Reduction::indexed) return pool::Streaming<Reduction>::run;
+      break;
     case PoolLanes::columns: return pool::AcrossColumns<Reduction>::run_columns;
     case PoolLanes::pixels: return pool::AcrossColumns<Reduction>::run_pixels;
     case PoolLanes::taps: return pool::AcrossTaps<Reduction>::run;
@@ -38,12 +48,18 @@ PoolKernel choose_pool(PoolReduction reduction, PoolLanes lanes) {
   return choose_lanes<pool::Average>(lanes);
 }
 
-template <class Kernel>
+template <class Reduction, int Size, int Stride>
 PoolKernel choose_sliding_lanes(PoolLanes lanes) {
+  using Kernel = pool::Sliding<Reduction, Size, Stride>;
   switch (lanes) {
-    case PoolLanes::channels: return Kernel::run_channels;
+    case PoolLanes::unrolled_channels:
+      // Smaller windows gain less from sharing rows than from being read in the order of memory.
+      if constexpr (Size > 3) return Kernel::run_channels;
+      break;
     case PoolLanes::columns: return Kernel::run_columns;
     case PoolLanes::pixels: return Kernel::run_pixels;
+    case PoolLanes::channels:
+    case PoolLanes::streamed_channels:
     case PoolLanes::taps: break;
   }
   return nullptr;
@@ -52,10 +68,8 @@ PoolKernel choose_sliding_lanes(PoolLanes lanes) {
 template <int Size, int Stride>
 PoolKernel choose_sliding_reduction(PoolReduction reduction, PoolLanes lanes) {
   switch (reduction) {
-    case PoolReduction::average:
-      return choose_sliding_lanes<pool::Sliding<pool::Average, Size, Stride>>(lanes);
-    case PoolReduction::max:
-      return choose_sliding_lanes<pool::Sliding<pool::Max, Size, Stride>>(lanes);
+    case PoolReduction::average: return choose_sliding_lanes<pool::Average, Size, Stride>(lanes);
+    case PoolReduction::max: return choose_sliding_lanes<pool::Max, Size, Stride>(lanes);
     case PoolReduction::max_with_index: break;
   }
   return nullptr;
@@ -72,7 +86,7 @@ PoolKernel choose_sliding_pool(PoolReduction reduction, PoolLanes lanes, std::in
   return nullptr;
 }
 
-std::int64_t floats_in_pool_vector() { return pool::vector_size(); }
+std::int64_t floats_in_pool_vector() { return pool::lanes; }
 
 }  // namespace
 }  // namespace ranvier::kernels::HWY_NAMESPACE

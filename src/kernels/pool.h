@@ -48,6 +48,10 @@ enum class PoolReduction : std::uint8_t { average, max, max_with_index };
 enum class PoolLanes : std::uint8_t {
   /// Channels. They are gathered unless their stride is 1; a vector's must lie within 2^31 floats.
   channels,
+  /// The same with channels side by side in every tensor, for windows of up to `max_unrolled_taps`.
+  unrolled_channels,
+  /// Likewise for wide windows. How the channels are cut into tiles changes no sum.
+  streamed_channels,
   /// Outputs along the width. The source's width stride is positive, and a window's row lies
   /// within two vectors.
   columns,
@@ -56,6 +60,9 @@ enum class PoolLanes : std::uint8_t {
   /// The taps of one window, which are contiguous along the width.
   taps,
 };
+
+/// Such a sum is short enough to need no compensation.
+inline constexpr int max_unrolled_taps = 32;
 
 using PoolKernel = void (*)(const PoolTile& tile);
 

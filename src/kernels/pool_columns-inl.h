@@ -26,16 +26,15 @@ class AcrossColumns {
     sweep_strips<AcrossColumns>(flat, 1, tile.channels);
   }
 
-  template <RowLength Length>
+  template <bool Short>
   static HWY_FLATTEN void sweep(const PoolTile& given, int64_t planes, const Strips& given_strips) {
     // Vector stores may alias anything but local copies.
     const PoolTile tile = given;
     const Strips strips = given_strips;
-    const StripLoader<Length> loader(strips.row_length);
+    const StripLoader<Short> loader(strips.row_length);
     for (int64_t plane = 0; plane < planes; ++plane) {
       for_each_output_row(tile, plane, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
-        strips.for_each([&](const Strip& strip)
-                            HWY_ATTR { reduce(tile, row, rows, strip, loader); });
+        for (const Strip& strip : strips.strips) reduce(tile, row, rows, strip, loader);
       });
     }
   }
@@ -62,16 +61,16 @@ class AcrossColumns {
     Positions lane = hn::Load(Ints(), strip.start);
     Positions column = hn::Load(Ints(), strip.column);
     const auto position = [&]() HWY_ATTR {
-      return hn::Add(as_positions(loader.look_up(low_note, high_note, lane)), column);
+      return hn::Add(as_positions(look_up(low_note, high_note, lane)), column);
     };
-    Vector value = loader.look_up(low, high, lane);
+    Vector value = look_up(low, high, lane);
     Vector note = as_note(position());
     for (int64_t tap = 1; tap < strip.most_taps; ++tap) {
       // A lane with no more taps stays on its last, which only a sum has to leave out.
       const auto inside = hn::Lt(ints(tap), hn::Load(Ints(), strip.taps));
       lane = hn::MaskedAddOr(lane, inside, lane, ints(width.dilation * width.strides.source));
       column = hn::MaskedAddOr(column, inside, column, ints(width.dilation));
-      Vector x = loader.look_up(low, high, lane);
+      Vector x = look_up(low, high, lane);
       if constexpr (Reduction::divides) x = hn::IfThenElseZero(hn::RebindMask(Floats(), inside), x);
       Reduction::merge(value, note, x, position());
     }

@@ -14,20 +14,17 @@
 #include <limits>
 
 #include "kernels/pool.h"
+#include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using std::int64_t;
 
-inline constexpr int max_lanes = 16;
-using Floats = hn::CappedTag<float, max_lanes>;
+inline constexpr int64_t lanes = hn::MaxLanes(Floats());
 using Ints = hn::RebindToSigned<Floats>;
-using Vector = hn::Vec<Floats>;
 using Positions = hn::Vec<Ints>;
 
-HWY_INLINE int64_t vector_size() { return static_cast<int64_t>(hn::Lanes(Floats())); }
 HWY_INLINE Vector floats(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE Positions ints(int64_t value) {
   return hn::Set(Ints(), static_cast<std::int32_t>(value));
@@ -35,11 +32,10 @@ HWY_INLINE Positions ints(int64_t value) {
 HWY_INLINE Vector as_note(Positions positions) { return hn::BitCast(Floats(), positions); }
 HWY_INLINE Positions as_positions(Vector note) { return hn::BitCast(Ints(), note); }
 
-// A reduction's state is two vectors, which SVE does not let a struct hold: a value, and a note
-// whose meaning is the reduction's own.
+// A reduction's state is two vectors: a value, and a note whose meaning is the reduction's own.
 //
 //   first_note(positions)    The note that goes with the value `identity`.
-//   combine(value, x)        For a few taps, where the note is not needed.
+//   combine(value, x...)     For two or three taps, where the note is not needed.
 //   take(state, x, at)       Adds taps that come after all earlier ones.
 //   merge(state, x, at)      Adds taps in any order.
 //   rest(state)              Called between runs of `taps_between_rests` taps.
@@ -56,6 +52,9 @@ struct Average {
 
   static HWY_INLINE Vector first_note(Positions) { return floats(0); }
   static HWY_INLINE Vector combine(Vector value, Vector x) { return hn::Add(value, x); }
+  static HWY_INLINE Vector combine(Vector value, Vector x, Vector y) {
+    return hn::Add(value, hn::Add(x, y));
+  }
   static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
     value = combine(value, x);
   }
@@ -87,6 +86,17 @@ struct Max {
                                   : hn::Or(larger, hn::VecFromMask(Floats(), hn::IsNaN(x)));
 #else
     return hn::IfThenElse(replaces(x, value), x, value);
+#endif
+  }
+  static HWY_INLINE Vector combine(Vector value, Vector x, Vector y) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // One comparison looks for NaN in both.
+    return Vector{_mm512_mask_max_ps(floats(std::numeric_limits<float>::quiet_NaN()).raw,
+                                     _mm512_cmp_ps_mask(x.raw, y.raw, _CMP_ORD_Q),
+                                     hn::Max(x, y).raw, value.raw)};
+#elif HWY_ARCH_X86
+    return hn::Or(hn::Max(hn::Max(x, y), value), hn::VecFromMask(Floats(), hn::IsEitherNaN(x, y)));
+#else
+    return combine(value, combine(x, y));
 #endif
   }
   static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
@@ -139,6 +149,24 @@ struct MaxWithIndex : Max {
     note = hn::IfThenElse(where, as_note(at), note);
   }
 };
+
+/// Combines `tap(0)` to `tap(Count - 1)`.
+template <class Reduction, int Count>
+HWY_INLINE Vector combine_taps(const auto& tap) {
+  if constexpr (Count == 1) {
+    return tap(0);
+  } else if constexpr (Count == 2) {
+    return Reduction::combine(tap(0), tap(1));
+  } else {
+    return Reduction::combine(combine_taps<Reduction, Count - 2>(tap), tap(Count - 2),
+                              tap(Count - 1));
+  }
+}
+
+/// Whether `next` is the window `span`, moved on by `shift`.
+HWY_INLINE bool alike(const PoolSpan& span, const PoolSpan& next, int64_t shift) {
+  return next.first == span.first + shift && next.count == span.count && next.weight == span.weight;
+}
 
 /// Where an output is, and where its window starts.
 struct Place {
@@ -221,32 +249,34 @@ HWY_INLINE Place at_channel(Place place, const PoolStrides& strides, int64_t cha
 
 template <class D>
 HWY_NOINLINE void store_apart(hn::Vec<D> vector, hn::TFromD<D>* to, int64_t stride, int64_t count) {
-  hn::TFromD<D> lanes[max_lanes];
-  hn::StoreU(vector, D(), lanes);
-  for (int64_t lane = 0; lane < count; ++lane) to[lane * stride] = lanes[lane];
+  hn::TFromD<D> values[lanes];
+  hn::StoreU(vector, D(), values);
+  for (int64_t lane = 0; lane < count; ++lane) to[lane * stride] = values[lane];
 }
 
 /// Stores the first `count` lanes. Only `Strided` code looks at the stride.
 template <bool Strided, class D>
-HWY_INLINE void store(D d, hn::Vec<D> vector, hn::TFromD<D>* to, int64_t stride, int64_t count) {
+HWY_INLINE void store_outputs(D d, hn::Vec<D> vector, hn::TFromD<D>* to, int64_t stride,
+                              int64_t count) {
   if (Strided && stride != 1) {
     store_apart<D>(vector, to, stride, count);
   } else if (count == static_cast<int64_t>(hn::Lanes(d))) {
     hn::StoreU(vector, d, to);
   } else {
-    hn::StoreN(vector, d, to, static_cast<std::size_t>(count));
+    store_lanes(vector, d, to, count);
   }
 }
 
 template <bool Strided>
 HWY_INLINE void store_indices(Vector note, int64_t* to, int64_t stride, int64_t count) {
   const hn::Repartition<int64_t, Ints> wide;
-  const int64_t half = vector_size() / 2;
+  const int64_t half = lanes / 2;
   const Positions positions = as_positions(note);
-  store<Strided>(wide, hn::PromoteLowerTo(wide, positions), to, stride, HWY_MIN(count, half));
+  store_outputs<Strided>(wide, hn::PromoteLowerTo(wide, positions), to, stride,
+                         HWY_MIN(count, half));
   if (count > half) {
-    store<Strided>(wide, hn::PromoteUpperTo(wide, positions), to + half * stride, stride,
-                   count - half);
+    store_outputs<Strided>(wide, hn::PromoteUpperTo(wide, positions), to + half * stride, stride,
+                           count - half);
   }
 }
 
@@ -262,7 +292,7 @@ HWY_INLINE void finish(Vector total, Vector note, Vector divisor, float* destina
                        int64_t* indices, int64_t index_offset, const PoolStrides& strides,
                        int64_t count) {
   if constexpr (Reduction::divides) total = hn::Div(total, divisor);
-  store<Strided>(Floats(), total, destination, strides.destination, count);
+  store_outputs<Strided>(Floats(), total, destination, strides.destination, count);
   if constexpr (Reduction::indexed) {
     store_indices<Strided>(note, indices + index_offset, Strided ? strides.indices : 1, count);
   }

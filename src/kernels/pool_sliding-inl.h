@@ -15,57 +15,29 @@
 
 #include "kernels/pool_reductions-inl.h"
 #include "kernels/pool_strips-inl.h"
+#include "kernels/pool_unrolled-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
 template <class Reduction, int Size, int Stride>
 class Sliding {
-  static_assert(!Reduction::indexed && Size <= 5 && Stride <= 2);
+  static_assert(!Reduction::indexed && Stride <= 2);
 
  public:
-  static HWY_FLATTEN void run_channels(const PoolTile& tile) {
-    const PoolAxis width = tile.axes[2];
-    const int64_t tap_stride = width.dilation * width.strides.source;
-    const int64_t channels = tile.channels;
-    const int64_t lanes = vector_size();
-    for_each_band(tile, 1, [&](const Band& band) HWY_ATTR {
-      for (int64_t x = 0; x < std::ssize(width.spans); ++x) {
-        const PoolSpan span = width.spans[x];
-        const int64_t source = span.first * width.strides.source;
-        const int64_t destination = x * width.strides.destination;
-        const auto slide_channels = [&](int64_t channel, int64_t count, auto load) HWY_ATTR {
-          const auto reduce_row = [&](const float* row) HWY_ATTR {
-            return reduce_taps(ints(span.count), [&](int64_t tap) HWY_ATTR {
-              return load(row + HWY_MIN(tap, span.count - 1) * tap_stride);
-            });
-          };
-          slide(band, source + channel, destination + channel, count, floats(span.weight),
-                reduce_row);
-        };
-        int64_t channel = 0;
-        for (; channel + lanes <= channels; channel += lanes) {
-          slide_channels(channel, lanes,
-                         [](const float* from) HWY_ATTR { return hn::LoadU(Floats(), from); });
-        }
-        if (const int64_t count = channels - channel; count != 0) {
-          slide_channels(channel, count, [count](const float* from) HWY_ATTR {
-            return hn::LoadN(Floats(), from, static_cast<std::size_t>(count));
-          });
-        }
-      }
-    });
+  static void run_channels(const PoolTile& tile) {
+    if (tile.channels < lanes) return Unrolled<Reduction>::run(tile);
+    slide_channels(tile);
   }
-
   static void run_columns(const PoolTile& tile) { sweep_strips<Sliding>(tile, tile.channels, 1); }
   static void run_pixels(const PoolTile& tile) { sweep_strips<Sliding>(tile, 1, tile.channels); }
 
-  template <RowLength Length>
+  template <bool Short>
   static HWY_FLATTEN void sweep(const PoolTile& tile, int64_t planes, const Strips& strips) {
-    const StripLoader<Length> loader(strips.row_length);
+    const StripLoader<Short> loader(strips.row_length);
     const int64_t tap_stride = tile.axes[2].dilation * tile.axes[2].strides.source;
     for_each_band(tile, planes, [&](const Band& band) HWY_ATTR {
-      strips.for_each([&](const Strip& strip) HWY_ATTR {
+      for (const Strip& strip : strips.strips) {
         const Positions start = hn::Load(Ints(), strip.start);
         const Positions taps = hn::Load(Ints(), strip.taps);
         const Positions last = hn::Load(Ints(), strip.last);
@@ -73,12 +45,12 @@ class Sliding {
           const Vector low = loader.low(row);
           const Vector high = loader.high(row);
           return reduce_taps(taps, [&](int64_t tap) HWY_ATTR {
-            return loader.look_up(low, high, hn::Min(hn::Add(start, ints(tap * tap_stride)), last));
+            return look_up(low, high, hn::Min(hn::Add(start, ints(tap * tap_stride)), last));
           });
         };
         slide(band, strip.source_offset, strip.first_output, strip.stored_lanes,
               hn::Load(Floats(), strip.weight), reduce_row);
-      });
+      }
     });
   }
 
@@ -94,6 +66,26 @@ class Sliding {
     std::span<const PoolSpan> rows;
     float weight;
   };
+
+  static HWY_FLATTEN void slide_channels(const PoolTile& tile) {
+    const PoolAxis width = tile.axes[2];
+    const int64_t tap_stride = width.dilation * width.strides.source;
+    const int64_t channels = tile.channels;
+    for_each_band(tile, 1, [&](const Band& band) HWY_ATTR {
+      for (int64_t x = 0; x < std::ssize(width.spans); ++x) {
+        const PoolSpan span = width.spans[x];
+        const auto reduce_row = [&](const float* row) HWY_ATTR {
+          return reduce_taps(ints(span.count), [&](int64_t tap) HWY_ATTR {
+            return load(row + HWY_MIN(tap, span.count - 1) * tap_stride);
+          });
+        };
+        cover<lanes>(channels, [&](int64_t channel) HWY_ATTR {
+          slide(band, span.first * width.strides.source + channel,
+                x * width.strides.destination + channel, lanes, floats(span.weight), reduce_row);
+        });
+      }
+    });
+  }
 
   static HWY_INLINE void for_each_band(const PoolTile& tile, int64_t planes, auto&& visit) {
     const PoolAxis& depth = tile.axes[0];
@@ -123,29 +115,25 @@ class Sliding {
 
   /// Reduces `tap(0)` to `tap(Size - 1)`. From `count` on they repeat the last real one, which only
   /// a sum has to leave out.
-  template <int Taps = Size>
-  static HWY_INLINE Vector reduce_taps(Positions count, auto&& tap) {
-    Vector x = tap(Taps - 1);
-    if constexpr (Taps > 1) {
-      if constexpr (Reduction::divides) {
-        x = hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Lt(ints(Taps - 1), count)), x);
-      }
-      x = Reduction::combine(reduce_taps<Taps - 1>(count, tap), x);
-    }
-    return x;
+  static HWY_INLINE Vector reduce_taps(Positions count, const auto& tap) {
+    return combine_taps<Reduction, Size>([&](int i) HWY_ATTR {
+      if (!Reduction::divides || i == 0) return tap(i);
+      return hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Lt(ints(i), count)), tap(i));
+    });
   }
 
   static HWY_INLINE void slide(const Band band, int64_t source_offset, int64_t destination_offset,
-                               int64_t lanes, Vector weight, auto&& reduce_row) {
-    // The last five rows, newest first. The compiler drops those that the window does not reach.
-    Vector row0 = floats(Reduction::identity), row1 = row0, row2 = row0, row3 = row0, row4 = row0;
+                               int64_t stored_lanes, Vector weight, auto&& reduce_row) {
+    Vector rows[Size];  // The last ones, oldest first.
+    unrolled<Size>([&](int i) HWY_ATTR { rows[i] = floats(Reduction::identity); });
     int64_t y = band.first_row;
     int64_t offset = source_offset + y * band.source_stride;
     const auto push = [&]() HWY_ATTR {
-      row4 = row3, row3 = row2, row2 = row1, row1 = row0;
+      unrolled<Size - 1>([&](int i) HWY_ATTR { rows[i] = rows[i + 1]; });
       const bool inside =
           static_cast<std::uint64_t>(y) < static_cast<std::uint64_t>(band.source_rows);
-      row0 = HWY_LIKELY(inside) ? reduce_row(band.source + offset) : floats(Reduction::identity);
+      rows[Size - 1] =
+          HWY_LIKELY(inside) ? reduce_row(band.source + offset) : floats(Reduction::identity);
       ++y;
       offset += band.source_stride;
     };
@@ -156,14 +144,11 @@ class Sliding {
     for (const PoolSpan& span : band.rows) {
       push();
       if constexpr (Stride == 2) push();
-      Vector total = Reduction::combine(row1, row0);
-      if constexpr (Size > 2) total = Reduction::combine(total, row2);
-      if constexpr (Size > 3) total = Reduction::combine(total, row3);
-      if constexpr (Size > 4) total = Reduction::combine(total, row4);
+      Vector total = combine_taps<Reduction, Size>([&](int i) HWY_ATTR { return rows[i]; });
       if constexpr (Reduction::divides)
         total = hn::Div(total, hn::Mul(weight, floats(span.weight)));
 
-      store<false>(Floats(), total, band.destination + destination_offset, 1, lanes);
+      store_outputs<false>(Floats(), total, band.destination + destination_offset, 1, stored_lanes);
       destination_offset += band.destination_stride;
     }
   }

@@ -19,11 +19,11 @@ namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
 struct Strip {
   // For each lane:
-  alignas(64) std::int32_t start[max_lanes];  ///< Its first tap's lane in the two vectors.
-  std::int32_t last[max_lanes];               ///< The same for its last tap.
-  std::int32_t taps[max_lanes];
-  std::int32_t column[max_lanes];  ///< Of its first tap.
-  float weight[max_lanes];
+  alignas(64) std::int32_t start[lanes];  ///< Its first tap's lane in the two vectors.
+  std::int32_t last[lanes];               ///< The same for its last tap.
+  std::int32_t taps[lanes];
+  std::int32_t column[lanes];  ///< Of its first tap.
+  float weight[lanes];
 
   int64_t source_offset;
   int64_t first_output;
@@ -43,13 +43,12 @@ class StripCutter {
   bool done() const { return output_ == outputs_; }
 
   HWY_NOINLINE void cut(Strip& strip) {
-    const int64_t lanes = vector_size();
     const int64_t tap_stride = width_.dilation * width_.strides.source;
     strip = {};
     strip.first_output = output_;
-    std::fill_n(strip.weight, max_lanes, 1.0F);
+    std::fill_n(strip.weight, lanes, 1.0F);
 
-    int64_t starts[max_lanes];
+    int64_t starts[lanes];
     int64_t low = row_length() - HWY_MIN(row_length(), 2 * lanes);  // The loads end in the row.
     int64_t high = 0;
     int64_t lane = 0;
@@ -94,56 +93,38 @@ class StripCutter {
 struct Strips {
   std::span<const Strip> strips;
   int64_t row_length;
-
-  HWY_INLINE void for_each(auto&& visit) const {
-    for (const Strip& each : strips) {
-      const Strip* strip = &each;
-      // GCC 15 crashes on SVE loads from this address if it can see the loop behind it.
-      if (HWY_HAVE_SCALABLE) asm("" : "+r"(strip));
-      visit(*strip);
-    }
-  }
 };
 
-enum class RowLength : std::uint8_t { at_most_one_vector, any, at_least_two_vectors };
-
-/// Loads and permutes a strip's two vectors, and reads nothing beyond a short row.
-template <RowLength Length>
+/// Loads a strip's two vectors. If a row is `Short` of that, it reads nothing beyond.
+template <bool Short>
 class StripLoader {
  public:
   explicit StripLoader(int64_t row_length)
-      : low_lanes_(static_cast<std::size_t>(HWY_MIN(row_length, vector_size()))),
-        high_lanes_(static_cast<std::size_t>(row_length) - low_lanes_) {}
+      : low_lanes_(HWY_MIN(row_length, lanes)), high_lanes_(row_length - low_lanes_) {}
 
   HWY_INLINE Vector low(const float* row) const {
-    if (Length == RowLength::at_least_two_vectors) return hn::LoadU(Floats(), row);
-    return hn::LoadN(Floats(), row, low_lanes_);
+    return Short ? load(row, low_lanes_) : load(row);
   }
   HWY_INLINE Vector high(const float* row) const {
-    if (Length == RowLength::at_least_two_vectors) return hn::LoadU(Floats(), row + vector_size());
-    return Length == RowLength::any ? hn::LoadN(Floats(), row + low_lanes_, high_lanes_)
-                                    : floats(0);
-  }
-  static HWY_INLINE Vector look_up(Vector low, Vector high, Positions lane) {
-    const auto indices = hn::IndicesFromVec(Floats(), lane);
-    if (Length == RowLength::at_most_one_vector) return hn::TableLookupLanes(low, indices);
-    return hn::TwoTablesLookupLanes(Floats(), low, high, indices);
+    return Short ? load(row + low_lanes_, high_lanes_) : load(row + lanes);
   }
 
  private:
-  std::size_t low_lanes_;
-  std::size_t high_lanes_;
+  int64_t low_lanes_;
+  int64_t high_lanes_;
 };
 
-/// Calls `Kernel::sweep<RowLength>(tile, planes, strips)` for each batch of a tile's strips.
+HWY_INLINE Vector look_up(Vector low, Vector high, Positions lane) {
+  return hn::TwoTablesLookupLanes(Floats(), low, high, hn::IndicesFromVec(Floats(), lane));
+}
+
+/// Calls `Kernel::sweep<Short>(tile, planes, strips)` for each batch of a tile's strips.
 template <class Kernel>
 void sweep_strips(const PoolTile& tile, int64_t planes, int64_t pixel_size) {
   StripCutter cutter(tile.axes[2], pixel_size);
   const int64_t length = cutter.row_length();
-  const auto sweep = length <= vector_size() ? Kernel::template sweep<RowLength::at_most_one_vector>
-                     : length < 2 * vector_size()
-                         ? Kernel::template sweep<RowLength::any>
-                         : Kernel::template sweep<RowLength::at_least_two_vectors>;
+  const auto sweep =
+      length < 2 * lanes ? Kernel::template sweep<true> : Kernel::template sweep<false>;
   Strip strips[32];
   while (!cutter.done()) {
     std::size_t count = 0;

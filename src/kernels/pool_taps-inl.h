@@ -34,7 +34,6 @@ class AcrossTaps {
   static HWY_INLINE void reduce(const Place& place, const WindowRows& rows, int64_t width_taps,
                                 int64_t* indices) {
     const Floats d;
-    const int64_t lanes = vector_size();
     const Vector identity = floats(Reduction::identity);
     // Two reductions take turns, to hide latency.
     Vector even = identity, odd = identity;
@@ -52,13 +51,13 @@ class AcrossTaps {
                           HWY_ATTR { return hn::Add(hn::Iota(Ints(), 0), ints(position + tap)); };
       int64_t tap = 0;
       for (; tap + 2 * lanes <= width_taps; tap += 2 * lanes) {
-        Reduction::take(even, even_note, hn::LoadU(d, row + tap), at(tap));
-        Reduction::take(odd, odd_note, hn::LoadU(d, row + tap + lanes), at(tap + lanes));
+        Reduction::take(even, even_note, load(row + tap), at(tap));
+        Reduction::take(odd, odd_note, load(row + tap + lanes), at(tap + lanes));
         rest_if_due();
       }
       if (tap == width_taps) return;
       if (tap + lanes < width_taps) {
-        Reduction::take(even, even_note, hn::LoadU(d, row + tap), at(tap));
+        Reduction::take(even, even_note, load(row + tap), at(tap));
         tap += lanes;
       }
       const auto left = static_cast<std::size_t>(width_taps - tap);

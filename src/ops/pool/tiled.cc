@@ -38,6 +38,7 @@ struct Axis : PoolWindow {
   Index advance() const { return ceil_div(input, output); }
   /// The most input positions from a window's first tap to its last.
   Index reach() const { return std::min(input, adaptive ? advance() + 1 : span()); }
+  Index most_taps() const { return ceil_div(reach(), dilation); }
 };
 
 using Axes = std::array<Axis, 3>;
@@ -83,8 +84,9 @@ Index even_channels(const Problem& problem, int channel_dim) {
 }
 
 /// `channels` is the size of a run of them, and `runs_are_full` says that the last has it too.
-PoolLanes choose_lanes(const Axis& width, Index channels, bool runs_are_full,
+PoolLanes choose_lanes(const Axes& axes, Index channels, bool runs_are_full,
                        const PoolStrides& channel_strides, Index vector_size) {
+  const Axis& width = axes[2];
   const Index column_stride = width.strides.source;
   const bool side_by_side = channels > 1 && channel_strides.source == 1;
   // Permuting pays if two vectors hold the windows of two outputs.
@@ -96,8 +98,14 @@ PoolLanes choose_lanes(const Axis& width, Index channels, bool runs_are_full,
     const bool dense_pixels =
         runs_are_full && channel_strides.destination == 1 && channel_strides.indices == 1 &&
         width.strides.destination == channels && width.strides.indices == channels;
-    return dense_pixels && 2 * channels < vector_size && two_fit(channels) ? PoolLanes::pixels
-                                                                           : PoolLanes::channels;
+    if (dense_pixels && 2 * channels < vector_size && two_fit(channels)) return PoolLanes::pixels;
+    if (channel_strides.destination != 1) return PoolLanes::channels;
+    if (axes[0].most_taps() * axes[1].most_taps() * width.most_taps() <= kernels::max_unrolled_taps)
+      return PoolLanes::unrolled_channels;
+    // Windows that overlap are read from L1, and then registers are the better place for a state.
+    return width.most_taps() >= 12 && width.reach() < 2 * width.advance()
+               ? PoolLanes::streamed_channels
+               : PoolLanes::channels;
   }
   if (two_fit(1)) return PoolLanes::columns;
   const bool contiguous = column_stride == 1 && width.dilation == 1 && width.reach() > 2;
@@ -125,32 +133,37 @@ class Tiled final : public Computation {
     const Index vector_size = kernels::pool_vector_size(cpu.isa);
     const Index channels = std::min(channels_, channel_run_);
     const PoolLanes lanes =
-        choose_lanes(axes_[2], channels, channels_ % channels == 0, channel_strides_, vector_size);
+        choose_lanes(axes_, channels, channels_ % channels == 0, channel_strides_, vector_size);
     if (lanes == PoolLanes::channels &&
         std::abs(channel_strides_.source) > int32_max / vector_size) {
       channel_run_ = 1;  // Too far apart to gather.
     }
-    // Half-empty vectors straddle cache lines, so eight channels are faster in AVX2's.
-    const bool narrow = lanes == PoolLanes::channels && channels == 8 &&
+    // Part-empty vectors straddle cache lines, so channels that fill one of AVX2's are faster
+    // there.
+    const bool narrow = channel_strides_.source == 1 && channels >= 8 && channels < 16 &&
                         (cpu.isa == Isa::avx512 || cpu.isa == Isa::avx512_bf16);
     const Isa isa = narrow ? Isa::avx2 : cpu.isa;
-    // Sliding shares the rows of windows that overlap, and the loops of those with few channels.
     const Axis& height = axes_[1];
-    const bool shares =
-        height.stride < height.kernel || lanes != PoolLanes::channels || channels < 4 * vector_size;
-    if (shares && can_slide(axes_, lanes, channel_strides_)) {
+    if (can_slide(axes_, lanes, channel_strides_)) {
       kernel_ = kernels::sliding_pool_kernel(isa, geometry.reduction, lanes, height.kernel,
                                              height.stride);
     }
     if (kernel_ == nullptr) kernel_ = kernels::pool_kernel(isa, geometry.reduction, lanes);
-    tiles_ = cut_into_tiles(lanes == PoolLanes::channels || lanes == PoolLanes::pixels);
+    tiles_ = cut_into_tiles(lanes != PoolLanes::columns && lanes != PoolLanes::taps);
+    whole_pixels_alone_ = lanes == PoolLanes::streamed_channels && channel_run_ >= channels_;
     const auto outputs = static_cast<double>(problem.outputs[0].element_count());
     needs_.cycles = 2 * outputs * (geometry.window_size() + 2) / static_cast<double>(vector_size);
   }
 
   void run(const Call& call) const override {
-    call.team.for_each(tiles_.count(),
-                       [&](Index tile, runtime::Worker&) { run_tile(call, tiles_.box(tile)); });
+    call.team.for_each(tiles_.count(), [&](Index tile, runtime::Worker&) {
+      loops::Box box = tiles_.box(tile);
+      if (whole_pixels_alone_ && call.team.size() == 1) {
+        if (box.origin[1] != 0) return;
+        box.extent[1] = channels_;
+      }
+      run_tile(call, box);
+    });
   }
 
  private:
@@ -246,6 +259,7 @@ class Tiled final : public Computation {
   Index channel_run_;  ///< The most channels that one call of the kernel takes.
   kernels::PoolKernel kernel_ = nullptr;
   loops::Grid tiles_;
+  bool whole_pixels_alone_ = false;  ///< Channels are cut only for other threads to share.
 };
 
 }  // namespace
