@@ -48,6 +48,31 @@ TEST(Elementwise, StaysInsideShortTensors) {
   }
 }
 
+TEST(Elementwise, BFloat16ActivationsAreTheFloat32OnesRounded) {
+  std::vector<double> every_value;
+  for (unsigned bits = 0; bits <= 0xFFFF; ++bits) {
+    every_value.push_back(BFloat16{static_cast<std::uint16_t>(bits)}.to_float());
+  }
+  const auto expect_rounded = [](const ActivationFn& function, const std::vector<double>& values) {
+    const Dims shape{std::ssize(values)};
+    const Array narrow(TensorDesc(DataType::bfloat16, shape), Array::Guard::after);
+    const Array wide(shape, values);
+    narrow.assign(values);
+    for (const Array* x : {&narrow, &wide}) {
+      run(Operator::elementwise, ElementwiseOptions{.activation = function}, {*x}, {*x});
+    }
+    EXPECT_TRUE(are_equal(narrow.values(), wide.converted(narrow.desc()).values()));
+  };
+  for_each_isa([&] {
+    expect_rounded(Activation::gelu, every_value);
+    expect_rounded({Activation::linear, 1.5, -3}, every_value);
+    for (Index count = 1; count <= 65; ++count) {
+      expect_rounded(Activation::log,
+                     {every_value.begin() + 0x3000, every_value.begin() + 0x3000 + count});
+    }
+  });
+}
+
 TEST(Elementwise, FusedClampsKeepNaN) {
   for (const ActivationFn activation :
        {ActivationFn(Activation::relu), ActivationFn(Activation::clip, 0, 6)}) {

@@ -11,26 +11,27 @@
 #include <hwy/highway.h>
 
 #include "kernels/arithmetic-inl.h"
+#include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using math::Real;
 
 template <auto Formula>
-struct PlaneLoop {
-  static HWY_INLINE Real apply(Real x, Real alpha, Real beta) {
-    if constexpr (requires { Formula(x); }) {
-      return Formula(x);
-    } else if constexpr (requires { Formula(x, alpha); }) {
-      return Formula(x, alpha);
-    } else {
-      return Formula(x, alpha, beta);
-    }
+HWY_INLINE Real apply(Real x, Real alpha, Real beta) {
+  if constexpr (requires { Formula(x); }) {
+    return Formula(x);
+  } else if constexpr (requires { Formula(x, alpha); }) {
+    return Formula(x, alpha);
+  } else {
+    return Formula(x, alpha, beta);
   }
+}
 
+template <auto Formula>
+struct PlaneLoop {
   static void run(const Plane& given, float alpha_value, float beta_value) {
     const math::Floats d;
     const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
@@ -44,17 +45,62 @@ struct PlaneLoop {
       std::int64_t column = 0;
       HWY_UNROLL(2)
       for (; column + lanes <= plane.columns; column += lanes) {
-        hn::StoreU(apply(hn::LoadU(d, from + column), alpha, beta), d, to + column);
+        hn::StoreU(apply<Formula>(hn::LoadU(d, from + column), alpha, beta), d, to + column);
       }
       if (column < plane.columns) {
         // Idle lanes hold 1, which is on every formula's fast path.
         const auto rest = static_cast<std::size_t>(plane.columns - column);
         const Real x = hn::LoadNOr(hn::Set(d, 1), d, from + column, rest);
-        hn::StoreN(apply(x, alpha, beta), d, to + column, rest);
+        hn::StoreN(apply<Formula>(x, alpha, beta), d, to + column, rest);
       }
     }
   }
 };
+
+/// A 32-bit lane holds two elements, so widening and narrowing them takes no shuffle.
+template <auto Formula>
+struct NarrowLoop {
+  static HWY_FLATTEN void run(const BFloat16* from, BFloat16* to, Index count, float alpha,
+                              float beta) {
+    const hn::Repartition<std::uint16_t, Floats> halves;
+    const hn::RebindToUnsigned<Floats> words;
+    const auto upper_half = hn::Set(words, 0xFFFF'0000);
+    const Index lanes = float_lanes();
+    const Index step = 2 * lanes;
+    // Results are rounded some steps later. At once, those instructions would fill the CPU's
+    // queues while they wait for the formula's long chain.
+    const Index delay = 8 * step;
+    alignas(64) float waiting[16 * hn::MaxLanes(Floats())];
+    Index slot = 0;
+    for (Index at = 0; at < count + delay;
+         at += step, slot = slot + step == delay ? 0 : slot + step) {
+      if (const Index done = at - delay; done >= 0) [[likely]] {
+        const auto even = hn::BitCast(words, round_to_bfloat16(load(waiting + slot)));
+        const auto odd = hn::BitCast(words, round_to_bfloat16(load(waiting + slot + lanes)));
+        const auto pairs =
+            hn::BitCast(halves, hn::OrAnd(hn::ShiftRight<16>(even), odd, upper_half));
+        if (done + step <= count) [[likely]] {
+          hn::StoreU(pairs, halves, &to[done].bits);
+        } else {
+          store_lanes(pairs, halves, &to[done].bits, count - done);
+        }
+      }
+      if (at >= count) continue;
+      const auto pairs = hn::BitCast(words, HWY_LIKELY(at + step <= count)
+                                                ? hn::LoadU(halves, &from[at].bits)
+                                                : load_lanes(halves, &from[at].bits, count - at));
+      const auto result = [&](auto bits) HWY_ATTR {
+        return apply<Formula>(hn::BitCast(Floats(), bits), math::real(alpha), math::real(beta));
+      };
+      store(result(hn::ShiftLeft<16>(pairs)), waiting + slot);
+      store(result(hn::And(pairs, upper_half)), waiting + slot + lanes);
+    }
+  }
+};
+
+NarrowActivationKernel choose_narrow_activation(const ActivationFn& function) {
+  return math::choose_formula<NarrowLoop>(function);
+}
 
 ActivationKernel choose_activation(const ActivationFn& function) {
   return math::choose_formula<PlaneLoop>(function);
@@ -69,6 +115,10 @@ namespace ranvier::kernels {
 
 ActivationKernel activation_kernel(Isa isa, const ActivationFn& function) {
   return RANVIER_CHOOSE(isa, choose_activation)(function);
+}
+
+NarrowActivationKernel narrow_activation_kernel(Isa isa, const ActivationFn& function) {
+  return RANVIER_CHOOSE(isa, choose_narrow_activation)(function);
 }
 
 }  // namespace ranvier::kernels

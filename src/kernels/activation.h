@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
+
 #include "kernels/plane.h"
+#include "ranvier/data_type.h"
 #include "ranvier/epilogue.h"
 #include "ranvier/settings.h"
 
@@ -11,5 +14,11 @@ namespace ranvier::kernels {
 using ActivationKernel = void (*)(const Plane& plane, float alpha, float beta);
 
 ActivationKernel activation_kernel(Isa isa, const ActivationFn& function);
+
+/// The same for `count` bfloat16 elements side by side, with the float32 kernel's results rounded.
+using NarrowActivationKernel = void (*)(const BFloat16* source, BFloat16* destination,
+                                        std::int64_t count, float alpha, float beta);
+
+NarrowActivationKernel narrow_activation_kernel(Isa isa, const ActivationFn& function);
 
 }  // namespace ranvier::kernels

@@ -2,6 +2,9 @@
 
 #include "ops/elementwise/elementwise.h"
 
+#include "core/steps.h"
+#include "kernels/activation.h"
+#include "kernels/copy.h"
 #include "loops/copy.h"
 #include "loops/finisher.h"
 #include "ops/checks.h"
@@ -67,6 +70,47 @@ class Blocked final : public Computation {
   runtime::Slot<float> buffer_;
 };
 
+/// The problem's one step if `NarrowActivation` can run it, or else no activation.
+ActivationFn narrow_activation(const Problem& problem) {
+  const TensorDesc& input = problem.inputs[0];
+  const Steps steps(problem.options);
+  ActivationFn function;
+  if (steps.size() == 1 && input.type() == DataType::bfloat16 && input == problem.outputs[0] &&
+      input == dense_like(input) && !input.blocked()) {
+    steps.for_each(1, [&](const Step& step, int) {
+      if (step.kind == StepKind::activation) function = step.activation;
+    });
+  }
+  return function;
+}
+
+/// One activation on dense bfloat16 tensors. Passes of their own to widen and narrow would cost as
+/// much as it does.
+class NarrowActivation final : public Computation {
+ public:
+  NarrowActivation(const Problem& problem, const runtime::Cpu& cpu, const ActivationFn& function)
+      : kernel_(kernels::narrow_activation_kernel(cpu.isa, function)),
+        function_(function),
+        grid_({problem.inputs[0].element_count()}, {cpu.l2_bytes / 8}, {memory_alignment}) {
+    needs_.cycles =
+        8 * static_cast<double>(problem.inputs[0].element_count()) / kernels::copy_lanes(cpu.isa);
+  }
+
+  void run(const Call& call) const override {
+    const loops::Grid grid = grid_.refined(call.team.size());
+    call.team.for_each(grid.count(), [&](Index task, runtime::Worker&) {
+      const loops::Box box = grid.box(task);
+      kernel_(call.input<BFloat16>(0) + box.origin[0], call.output<BFloat16>() + box.origin[0],
+              box.extent[0], function_.alpha, function_.beta);
+    });
+  }
+
+ private:
+  kernels::NarrowActivationKernel kernel_;
+  ActivationFn function_;
+  loops::Grid grid_;
+};
+
 class Reference final : public ElementReference {
  public:
   explicit Reference(const Problem& problem) : ElementReference(problem, 1) {}
@@ -83,6 +127,9 @@ constexpr Family family{
     .input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
 
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
+  if (const ActivationFn function = narrow_activation(problem); function.kind != Activation::none) {
+    return offer<NarrowActivation>(problem, cpu, function);
+  }
   return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
 }
 
