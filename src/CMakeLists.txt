@@ -28,3 +28,6 @@ target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(ranvier PRIVATE Threads::Threads)
 set_target_properties(ranvier PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# Plain loops over offsets and sums, which -O2 alone would leave scalar.
+set_property(SOURCE loops/grid.cc loops/product.cc APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)

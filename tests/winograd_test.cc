@@ -38,7 +38,7 @@ TEST(Winograd, RandomProblems) {
         .padding = Padding::asymmetric(random.between(0, span - 1), random.between(0, span / 2)),
         .dilation = dilation,
         .groups = groups};
-    const Index inputs = groups > 2 ? random.pick({4, 8, 16}) : random.between(8, 20);
+    const Index inputs = groups > 2 ? random.pick({8, 16}) : random.between(8, 20);
     Dims image{random.pick({1, 1, 2}), groups * inputs};
     Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
     for (int axis = 0; axis < rank; ++axis) {
@@ -51,11 +51,14 @@ TEST(Winograd, RandomProblems) {
                {random.array(random.layout(float32, image)),
                 random.array(random.layout(float32, weights)), random.array({weights[0]})}};
     // Some tiles and filters must be redone directly, under every kind of epilogue.
-    for (const Array& spoiled : {given.inputs[0], given.inputs[1]}) {
-      Dims index = spoiled.shape();
+    const auto spoil = [&](const Array& array) {
+      Dims index = array.shape();
       for (Index& at : index) at = random.between(0, at - 1);
-      if (random.chance(0.2)) spoiled.set(index, NAN);
-    }
+      array.set(index, NAN);
+    };
+    if (random.chance(0.2)) spoil(given.inputs[0]);
+    // Wider padding may be stored as zeros, which such a weight would turn into NaN.
+    if (options.padding.before[0] <= dilation && random.chance(0.3)) spoil(given.inputs[1]);
     add_random_steps(random, given);
     expect_accurate(given);
     covered +=

@@ -12,6 +12,7 @@ namespace {
 
 constexpr CandidateEntry conv[] = {
     {"direct", ops::conv::plan_direct, Algorithm::direct},
+    {"direct_padded", ops::conv::plan_direct_padded, Algorithm::direct},
     {"lanewise", ops::conv::plan_lanewise, Algorithm::direct},
     {"depthwise", ops::conv::plan_depthwise, Algorithm::direct},
     {"pointwise", ops::conv::plan_pointwise, Algorithm::direct},

@@ -16,75 +16,125 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-/// The outputs in a strip. With up to 7 weights and an input they fit 16 registers.
-constexpr int strip = 8;
+constexpr int max_strip = vector_registers / 4;
+using Sums = Vector[2][max_strip];
 
-/// Adds `Taps` neighbouring taps to a strip's sums. Bit i of `inside` is set if input i counts.
-template <int Taps, int Stride, class Count>
-HWY_INLINE void add_taps(Vector (&sums)[strip], const float* input, Index at, Index pixel_stride,
-                         std::uint32_t inside, const float* weights, Index tap_stride,
-                         Count count) {
-  Vector factors[Taps];
-  unrolled<Taps>([&](int tap)
-                     HWY_ATTR { factors[tap] = load(advance(weights, tap_stride), count); });
-  unrolled<(strip - 1) * Stride + Taps>([&](auto pixel) HWY_ATTR {
-    const Index offset = advance(at, pixel_stride);
-    if (HWY_UNLIKELY((inside >> pixel & 1U) == 0)) return;
-    const Vector value = load(input + offset, count);
-    unrolled<Taps>([&](auto tap) HWY_ATTR {
-      constexpr int start = decltype(pixel)::value - tap;
-      if constexpr (start >= 0 && start % Stride == 0 && start / Stride < strip) {
-        sums[start / Stride] = hn::MulAdd(value, factors[tap], sums[start / Stride]);
-      }
+/// Calls `body(i)` for constants i from 0 on, until it returns false.
+template <int... I>
+HWY_INLINE void unrolled_while(std::integer_sequence<int, I...> /*indices*/, const auto& body) {
+  static_cast<void>((body(std::integral_constant<int, I>()) && ...));
+}
+
+/// Which of a strip's pixels and outputs exist. Testing each one costs as much as multiplying it,
+/// so a `Full` strip promises all but a few at either end.
+template <int Taps, int Stride, bool Full>
+struct Strip {
+  static constexpr int span = (max_strip - 1) * Stride + Taps;
+  static constexpr int sure_first = Full ? Taps / 2 : span;
+  static constexpr int sure_end = Full ? span - Stride - Taps / 2 : 0;
+  static constexpr int sure_outputs = Full ? max_strip - 1 : 1;
+
+  Index first;
+  Index end;
+  Index outputs;
+
+  bool keeps_promise() const {
+    return first <= sure_first && end >= sure_end && outputs >= sure_outputs;
+  }
+
+  /// Adds `Taps` neighbouring taps to the sums of the `Rows`. `input` is pixel `first`.
+  template <int... Rows>
+  HWY_INLINE void add(Sums& sums, const float* input, const float* weights, const DepthwiseRow& row,
+                      const DepthwiseRow::Taps& taps, auto count) const {
+    Vector factors[2][Taps];
+    const auto load_factors = [&](int which) HWY_ATTR {
+      const float* const start = weights + taps.weights[which];
+      unrolled<Taps>([&](int tap) HWY_ATTR {
+        factors[which][tap] = load(start + tap * row.tap_stride, count);
+      });
+    };
+    (load_factors(Rows), ...);
+    unrolled_while(std::make_integer_sequence<int, span>(), [&](auto pixel) HWY_ATTR {
+      if (pixel >= sure_end && pixel >= end) return false;
+      if (pixel < sure_first && HWY_UNLIKELY(pixel < first)) return true;
+      const Vector value = load_and_advance(input, row.pixel_stride, count);
+      unrolled<Taps>([&](auto tap) HWY_ATTR {
+        constexpr int start = decltype(pixel)::value - tap;
+        if constexpr (start >= 0 && start % Stride == 0 && start / Stride < max_strip) {
+          ((sums[Rows][start / Stride] =
+                hn::MulAdd(value, factors[Rows][tap], sums[Rows][start / Stride])),
+           ...);
+        }
+      });
+      return true;
     });
-  });
-}
+  }
 
-/// Bits `first` to `end`, as far as they lie within a word.
-HWY_INLINE std::uint32_t bits_between(Index first, Index end) {
-  const auto below = [](Index bit) { return (1U << std::clamp<Index>(bit, 0, 31)) - 1; };
-  return below(end) & ~below(first);
-}
+  HWY_INLINE void for_each_output(const auto& body) const {
+    unrolled_while(std::make_integer_sequence<int, max_strip>(), [&](int i) HWY_ATTR {
+      if (i >= sure_outputs && i >= outputs) return false;
+      body(i);
+      return true;
+    });
+  }
+
+  HWY_INLINE void finish(Vector (&sums)[max_strip], const DepthwiseRow& row, Index offset,
+                         Vector bias, auto count) const {
+    if (row.finish.addend != nullptr) {
+      const float* addend = row.finish.addend + offset;
+      for_each_output([&](int i) HWY_ATTR {
+        sums[i] = hn::Add(sums[i], load_and_advance(addend, row.output_stride, count));
+      });
+    }
+    float* to = row.output + offset;
+    for_each_output([&](int i) HWY_ATTR {
+      store(clamp(hn::Add(sums[i], bias), row.finish), to, count);
+      advance(to, row.output_stride);
+    });
+  }
+};
 
 /// `Exact` if the kernel is just `Taps` wide. A wider one goes in such pieces, and then tap by tap.
-template <int Taps, int Stride, bool Exact>
-HWY_INLINE void run_strip(const DepthwiseRow& row, Index first_output, Index outputs) {
-  const Index start = first_output * Stride;
-  const Index first = row.first_inside - start;
-  const Index end = std::min(row.end_inside - start, (outputs - 1) * Stride + row.kernel_width);
-  const std::uint32_t inside = bits_between(first, end);
-  const Finish& finish = row.finish;
+template <int Taps, int Stride, bool Exact, bool Full>
+HWY_NOINLINE HWY_FLATTEN void run_strip(const DepthwiseRow& given,
+                                        const Strip<Taps, Stride, Full> strip, Index first_output) {
+  const DepthwiseRow row = given;
+  const DepthwiseRow::Taps* const taps_end =
+      row.taps + (strip.first < strip.end ? row.tap_rows : 0);
   const float* panel = row.weights;
   Index column = 0;
   for_each_vector(row.channels, [&](Index channel, auto count) HWY_ATTR {
-    Vector sums[strip];
-    const Vector bias =
-        finish.bias == nullptr ? hn::Zero(Floats()) : load(finish.bias + channel, count);
-    unrolled<strip>([&](int i) HWY_ATTR { sums[i] = hn::Zero(Floats()); });
-    for (const DepthwiseRow::Taps* taps = row.taps; taps != row.taps + row.tap_rows; ++taps) {
-      const auto add = [&](auto width, Index tap, std::uint32_t mask) HWY_ATTR {
-        add_taps<width, Stride>(sums, row.input + channel,
-                                taps->input + (start + tap) * row.pixel_stride, row.pixel_stride,
-                                mask, panel + column + taps->weights + tap * row.tap_stride,
-                                row.tap_stride, count);
+    Sums sums;
+    unrolled<max_strip>([&](int i) HWY_ATTR { sums[0][i] = sums[1][i] = hn::Zero(Floats()); });
+    for (const DepthwiseRow::Taps* taps = row.taps; taps != taps_end; ++taps) {
+      const auto input = [&](Index tap) {
+        return row.input +
+               (taps->input +
+                (first_output * Stride + std::max(strip.first, tap)) * row.pixel_stride + channel);
       };
-      constexpr std::integral_constant<int, Taps> piece;
-      if constexpr (Exact) {
-        add(piece, 0, inside);
-      } else {
+      if constexpr (!Exact) {
+        const auto add_piece = [&](auto piece, Index tap) HWY_ATTR {
+          piece = {strip.first - tap, strip.end - tap, strip.outputs};
+          piece.template add<0>(sums, input(tap), panel + column + tap * row.tap_stride, row, *taps,
+                                count);
+        };
         Index tap = 0;
-        for (; tap + Taps <= row.kernel_width; tap += Taps)
-          add(piece, tap, bits_between(first - tap, end - tap));
-        for (; tap < row.kernel_width; ++tap)
-          add(std::integral_constant<int, 1>(), tap, bits_between(first - tap, end - tap));
+        for (; tap + Taps <= row.kernel_width; tap += Taps) add_piece(strip, tap);
+        for (; tap < row.kernel_width; ++tap) add_piece(Strip<1, Stride, false>{}, tap);
+      } else if (!taps->used[1]) {
+        strip.template add<0>(sums, input(0), panel + column, row, *taps, count);
+      } else if (!taps->used[0]) {
+        strip.template add<1>(sums, input(0), panel + column, row, *taps, count);
+      } else {
+        strip.template add<0, 1>(sums, input(0), panel + column, row, *taps, count);
       }
     }
-    Index at = first_output * row.output_stride + channel;
-    unrolled<strip>([&](int i) HWY_ATTR {
-      if (HWY_UNLIKELY(i >= outputs)) return;
-      const Index offset = advance(at, row.output_stride);
-      store_finished(hn::Add(sums[i], bias), finish, row.output, offset, count);
-    });
+    const Index offset = first_output * row.output_stride + channel;
+    const Vector bias =
+        row.finish.bias == nullptr ? hn::Zero(Floats()) : load(row.finish.bias + channel, count);
+    strip.finish(sums[0], row, offset, bias, count);
+    if (Exact && row.second_row != 0)
+      strip.finish(sums[1], row, offset + row.second_row, bias, count);
     column += float_lanes();
     if (column == row.panel_width) {
       column = 0;
@@ -94,18 +144,31 @@ HWY_INLINE void run_strip(const DepthwiseRow& row, Index first_output, Index out
 }
 
 template <int Taps, int Stride, bool Exact>
-HWY_FLATTEN void run(const DepthwiseRow& given) {
-  const DepthwiseRow row = given;
-  for (Index first = 0; first < row.outputs; first += strip) {
-    run_strip<Taps, Stride, Exact>(row, first, std::min<Index>(strip, row.outputs - first));
+void run(const DepthwiseRow& row) {
+  // Strips one output short, until the rest of the row divides into whole ones.
+  const Index short_strips = (max_strip - row.outputs % max_strip) % max_strip;
+  for (Index at = 0, index = 0; at < row.outputs; ++index) {
+    const Index outputs =
+        std::min<Index>(max_strip - (index < short_strips ? 1 : 0), row.outputs - at);
+    const Index first = std::max<Index>(row.first_inside - at * Stride, 0);
+    const Index end =
+        std::min(row.end_inside - at * Stride, (outputs - 1) * Stride + row.kernel_width);
+    const Strip<Taps, Stride, Exact> full{first, end, outputs};
+    if (full.keeps_promise()) {
+      run_strip<Taps, Stride, Exact>(row, full, at);
+    } else {
+      run_strip<Taps, Stride, Exact>(row, Strip<Taps, Stride, false>{first, end, outputs}, at);
+    }
+    at += outputs;
   }
 }
 
 template <int Stride>
 DepthwiseKernel for_width(Index width) {
-  if (width == 3) return run<3, Stride, true>;
-  if (width == 5) return run<5, Stride, true>;
-  return width < 7 ? run<2, Stride, false> : run<7, Stride, false>;
+  if (width == 3) return {run<3, Stride, true>, true};
+  if (width == 5) return {run<5, Stride, true>, vector_registers == 32};
+  if (width == 7) return {run<7, Stride, true>, vector_registers == 32};
+  return {width < 7 ? run<2, Stride, false> : run<7, Stride, false>, false};
 }
 
 DepthwiseKernel find_kernel(Index width, Index stride) {

@@ -1,17 +1,22 @@
 #pragma once
 
+#include <array>
+
 #include "core/integer.h"
 #include "kernels/finish.h"
+
 #include "ranvier/settings.h"
 
 namespace ranvier::kernels {
 
-/// Part of one row of a channels-last depthwise convolution. Offsets and strides count floats.
+/// Part of one row of a channels-last depthwise convolution, or of two neighbouring rows, which
+/// share most of their loads. Offsets and strides count floats.
 struct DepthwiseRow {
-  /// One row of the kernel that lies inside the image.
+  /// One row of inputs that lies inside the image.
   struct Taps {
-    Index input;  ///< To the first output's first tap, which may be padding.
-    Index weights;
+    Index input;               ///< To the first output's first tap, which may be padding.
+    std::array<bool, 2> used;  ///< By each row of outputs.
+    std::array<Index, 2> weights;
   };
 
   const float* input;
@@ -29,11 +34,15 @@ struct DepthwiseRow {
   float* output;
   Index output_stride;
   Index outputs;
+  Index second_row;  ///< From `output`, or 0 if there is none.
   Finish finish;
 };
 
 /// Slides along the row, so that each input is loaded once for all the outputs that read it.
-using DepthwiseKernel = void (*)(const DepthwiseRow& row);
+struct DepthwiseKernel {
+  void (*run)(const DepthwiseRow& row);
+  bool takes_two_rows;
+};
 
 /// `stride` is 1 or 2.
 DepthwiseKernel depthwise_kernel(Isa isa, Index kernel_width, Index stride);

@@ -11,6 +11,7 @@ void Lookahead::fetch_some() {
       __builtin_prefetch(reinterpret_cast<const void*>(area.address + line * line_bytes), 0, 2);
     }
     left -= end - line_;
+    lines_ -= end - line_;
     line_ = end;
     if (end < area.lines) return;
     line_ = 0;

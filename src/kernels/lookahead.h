@@ -16,6 +16,7 @@ class Lookahead {  // NOLINT(*-member-init): the areas are written before they a
 
   /// Adds `rows` runs of `bytes`, `stride` apart. What does not fit the list is not fetched.
   void add(const void* first, Index bytes, Index rows, Index stride) {
+    if (current_ == count_) current_ = count_ = 0;
     if (count_ == std::ssize(areas_)) return;
     const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(first));
     const Index lines = ceil_div(bytes + address % line_bytes, line_bytes);
@@ -23,7 +24,7 @@ class Lookahead {  // NOLINT(*-member-init): the areas are written before they a
     lines_ += lines * rows;
   }
 
-  /// Spreads what was added over this many tiles.
+  /// Spreads what is left over this many tiles.
   void pace(Index tiles) { lines_per_tile_ = std::min<Index>(ceil_div(lines_, tiles), 96); }
   bool empty() const { return count_ == 0; }
 

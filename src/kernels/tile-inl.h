@@ -97,7 +97,11 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
                            lanes_of<I % Vectors, Vectors>(operand_lanes), sums)),
        ...);
       b += b_stride;
-      at += step_bytes;
+      if constexpr (Step::lanewise) {
+        at += step_bytes;
+      } else {
+        advance(at, step_bytes);
+      }
     } while (at != stop);
   }
 

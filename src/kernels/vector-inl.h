@@ -118,14 +118,23 @@ HWY_INLINE void for_each_vector(Index length, const Body& body) {
   if (at < length) body(at, length - at);
 }
 
-/// Returns `position` and steps it on. The empty statement hides the step from the compiler, which
-/// in unrolled code would otherwise keep each multiple of `stride` in a register, and spill them.
+/// Steps `position` on. The empty statement hides the step from the compiler, which in unrolled
+/// code would otherwise keep each multiple of `stride` in a register, and spill them.
 template <class T>
-HWY_INLINE T advance(T& position, Index stride) {
-  const T current = position;
+HWY_INLINE void advance(T& position, Index stride) {
   position += stride;
-  asm("" : "+r"(position));
-  return current;
+  asm volatile("" : "+r"(position));
+}
+
+HWY_INLINE Vector load_and_advance(const float*& from, Index stride, auto count) {
+  const Vector value = load(from, count);
+  advance(from, stride);
+  return value;
+}
+
+HWY_INLINE void store_and_advance(Vector value, float*& to, Index stride) {
+  store(value, to);
+  advance(to, stride);
 }
 
 /// Calls `body(position)` for pieces of `Size` that cover a length of at least that. The last
@@ -137,14 +146,6 @@ HWY_INLINE void cover(Index length, const Body& body) {
 
 HWY_INLINE Vector clamp(Vector value, const Finish& finish) {
   return math::at_most(math::at_least(value, finish.lower), finish.upper);
-}
-
-/// Stores a sum that has its bias already.
-template <class Count>
-HWY_INLINE void store_finished(Vector sum, const Finish& finish, float* to, Index offset,
-                               Count count) {
-  if (finish.addend != nullptr) sum = hn::Add(sum, load(finish.addend + offset, count));
-  store(clamp(sum, finish), to + offset, count);
 }
 
 }  // namespace ranvier::kernels::HWY_NAMESPACE

@@ -42,7 +42,7 @@ HWY_FLATTEN bool transform_inputs(const WinogradInputs& tile) {
     unrolled<Rows::points>([&](int row) HWY_ATTR {
       Columns::inputs([&](int column) HWY_ATTR { return half[row][column]; },
                       [&](int, Vector value)
-                          HWY_ATTR { store(value, advance(next, point_stride)); });
+                          HWY_ATTR { store_and_advance(value, next, point_stride); });
     });
   });
 
@@ -85,7 +85,7 @@ HWY_FLATTEN void transform_filters(const WinogradFilters& given) {
       unrolled<Rows::points>([&](int row) HWY_ATTR {
         Columns::filters([&](int column) HWY_ATTR { return half[row][column]; },
                          [&](int, Vector value)
-                             HWY_ATTR { store(value, advance(next, filters.point_stride)); });
+                             HWY_ATTR { store_and_advance(value, next, filters.point_stride); });
       });
     });
   }
@@ -114,7 +114,7 @@ HWY_FLATTEN bool transform_outputs(const WinogradOutputs& given) {
     unrolled<Rows::points>([&](int row) HWY_ATTR {
       Vector products[Columns::points];
       unrolled<Columns::points>([&](int column) HWY_ATTR {
-        products[column] = load(advance(next, tile.point_stride), count);
+        products[column] = load_and_advance(next, tile.point_stride, count);
       });
       Columns::results([&](int column) HWY_ATTR { return products[column]; },
                        [&](int column, Vector value) HWY_ATTR { half[row][column] = value; });
@@ -126,7 +126,10 @@ HWY_FLATTEN bool transform_outputs(const WinogradOutputs& given) {
                     [&](int row, Vector value) HWY_ATTR {
                       if (row >= tile.rows) return;
                       const Index offset = row * tile.row_stride + column * tile.column_stride + at;
-                      store_finished(hn::Add(value, bias), finish, tile.outputs, offset, count);
+                      value = hn::Add(value, bias);
+                      if (finish.addend != nullptr)
+                        value = hn::Add(value, load(finish.addend + offset, count));
+                      store(clamp(value, finish), tile.outputs + offset, count);
                     });
     });
   });

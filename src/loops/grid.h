@@ -18,6 +18,7 @@ struct Range {
   Index count;
 
   Index end() const { return first + count; }
+  bool holds(Index index) const { return index >= first && index < end(); }
 };
 
 /// Part `index` of `size` items cut into `parts` that differ by at most one.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "loops/copy.h"
+#include "loops/foresee.h"
 
 namespace ranvier::loops {
 
@@ -127,17 +128,30 @@ double Panels::pack_cycles() const {
                               operand_.layout, operand_.column_dim);
 }
 
+Box Panels::box_of(Index panel) const {
+  Box box{Dims::filled(operand_.extent.size(), 0), operand_.extent};
+  box.origin[operand_.column_dim] = columns(panel).first;
+  box.extent[operand_.column_dim] = columns(panel).count;
+  return box;
+}
+
 void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
-  const Range range = columns(panel);
-  Dims origin = Dims::filled(operand_.extent.size(), 0);
-  Dims extent = operand_.extent;
-  origin[operand_.column_dim] = range.first;
-  extent[operand_.column_dim] = range.count;
+  const Box box = box_of(panel);
   // Half a step must be zero. Spare lanes are never stored, but subnormals in them would be slow.
-  if (range.count % tile_.lanes != 0 || extent[operand_.run_dim] % tile_.step_elements() != 0) {
+  if (box.extent[operand_.column_dim] % tile_.lanes != 0 ||
+      box.extent[operand_.run_dim] % tile_.step_elements() != 0) {
     std::memset(to, 0, static_cast<std::size_t>(panel_bytes_));
   }
-  copy(isa_, extent, {source, operand_.layout, origin}, {to, read_});
+  copy(isa_, box.extent, {source, operand_.layout, box.origin}, {to, read_});
+}
+
+void Panels::foresee_after(Index panel, kernels::Lookahead& lookahead,
+                           const std::byte* source) const {
+  // A larger panel would push itself out of L2 before it is packed.
+  constexpr Index max_bytes = 320 << 10;
+  if (use_ != Use::packed_by_task || panel + 1 == count() || panel_bytes_ > max_bytes) return;
+  const Box box = box_of(panel + 1);
+  foresee(lookahead, box.extent, {source, operand_.layout, box.origin});
 }
 
 void Panels::pack_ahead(const std::byte* source, std::byte* packed,

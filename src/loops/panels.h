@@ -66,7 +66,11 @@ class Panels {
   /// Points `arguments` at one panel, which it first packs if need be.
   void select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const;
 
+  /// Adds the source of the next panel, if its task is to pack it.
+  void foresee_after(Index panel, kernels::Lookahead& lookahead, const std::byte* source) const;
+
  private:
+  Box box_of(Index panel) const;
   bool readable_in_place() const;
   void lay_out_packed(bool in_source_order);
   void pack(const std::byte* source, Index panel, std::byte* to) const;

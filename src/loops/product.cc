@@ -155,13 +155,16 @@ void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
 }
 
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
-  // A core starts two multiplications and two loads a cycle, and a sum waits four cycles.
+  // A core starts two multiplications and two loads a cycle, a sum waits four cycles, and B comes
+  // from L2.
   const auto vectors = static_cast<double>(ceil_div(columns, tile.lanes));
   const double tiles =
       std::ceil(rows / (columns == tile.max_columns() || tile.lanewise ? tile.max_rows : 8));
   const double loads = (tile.lanewise ? rows * vectors : rows) + tiles * vectors;
+  // Each step of a lanewise tile also finds its rows anew.
   const double per_step =
-      std::max({rows * vectors / 2, loads * (tile.lanewise ? 0.75 : 0.6), 4 * tiles});
+      (tile.lanewise ? 2 * tiles : 0) +
+      std::max({rows * vectors / 2, loads * 0.65, std::max(4.0, 1.5 * vectors) * tiles});
   const double per_chain = 40 + 15 * tiles + rows * vectors;
   return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
 }

@@ -33,9 +33,13 @@ struct Depth {
 /// element within 1e-5 of that sum. The cuts depend on the depth alone.
 void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
 
-/// About how many register tiles `multiply` runs.
-inline Index tile_count(const kernels::Tile& tile, Index rows, Index steps) {
-  return std::max<Index>(rows / tile.max_rows, 1) * std::max<Index>(steps / max_chain_steps, 1);
+/// Spreads `lookahead` over the tiles of `products` such products. Null if it has nothing to fetch.
+inline kernels::Lookahead* paced(kernels::Lookahead& lookahead, const kernels::Tile& tile,
+                                 Index rows, Index steps, Index products = 1) {
+  if (lookahead.empty()) return nullptr;
+  lookahead.pace(products * std::max<Index>(rows / tile.max_rows, 1) *
+                 std::max<Index>(steps / max_chain_steps, 1));
+  return &lookahead;
 }
 
 /// The expected cycles of `multiply`, with its operands in the core's own caches.

@@ -30,6 +30,11 @@ struct Window {
     return first < end ? Range{first, end - first} : Range{0, 0};
   }
 
+  /// The outputs that have a tap in the padding.
+  Index border_outputs() const {
+    const Index overhang = std::max<Index>(start(output - 1) + span() - input, 0);
+    return std::min(ceil_div(before, stride) + ceil_div(overhang, stride), output);
+  }
   /// Roughly the mean of `taps(position).count`.
   double mean_taps() const;
 

@@ -25,6 +25,8 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
   cases.push_back({Operator::conv2d,
                    ConvOptions{.padding = 1, .groups = 35, .epilogue = {Step::add()}},
                    {wide, random.array({35, 1, 3, 3}), random.array({35}), image(wide.shape())}});
+  cases.push_back(
+      {Operator::conv2d, ConvOptions{.padding = 2}, {deep, random.array({20, 43, 5, 5})}});
   cases.push_back({Operator::conv1d,
                    ConvOptions{.padding = 1},
                    {image({2, 40, 301}), random.array({50, 40, 3})}});

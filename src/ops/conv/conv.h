@@ -8,6 +8,8 @@ extern const Family family;
 
 /// Pixels are broadcast against panels of one group's filters.
 Planner plan_direct;
+/// The same on a copy with its padding, where a large kernel would leave many tiny regions.
+Planner plan_direct_padded;
 /// Each lane is a channel with inputs of its own: for depthwise convolution and narrow groups.
 Planner plan_lanewise;
 /// Depthwise, sliding along each row.

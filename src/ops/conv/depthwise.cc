@@ -42,7 +42,7 @@ class Depthwise final : public Computation {
     const double vectors =
         rows * static_cast<double>(round_up(g_.windows[2].output, 8) *
                                    ceil_div(g_.groups, kernels::copy_lanes(cpu.isa)));
-    const double cycles = 50 * rows + vectors * (1 + 0.55 * taps) + finisher_.cycles(outputs) +
+    const double cycles = 50 * rows + vectors * (1 + 0.5 * taps) + finisher_.cycles(outputs) +
                           static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
                           (problem.constant_weights ? 0 : panels_.pack_cycles());
     needs_ = {cycles, scratch.bytes(), panels_.packed_bytes(), panels_.form(),
@@ -61,11 +61,19 @@ class Depthwise final : public Computation {
   }
 
  private:
-  /// With nothing but the kernel to run, boxes of all the channels read memory in order. Copies and
-  /// passes want a box that stays in cache, and do best on long rows of few channels.
+  /// A box has few enough channels for its rows of inputs to stay in L1 from one row of outputs to
+  /// the next, unless the image is too large for L2 and is best read in order. Copies and passes
+  /// also want the whole box in cache, and do best on long rows.
   loops::Grid choose_grid(const runtime::Cpu& cpu) const {
     const bool planar = !g_.channels_last() || finisher_.buffered();
-    const Index channels = planar ? std::min(g_.groups, panels_.width()) : g_.groups;
+    const Index window_bytes =
+        (g_.windows[1].kernel + 1) * std::max<Index>(g_.windows[2].input, 1) * Index{sizeof(float)};
+    const Index image = g_.windows[1].input * g_.windows[2].input * g_.groups;
+    const Index wanted = planar ? 0
+                         : image * g_.output_shape[batch_dim] > cpu.l2_bytes / 4
+                             ? g_.groups
+                             : cpu.l1_bytes / 2 / window_bytes;
+    const Index channels = std::min(g_.groups, std::max(wanted, panels_.width()));
     const bool one_pass = !planar && finisher_.passes() == 0;
     const Index pixels =
         std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8);
@@ -109,36 +117,52 @@ class Depthwise final : public Computation {
                      nullptr,
                      values_.strides.back(),
                      box.extent.back(),
+                     0,
                      {}};
+    const Index slice_stride = weights_stride(0);
+    const Index line_stride = weights_stride(1);
+    const loops::Window& down = g_.windows[1];
+    // Where chains are cut must not depend on which rows go together.
+    const bool in_pairs =
+        kernel_.takes_two_rows && down.dilation == 1 && down.kernel > down.stride &&
+        g_.windows[0].kernel * (down.kernel + down.stride) * across.kernel <= max_chain_steps;
+    const Index height = box.extent[first_axis_dim + 1];
     const Index rows_per_chain = max_chain_steps / across.kernel;
 
-    for_each_index(
-        {box.extent[batch_dim], 1, box.extent[first_axis_dim], box.extent[first_axis_dim + 1]},
-        [&](const Dims& at) {
-          const auto [values, finish] = target.moved(dot(at, values_.strides), 0);
-          const Index input = corner.offset + dot(at, patch_.output_steps());
-          const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
-          const Range lines =
-              g_.windows[1].taps(box.origin[first_axis_dim + 1] + at[first_axis_dim + 1]);
-          row.output = values;
-          row.finish = {.addend = finish.addend};
-          row.tap_rows = 0;
-          for (Index slice = slices.first; slice < slices.end(); ++slice) {
-            for (Index line = lines.first; line < lines.end(); ++line) {
-              // A long sum goes in chains, each added to the one before.
-              if (row.tap_rows == rows_per_chain) {
-                kernel_(row);
-                row.finish.addend = values;
-                row.tap_rows = 0;
-              }
-              taps[row.tap_rows++] = {
-                  input + slice * patch_.tap_step(0) + line * patch_.tap_step(1),
-                  slice * weights_stride(0) + line * weights_stride(1)};
+    for_each_index({box.extent[batch_dim], 1, box.extent[first_axis_dim]}, [&](const Dims& at) {
+      const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
+      for (Index y = 0; y < height; y += in_pairs ? 2 : 1) {
+        const auto [values, finish] =
+            target.moved(dot(at, values_.strides) + y * values_.strides[first_axis_dim + 1], 0);
+        const Index input = corner.offset + dot(at, patch_.output_steps()) +
+                            y * patch_.output_steps()[first_axis_dim + 1];
+        const bool pair = in_pairs && y + 1 < height;
+        const Range upper = down.taps(box.origin[first_axis_dim + 1] + y);
+        const Range lower = pair ? down.taps(box.origin[first_axis_dim + 1] + y + 1) : Range{0, 0};
+        row.output = values;
+        row.second_row = pair ? values_.strides[first_axis_dim + 1] : 0;
+        row.finish = {.addend = finish.addend};
+        row.tap_rows = 0;
+        for (Index slice = slices.first; slice < slices.end(); ++slice) {
+          for (Index line = 0; line < down.kernel + (pair ? down.stride : 0); ++line) {
+            const std::array used{upper.holds(line), lower.holds(line - down.stride)};
+            if (!used[0] && !used[1]) continue;
+            // A long sum goes in chains, each added to the one before.
+            if (row.tap_rows == rows_per_chain) {
+              kernel_.run(row);
+              row.finish.addend = values;
+              row.tap_rows = 0;
             }
+            const Index weights = slice * slice_stride + line * line_stride;
+            taps[row.tap_rows++] = {input + slice * patch_.tap_step(0) + line * patch_.tap_step(1),
+                                    used,
+                                    {weights, pair ? weights - down.stride * line_stride : 0}};
           }
-          row.finish = {finish.bias, row.finish.addend, finish.clamps, finish.lower, finish.upper};
-          kernel_(row);
-        });
+        }
+        row.finish = {finish.bias, row.finish.addend, finish.clamps, finish.lower, finish.upper};
+        kernel_.run(row);
+      }
+    });
     finisher_.finish(call, box, target.values, values_);
   }
 
@@ -149,6 +173,7 @@ class Depthwise final : public Computation {
   loops::Grid grid_;
   Patch patch_;
   Layout values_;
+
   runtime::Slot<float> stage_;
   runtime::Slot<float> buffer_;
 };

@@ -17,16 +17,26 @@ namespace {
 using loops::Box;
 using loops::Range;
 
+/// The same windows, over an input that has its padding in it.
+loops::Windows without_padding(loops::Windows windows) {
+  for (loops::Window& window : windows) {
+    window.input += std::exchange(window.before, 0) + std::exchange(window.after, 0);
+  }
+  return windows;
+}
+
 class Direct final : public Computation {
  public:
   Direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
-         const kernels::Tile& tile)
+         const kernels::Tile& tile, bool padded)
       : g_(geometry),
+        windows_(padded ? without_padding(g_.windows) : g_.windows),
+        staged_(padded || !g_.channels_last()),
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
-        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count),
+        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu) {
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
@@ -64,8 +74,8 @@ class Direct final : public Computation {
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
   Dims choose_block(const runtime::Cpu& cpu) const {
-    double inputs = static_cast<double>(g_.channels_last() ? g_.groups * g_.group_inputs()
-                                                           : inputs_of(0).count);
+    double inputs =
+        static_cast<double>(staged_ ? inputs_of(0).count : g_.groups * g_.group_inputs());
     for (const loops::Window& window : g_.windows)
       inputs *= static_cast<double>(std::min(window.stride, window.kernel));
     const double pixel_bytes = (inputs + static_cast<double>(panels_.width())) * sizeof(float);
@@ -75,7 +85,7 @@ class Direct final : public Computation {
     Dims shape = g_.pixel_shape();
     // A staged box of one long row would copy each input once for each row of taps.
     const Index rows = std::min(2 * (g_.windows[1].kernel - 1), g_.windows[1].output);
-    if (!g_.channels_last() && rows > 1)
+    if (staged_ && rows > 1)
       shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
     return loops::trailing_block(shape, pixels);
   }
@@ -84,10 +94,9 @@ class Direct final : public Computation {
     const auto boxes = static_cast<double>(grid_.count());
     const auto panels = static_cast<double>(panels_.count());
     const double pixels = static_cast<double>(product(g_.pixel_shape())) / boxes;
-    double steps = static_cast<double>(g_.group_inputs());
-    for (const loops::Window& window : g_.windows) steps *= window.mean_taps();
     const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
-    const double products = panels * loops::multiply_cycles(tile_, pixels, columns, steps);
+    const double products =
+        panels * regions_cycles(tile_, windows_, grid_.largest(), columns, g_.group_inputs());
     const double values = pixels * static_cast<double>(g_.output_shape[channel_dim]);
     const double traffic = loops::traffic_cycles(
         sizeof(float) * (values + static_cast<double>(product(g_.weights_shape))));
@@ -109,7 +118,7 @@ class Direct final : public Computation {
     const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch),
                          output_offsets_.in(scratch)};
     if (!prepared)
-      list_regions(g_.windows, patch_, patch_.corner(input, box, 0, stage).offset, box,
+      list_regions(windows_, patch_, patch_.corner(input, box, 0, stage).offset, box,
                    values_.strides, rows);
 
     kernels::TileArguments arguments;
@@ -133,15 +142,17 @@ class Direct final : public Computation {
       kernels::Lookahead lookahead;
       if (foresight_.outputs && finisher_.buffered()) finisher_.foresee(lookahead, call, box);
       if (foresight_.inputs) foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
-      lookahead.pace(loops::tile_count(tile_, product(box.extent) / arguments.columns,
-                                       g_.taps() * g_.group_inputs()));
-      arguments.lookahead = lookahead.empty() ? nullptr : &lookahead;
+      panels_.foresee_after(panel, lookahead, call.input(weights_input));
+      arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
+                                         g_.taps() * g_.group_inputs());
       multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
       finisher_.finish(call, box, values, values_);
     }
   }
 
   Geometry g_;
+  loops::Windows windows_;  // Over the patch.
+  bool staged_;
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Panels panels_;
@@ -161,7 +172,17 @@ class Direct final : public Computation {
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Direct>(problem, cpu, Geometry(problem),
-                       kernels::broadcast_tile(cpu.isa, DataType::float32));
+                       kernels::broadcast_tile(cpu.isa, DataType::float32), false);
+}
+
+Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
+  const Geometry g(problem);
+  const auto has_wide_border = [](const loops::Window& window) {
+    return window.before > window.stride * window.dilation;
+  };
+  if (std::ranges::none_of(g.windows, has_wide_border))
+    return refuse("the padding is too narrow to be worth storing");
+  return offer<Direct>(problem, cpu, g, best_tile(g, cpu.isa), true);
 }
 
 Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {
@@ -169,7 +190,8 @@ Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {
   const Index groups = std::get<ConvOptions>(problem.options).groups;
   const auto lanes = lane_groups(groups, weights.size(1), weights.size(0) / groups, cpu.isa);
   if (!lanes) return refuse("the groups do not fit evenly within a vector");
-  return offer<Direct>(problem, cpu, Geometry(problem), kernels::lanewise_tile(cpu.isa, *lanes));
+  return offer<Direct>(problem, cpu, Geometry(problem), kernels::lanewise_tile(cpu.isa, *lanes),
+                       false);
 }
 
 }  // namespace ranvier::ops::conv

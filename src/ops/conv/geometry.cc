@@ -67,4 +67,11 @@ std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index
   return kernels::LaneGroups{static_cast<int>(inputs), static_cast<int>(outputs)};
 }
 
+kernels::Tile best_tile(const Geometry& geometry, Isa isa) {
+  const auto lanes =
+      lane_groups(geometry.groups, geometry.group_inputs(), geometry.group_outputs(), isa);
+  return lanes ? kernels::lanewise_tile(isa, *lanes)
+               : kernels::broadcast_tile(isa, DataType::float32);
+}
+
 }  // namespace ranvier::ops::conv

@@ -63,4 +63,7 @@ struct Geometry {
 /// The groups as lanes, if they are narrow enough for a lanewise tile to beat the common one.
 std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa);
 
+/// The lanewise tile where there is one, and else the common one.
+kernels::Tile best_tile(const Geometry& geometry, Isa isa);
+
 }  // namespace ranvier::ops::conv

@@ -1,13 +1,18 @@
 #include "ops/conv/patch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "loops/copy.h"
 
 namespace ranvier::ops::conv {
 
-Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels)
-    : isa_(isa), staged_(!geometry.channels_last()), extent_(largest), layout_(geometry.input) {
+Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels, bool padded)
+    : isa_(isa),
+      padded_(padded),
+      staged_(padded || !geometry.channels_last()),
+      extent_(largest),
+      layout_(geometry.input) {
   if (staged_) {
     extent_[channel_dim] = channels;
     for (int axis = 0; axis < 3; ++axis) {
@@ -46,6 +51,7 @@ Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index
 
 void Patch::stage(const Geometry& geometry, const float* input, const loops::Box& outputs,
                   loops::Range channels, float* buffer) const {
+  if (padded_) std::fill_n(buffer, buffer_size(), 0.0F);
   Dims runs;
   for (int axis = 0; axis < 3; ++axis)
     runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);

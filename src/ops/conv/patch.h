@@ -5,11 +5,13 @@
 namespace ranvier::ops::conv {
 
 /// The part of the input that a box of outputs reads, channels-last. It is the input itself where
-/// that is channels-last already, and else a copy in scratch memory. Padding is never stored.
+/// that is channels-last already, and else a copy in scratch memory.
 class Patch {
  public:
   /// For boxes of outputs up to `largest`, and up to `channels` input channels at a time.
-  Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels);
+  /// A `padded` patch is always a copy, with zeros for its padding; any other stores no padding.
+  Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels,
+        bool padded = false);
 
   bool staged() const { return staged_; }
   /// The floats of scratch memory that it needs.
@@ -34,6 +36,7 @@ class Patch {
 
  private:
   Isa isa_;
+  bool padded_;
   bool staged_;
   Dims extent_;
   Layout layout_;

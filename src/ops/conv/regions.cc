@@ -79,4 +79,38 @@ void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops
   }
 }
 
+double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,
+                      Index columns, Index group_inputs) {
+  // Along each axis a box has a run of whole windows, and its share of the border's short runs.
+  struct Runs {
+    double count;
+    double length;
+  };
+  std::array<std::array<Runs, 2>, 3> axes{};
+  auto steps = static_cast<double>(group_inputs);
+  for (int axis = 0; axis < 3; ++axis) {
+    const loops::Window& window = windows[axis];
+    const auto boxes = static_cast<double>(ceil_div(window.output, largest[first_axis_dim + axis]));
+    const auto border = static_cast<double>(window.border_outputs());
+    const auto outputs = static_cast<double>(window.output);
+    const double length =
+        std::clamp(static_cast<double>(window.dilation / window.stride), 1.0, outputs / boxes);
+    axes[axis] = {{{border < outputs ? 1.0 : 0.0, (outputs - border) / boxes},
+                   {border / length / boxes, length}}};
+    steps *= window.mean_taps();
+  }
+  double cycles = 0;
+  for (const Runs& d : axes[0]) {
+    for (const Runs& h : axes[1]) {
+      for (const Runs& w : axes[2]) {
+        const double rows =
+            static_cast<double>(largest[batch_dim]) * d.length * h.length * w.length;
+        const double count = d.count * h.count * w.count;
+        if (count > 0) cycles += count * loops::multiply_cycles(tile, rows, columns, steps);
+      }
+    }
+  }
+  return cycles;
+}
+
 }  // namespace ranvier::ops::conv

@@ -27,4 +27,8 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                       Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments);
 
+/// The expected cycles of `multiply_regions` on an average box, whose extent is about `largest`.
+double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,
+                      Index columns, Index group_inputs);
+
 }  // namespace ranvier::ops::conv

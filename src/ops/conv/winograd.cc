@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "loops/copy.h"
+#include "loops/foresee.h"
 #include "loops/tasks.h"
 #include "ops/conv/conv.h"
 #include "ops/conv/foresight.h"
@@ -99,8 +100,7 @@ class Winograd final : public Computation {
           foresee_next_inputs(lookahead, g_, panels_, call.input<float>(0), tasks, task, panel,
                               [&](const Box& next) { return outputs_of(next); });
         }
-        lookahead.pace(form_.points() * loops::tile_count(tile_, std::ssize(work.places), steps_));
-        multiply(work, panel, lookahead.empty() ? nullptr : &lookahead);
+        multiply(work, panel, lookahead);
         transform_outputs(work, panel);
       }
     });
@@ -242,9 +242,8 @@ class Winograd final : public Computation {
                      true};
             const Index corner = work.corner.offset + offset_of(place, patch_.output_steps());
             for (Index slice = 0; slice < g_.windows[0].kernel; ++slice) {
-              const bool inside = slice >= slices.first && slice < slices.end();
               point_at(inputs, work, corner + slice * patch_.tap_step(0),
-                       inside ? row : TileAxis::Tile{}, column);
+                       slices.holds(slice) ? row : TileAxis::Tile{}, column);
               inputs.transformed =
                   inputs_.in(work.scratch) + index * tile_stride_ + slice * channels.count;
               place.safe &= form_.transform_inputs(inputs);
@@ -279,7 +278,7 @@ class Winograd final : public Computation {
            place.row * strides[row_dim] + place.column * strides[column_dim];
   }
 
-  void multiply(const Work& work, Index panel, kernels::Lookahead* lookahead) const {
+  void multiply(const Work& work, Index panel, kernels::Lookahead& lookahead) const {
     std::array<Index, max_box_tiles> input_rows;    // NOLINT(*-member-init)
     std::array<Index, max_box_tiles> product_rows;  // NOLINT(*-member-init)
     const Index tiles = std::ssize(work.places);
@@ -294,8 +293,7 @@ class Winograd final : public Computation {
                                      .c_rows = product_rows.data(),
                                      .rows = tiles,
                                      .columns = columns.count,
-                                     .groups = g_.lanes(),
-                                     .lookahead = lookahead};
+                                     .groups = g_.lanes()};
     const float* const filters =
         transforms_ahead_
             ? reinterpret_cast<const float*>(work.call.packed) + panel * panel_floats()
@@ -307,6 +305,10 @@ class Winograd final : public Computation {
                           {first, steps}, panels_.width(), filters_stride_,
                           filters_.in(work.scratch));
       }
+      if (!transforms_ahead_)
+        foresee_filters(lookahead, work, first + steps < steps_ ? panel : panel + 1,
+                        (first + steps) % steps_);
+      arguments.lookahead = loops::paced(lookahead, tile_, tiles, steps, form_.points());
       for (Index point = 0; point < form_.points(); ++point) {
         arguments.a = reinterpret_cast<const std::byte*>(inputs_.in(work.scratch) +
                                                          point * inputs_stride_ + first);
@@ -317,6 +319,18 @@ class Winograd final : public Computation {
         loops::multiply(tile_, {.run_steps = steps}, arguments);
       }
     }
+  }
+
+  void foresee_filters(kernels::Lookahead& lookahead, const Work& work, Index panel,
+                       Index first_step) const {
+    if (panel == panels_.count() || g_.windows[0].kernel > 1) return;
+    Dims extent = g_.weights_shape;
+    extent[filter_dim] = panels_.columns(panel).count;
+    extent[channel_dim] = std::min(chunk_steps_, steps_ - first_step);
+    loops::foresee(lookahead, extent,
+                   {work.call.input(weights_input),
+                    g_.weights,
+                    {panels_.columns(panel).first, first_step, 0, 0, 0}});
   }
 
   void transform_outputs(const Work& work, Index panel) const {
@@ -432,13 +446,11 @@ Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs
   const auto form =
       kernels::winograd(cpu.isa, axis(geometry.windows[1]), axis(geometry.windows[2]));
   if (!form) return refuse("it has no form for this kernel and stride");
-  const auto lanes =
-      geometry.windows[0].kernel == 1
-          ? lane_groups(geometry.groups, geometry.group_inputs(), geometry.group_outputs(), cpu.isa)
-          : std::nullopt;
+  const kernels::Tile tile = geometry.windows[0].kernel == 1
+                                 ? best_tile(geometry, cpu.isa)
+                                 : kernels::broadcast_tile(cpu.isa, DataType::float32);
   // With few channels the transforms cost more than they save.
-  if (geometry.group_inputs() < (lanes ? 4 : 8))
-    return refuse("a group has too few input channels");
+  if (geometry.group_inputs() < 8) return refuse("a group has fewer than 8 input channels");
   for (const loops::Window& window : std::span(geometry.windows).last(2)) {
     if (window.stride > 1 && window.dilation > 1)
       return refuse("it has both a stride and a dilation");
@@ -448,9 +460,7 @@ Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs
   }
   if (geometry.windows[1].dilation > max_box_tiles / 2 / geometry.windows[2].dilation)
     return refuse("the dilation is too large");
-  return offer<Winograd>(problem, cpu, geometry, *form,
-                         lanes ? kernels::lanewise_tile(cpu.isa, *lanes)
-                               : kernels::broadcast_tile(cpu.isa, DataType::float32));
+  return offer<Winograd>(problem, cpu, geometry, *form, tile);
 }
 
 }  // namespace

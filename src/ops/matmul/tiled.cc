@@ -169,6 +169,9 @@ class Tiled final : public Computation {
       const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
+      kernels::Lookahead lookahead;
+      panels_.foresee_after(panel, lookahead, b.source);
+      arguments.lookahead = loops::paced(lookahead, tile_, arguments.rows, steps_);
       loops::multiply(tile_, {.run_steps = steps_}, arguments);
       finisher_.finish(call, box, values, values_);
     }
