@@ -103,18 +103,21 @@ class Unrolled {
   template <int Taps>
   static HWY_NOINLINE HWY_FLATTEN void sweep(const Pass& given) {
     const Pass pass = given;  // Vector stores may alias anything but a local copy.
-    const auto line = [&](const Loop& loop, int64_t source, int64_t destination,
-                          auto used) HWY_ATTR {
-      for (int64_t left = loop.count; left > 0; --left) {
-        const int64_t from = advance(source, loop.source);
-        float* const to = pass.destination + advance(destination, loop.destination);
-        Vector total = combine_taps<Reduction, Taps>(
-            [&](int i) HWY_ATTR { return load(pass.taps[i] + from, used); });
-        if (pass.continues) total = Reduction::combine(total, load(to, used));
-        if constexpr (Reduction::divides) total = hn::Div(total, floats(pass.divisor));
-        store(total, to, used);
-      }
-    };
+    const auto line = [&](const Loop& loop, int64_t source, int64_t destination, auto used)
+                          HWY_ATTR {
+                            for (int64_t left = loop.count; left > 0; --left) {
+                              const int64_t from = source;
+                              float* const to = pass.destination + destination;
+                              advance(source, loop.source);
+                              advance(destination, loop.destination);
+                              Vector total = combine_taps<Reduction, Taps>(
+                                  [&](int i) HWY_ATTR { return load(pass.taps[i] + from, used); });
+                              if (pass.continues) total = Reduction::combine(total, load(to, used));
+                              if constexpr (Reduction::divides)
+                                total = hn::Div(total, floats(pass.divisor));
+                              store(total, to, used);
+                            }
+                          };
     const Loop vectors{pass.channels / lanes, lanes, lanes};
     const bool narrow = vectors.count <= 1;
     const Loop inner = narrow ? pass.columns : vectors;
