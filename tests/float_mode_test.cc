@@ -50,7 +50,7 @@ void expect_mode_is_taken(const femode_t& mode, const Case& given, const Plan& p
   const runtime::BorrowedMode borrowed(&mode);
   const auto before = observed_mode();
   const Array expected = given.run(plan, {.pool = &one});
-  EXPECT_FALSE(have_same_bits(expected, standard));
+  EXPECT_FALSE(have_same_bits(standard, expected));
   EXPECT_TRUE(have_same_bits(given.run(plan, {.pool = &others}), expected));
   EXPECT_TRUE(have_same_bits(given.run(plan), expected));
   EXPECT_EQ(observed_mode(), before);

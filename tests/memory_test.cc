@@ -199,6 +199,7 @@ TEST(Memory, BuffersAreAlignedAndRefuseImpossibleSizes) {
     std::memset(buffer.data(), 1, bytes);
   }
   EXPECT_THROW(Buffer{std::numeric_limits<std::size_t>::max()}, std::bad_alloc);
+  if (RANVIER_SANITIZED) GTEST_SKIP() << "a sanitizer aborts when memory runs out";
   EXPECT_THROW(Tensor({Index{1} << 50}), std::bad_alloc);
 }
 

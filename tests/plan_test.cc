@@ -9,8 +9,7 @@ namespace {
 constexpr auto float32 = DataType::float32;
 
 /// A plan that needs both packed weights and scratch memory. No test may write to its output.
-class Refusals : public testing::Test {
- protected:
+struct Refusals : testing::Test {
   void TearDown() override { EXPECT_TRUE(have_same_bits(output, Array(output.desc()))); }
 
   testing::AssertionResult refuses(List<ConstView> inputs, List<View> outputs,

@@ -134,6 +134,7 @@ TEST(Sandbox, NoExecutablePagesAreNeeded) {
       [&](const Case& given, const Plan& plan) { expected.push_back(given.run(plan)); });
   EXPECT_TRUE(passes_in_child([&] {
     ASSERT_EQ(prctl(set_mdwe, refuse_exec_gain, 0UL, 0UL, 0UL), 0);
+    // NOLINTNEXTLINE(*.MmapWriteExec): this shows that the sandbox is in force.
     ASSERT_EQ(mmap(nullptr, 1, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
               MAP_FAILED);
     auto next = expected.begin();
@@ -144,8 +145,7 @@ TEST(Sandbox, NoExecutablePagesAreNeeded) {
 }
 
 /// A folder that stands in for the root of the file system.
-class Cgroups : public testing::Test {
- protected:
+struct Cgroups : testing::Test {
   void TearDown() override { fs::remove_all(root); }
 
   void write(const std::string& path, std::string_view text) const {

@@ -1,6 +1,7 @@
 #include "dispatch/arguments.h"
 
 #include <cstdint>
+#include <utility>
 
 #include "core/overlap.h"
 #include "core/steps.h"
@@ -85,7 +86,7 @@ void complete(Problem& problem, const ops::Family& family) {
          operands, " for the epilogue's add and mul steps");
   }
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-    const bool optional = i >= static_cast<std::size_t>(family.required_inputs) && i < own;
+    const bool optional = std::cmp_greater_equal(i, family.required_inputs) && i < own;
     if (!optional && !problem.inputs[i].present()) fail(input_name(family, i), " is missing");
   }
 

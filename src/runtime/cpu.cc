@@ -18,14 +18,13 @@ std::vector<Isa> supported_isas() {
 #define HAS(feature) (__builtin_cpu_supports(feature) != 0)
   __builtin_cpu_init();
   std::vector isas = {Isa::baseline};
-  if (!(HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("aes") && HAS("pclmul"))) {
-    return isas;
-  }
+  const bool avx2 =
+      HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("aes") && HAS("pclmul");
+  if (!avx2) return isas;
   isas.push_back(Isa::avx2);
-  if (!(HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") &&
-        HAS("avx512cd"))) {
-    return isas;
-  }
+  const bool avx512 =
+      HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512cd");
+  if (!avx512) return isas;
   isas.push_back(Isa::avx512);
   if (HAS("avx512bf16") && HAS("avx512vnni") && HAS("avx512vbmi") && HAS("avx512vbmi2") &&
       HAS("avx512bitalg") && HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {

@@ -25,7 +25,7 @@ extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::si
 // The standard library's array and nothrow forms call these.
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
   allocations.fetch_add(1, std::memory_order_relaxed);
-  void* memory = nullptr;
+  void* memory = nullptr;  // NOLINT(misc-const-correctness)
   const std::size_t at_least = std::max(static_cast<std::size_t>(alignment), sizeof(void*));
   if (posix_memalign(&memory, at_least, bytes) != 0) throw std::bad_alloc();
   return memory;
