@@ -88,12 +88,13 @@ Problem random_problem(Random& random) {
   for (int axis = 0; axis < rank; ++axis) shape.push_back(random.between(1, longest));
   const Dims sizes(shape.end() - rank, shape.end());
 
-  Problem problem{parse<Operator>(concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max",
-                                              "_pool", rank, 'd'),
-                                  "op"),
-                  adaptive ? Options(random_adaptive_options(random, sizes, indices))
-                           : random_sliding_options(random, sizes, average, indices),
-                  {random.layout(DataType::float32, shape)}};
+  Problem problem{
+      parse<Operator>(
+          concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max", "_pool", rank, 'd'),
+          "op"),
+      adaptive ? Options(random_adaptive_options(random, sizes, indices))
+               : random_sliding_options(random, sizes, average, indices),
+      {random.layout(random.chance(0.15) ? DataType::bfloat16 : DataType::float32, shape)}};
   problem.outputs = infer_outputs(problem.op, problem.options, problem.inputs);
   for (TensorDesc& output : problem.outputs) {
     if (random.chance(0.25)) output = random.layout(output.type(), output.shape());
@@ -150,6 +151,19 @@ TEST(Pool, ImagesOfManyTilesMatchTheReference) {
         expect_results(problem, input, results(problem, input, "reference"));
       }
     }
+  }
+}
+
+TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
+  Random random(3);
+  const Dims shape{2, 37, 60, 50};
+  for (const char* tag : {"nchw", "nhwc", "nChw8c"}) {
+    const Array input = whole_numbers(random, TensorDesc::from_tag(DataType::bfloat16, shape, tag));
+    const Problem problem{Operator::max_pool2d,
+                          PoolOptions{.kernel_size = 2, .return_indices = true},
+                          {input.desc()}};
+    EXPECT_EQ(Plan(problem).candidate(), "widened");
+    expect_results(problem, input, results(problem, input, "reference"));
   }
 }
 

@@ -32,6 +32,7 @@ constexpr CandidateEntry matmul[] = {
 
 constexpr CandidateEntry pool[] = {
     {"tiled", ops::pool::plan_tiled},
+    {"widened", ops::pool::plan_widened},
     {"plain", ops::pool::plan_reference},  // For the rare problems that the kernels refuse.
     {"reference", ops::pool::plan_reference},
 };

@@ -38,6 +38,11 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
   cases.push_back(
       {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 1, .padding = 1}, {wide}});
   cases.push_back({Operator::adaptive_avg_pool2d, AdaptivePoolOptions{}, {wide}});
+  cases.push_back(
+      {Operator::max_pool2d,
+       PoolOptions{.kernel_size = 2},
+       {random.array(channels_last ? TensorDesc::channels_last(DataType::bfloat16, wide.shape())
+                                   : TensorDesc(DataType::bfloat16, wide.shape()))}});
   cases.push_back({Operator::elementwise,
                    ElementwiseOptions{.epilogue = {Step::mul()}, .activation = Activation::gelu},
                    {wide, random.array({35, 1, 1})}});

@@ -8,6 +8,7 @@ namespace ranvier::ops::pool {
 extern const Family family;
 
 Planner plan_tiled;
+Planner plan_widened;
 Planner plan_reference;
 
 }  // namespace ranvier::ops::pool
