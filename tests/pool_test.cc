@@ -81,8 +81,8 @@ Problem random_problem(Random& random) {
   const bool average = random.chance(0.4);
   const bool adaptive = random.chance(0.25);
   const bool indices = !average && random.chance(0.5);
-  const Index channels =
-      random.pick({1, 2, 3, 5, 8, 16, 19, rank == 2 ? 70 : 4, rank == 2 ? 200 : 1});
+  const Index channels = random.pick({1, 2, 3, 5, 8, 11, 16, 19, rank == 2 ? 32 : 6,
+                                      rank == 2 ? 64 : 7, rank == 2 ? 70 : 4, rank == 2 ? 200 : 1});
   const Index longest = rank == 1 ? 600 : rank == 2 && channels < 16 ? 45 : 10;
   Dims shape = random.chance(0.8) ? Dims{random.between(1, 2), channels} : Dims{channels};
   for (int axis = 0; axis < rank; ++axis) shape.push_back(random.between(1, longest));
@@ -164,6 +164,16 @@ TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
                           {input.desc()}};
     EXPECT_EQ(Plan(problem).candidate(), "widened");
     expect_results(problem, input, results(problem, input, "reference"));
+  }
+}
+
+TEST(Pool, BFloat16TakesBoundedScratchMemory) {
+  for (const Index side : {50, 224, 700, 8192}) {
+    const Plan plan({Operator::max_pool2d,
+                     PoolOptions{.kernel_size = 3, .stride = 1},
+                     {TensorDesc::channels_last(DataType::bfloat16, {8, 64, side, side})}});
+    EXPECT_EQ(plan.candidate(), side <= 700 ? "widened" : "plain");
+    EXPECT_LE(plan.scratch_bytes(1), std::size_t{4} << 20);
   }
 }
 

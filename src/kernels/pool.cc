@@ -22,15 +22,18 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
+/// Few CPUs have nothing better than SSE2, and the kernels for special cases are large.
+constexpr bool specializes = HWY_TARGET != HWY_SSE2;
+
 template <class Reduction>
 PoolKernel choose_lanes(PoolLanes lanes) {
   switch (lanes) {
     case PoolLanes::channels: break;
     case PoolLanes::unrolled_channels:
-      if constexpr (!Reduction::indexed) return pool::Unrolled<Reduction>::run;
+      if constexpr (specializes && !Reduction::indexed) return pool::Unrolled<Reduction>::run;
       break;
     case PoolLanes::streamed_channels:
-      if constexpr (!Reduction::indexed) return pool::Streaming<Reduction>::run;
+      if constexpr (specializes && !Reduction::indexed) return pool::Streaming<Reduction>::run;
       break;
     case PoolLanes::columns: return pool::AcrossColumns<Reduction>::run_columns;
     case PoolLanes::pixels: return pool::AcrossColumns<Reduction>::run_pixels;
@@ -53,8 +56,9 @@ PoolKernel choose_sliding_lanes(PoolLanes lanes) {
   using Kernel = pool::Sliding<Reduction, Size, Stride>;
   switch (lanes) {
     case PoolLanes::unrolled_channels:
-      // Smaller windows gain less from sharing rows than from being read in the order of memory.
-      if constexpr (Size > 3) return Kernel::run_channels;
+      // Windows that overlap less gain less from sharing rows than from being read in the order of
+      // memory.
+      if constexpr (Stride == 1) return Kernel::run_channels;
       break;
     case PoolLanes::columns: return Kernel::run_columns;
     case PoolLanes::pixels: return Kernel::run_pixels;
@@ -66,19 +70,19 @@ PoolKernel choose_sliding_lanes(PoolLanes lanes) {
 }
 
 template <int Size, int Stride>
-PoolKernel choose_sliding_reduction(PoolReduction reduction, PoolLanes lanes) {
-  switch (reduction) {
-    case PoolReduction::average: return choose_sliding_lanes<pool::Average, Size, Stride>(lanes);
-    case PoolReduction::max: return choose_sliding_lanes<pool::Max, Size, Stride>(lanes);
-    case PoolReduction::max_with_index: break;
+PoolKernel choose_sliding_reduction([[maybe_unused]] PoolReduction reduction,
+                                    [[maybe_unused]] PoolLanes lanes) {
+  if constexpr (specializes) {
+    if (reduction == PoolReduction::average)
+      return choose_sliding_lanes<pool::Average, Size, Stride>(lanes);
+    if (reduction == PoolReduction::max)
+      return choose_sliding_lanes<pool::Max, Size, Stride>(lanes);
   }
   return nullptr;
 }
 
 PoolKernel choose_sliding_pool(PoolReduction reduction, PoolLanes lanes, std::int64_t size,
                                std::int64_t stride) {
-  // Few CPUs have nothing better than SSE2, and these kernels are large.
-  if constexpr (HWY_TARGET == HWY_SSE2) return nullptr;
   if (size == 2 && stride == 2) return choose_sliding_reduction<2, 2>(reduction, lanes);
   if (size == 3 && stride == 2) return choose_sliding_reduction<3, 2>(reduction, lanes);
   if (size == 3 && stride == 1) return choose_sliding_reduction<3, 1>(reduction, lanes);

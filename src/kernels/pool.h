@@ -69,7 +69,7 @@ using PoolKernel = void (*)(const PoolTile& tile);
 PoolKernel pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes);
 
 /// A faster kernel, or null if there is none for windows that are `size` rows high and `stride`
-/// rows apart. Those rows are not dilated, a window is at most `size` taps wide and one deep, and
+/// rows apart. Those rows are not dilated, a window is at most `size` taps wide and deep, and
 /// outputs, as well as channels in the source, are contiguous along the lanes.
 PoolKernel sliding_pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes, std::int64_t size,
                                std::int64_t stride);

@@ -57,8 +57,10 @@ class Sliding {
  private:
   /// Some rows of outputs in one slice of one plane.
   struct Band {
-    const float* source;  ///< The slice's origin.
-    int64_t first_row;    ///< Negative in the padding.
+    const float* source;  ///< The origin of the windows' first slice.
+    int64_t slices;
+    int64_t slice_stride;
+    int64_t first_row;  ///< Negative in the padding.
     int64_t source_rows;
     int64_t source_stride;
     float* destination;
@@ -105,7 +107,8 @@ class Sliding {
         float* destination = tile.destination + plane * tile.channel_strides.destination +
                              z * depth.strides.destination;
         for (int64_t y = 0; y < rows; y += band_rows) {
-          visit(Band{source, height.start + y * Stride, height.source_size, height.strides.source,
+          visit(Band{source, slices.count, depth.dilation * depth.strides.source,
+                     height.start + y * Stride, height.source_size, height.strides.source,
                      destination + y * height.strides.destination, height.strides.destination,
                      height.spans.subspan(y, HWY_MIN(band_rows, rows - y)), slices.weight});
         }
@@ -128,12 +131,19 @@ class Sliding {
     unrolled<Size>([&](int i) HWY_ATTR { rows[i] = floats(Reduction::identity); });
     int64_t y = band.first_row;
     int64_t offset = source_offset + y * band.source_stride;
+    const auto reduce_slices = [&](const float* row) HWY_ATTR {
+      Vector total = reduce_row(row);
+      for (int64_t z = 1; HWY_UNLIKELY(z < band.slices); ++z) {
+        total = Reduction::combine(total, reduce_row(row + z * band.slice_stride));
+      }
+      return total;
+    };
     const auto push = [&]() HWY_ATTR {
       unrolled<Size - 1>([&](int i) HWY_ATTR { rows[i] = rows[i + 1]; });
       const bool inside =
           static_cast<std::uint64_t>(y) < static_cast<std::uint64_t>(band.source_rows);
       rows[Size - 1] =
-          HWY_LIKELY(inside) ? reduce_row(band.source + offset) : floats(Reduction::identity);
+          HWY_LIKELY(inside) ? reduce_slices(band.source + offset) : floats(Reduction::identity);
       ++y;
       offset += band.source_stride;
     };

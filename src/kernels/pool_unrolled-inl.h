@@ -76,12 +76,14 @@ class Unrolled {
   };
 
   static void reduce(const PoolTile& tile, const PoolSpan& slices, const PoolSpan& rows,
-                     const PoolSpan& columns, Pass pass) {
+                     const PoolSpan& columns, Pass& pass) {
     static constexpr std::array sweeps{sweep<1>, sweep<2>, sweep<3>, sweep<4>,        sweep<5>,
                                        sweep<6>, sweep<7>, sweep<8>, sweep<most_taps>};
     const auto offset = [&](int axis, const PoolSpan& span, int64_t tap) {
       return (span.first + tap * tile.axes[axis].dilation) * tile.axes[axis].strides.source;
     };
+    pass.continues = false;
+    pass.divisor = 1;
     int count = 0;
     for (int64_t z = 0; z < slices.count; ++z) {
       for (int64_t y = 0; y < rows.count; ++y) {
@@ -101,36 +103,54 @@ class Unrolled {
   }
 
   template <int Taps>
-  static HWY_NOINLINE HWY_FLATTEN void sweep(const Pass& given) {
-    const Pass pass = given;  // Vector stores may alias anything but a local copy.
-    const auto line = [&](const Loop& loop, int64_t source, int64_t destination, auto used)
-                          HWY_ATTR {
-                            for (int64_t left = loop.count; left > 0; --left) {
-                              const int64_t from = source;
-                              float* const to = pass.destination + destination;
-                              advance(source, loop.source);
-                              advance(destination, loop.destination);
-                              Vector total = combine_taps<Reduction, Taps>(
-                                  [&](int i) HWY_ATTR { return load(pass.taps[i] + from, used); });
-                              if (pass.continues) total = Reduction::combine(total, load(to, used));
-                              if constexpr (Reduction::divides)
-                                total = hn::Div(total, floats(pass.divisor));
-                              store(total, to, used);
-                            }
-                          };
-    const Loop vectors{pass.channels / lanes, lanes, lanes};
-    const bool narrow = vectors.count <= 1;
-    const Loop inner = narrow ? pass.columns : vectors;
-    const Loop outer = narrow ? vectors : pass.columns;
-    const int64_t whole = vectors.count * lanes;
-    for (int64_t y = 0; y < pass.rows.count; ++y) {
-      const int64_t source = y * pass.rows.source;
-      const int64_t destination = y * pass.rows.destination;
-      for (int64_t i = 0; i < outer.count; ++i) {
-        line(inner, source + i * outer.source, destination + i * outer.destination, Whole{});
+  static HWY_NOINLINE HWY_FLATTEN void sweep(const Pass& pass) {
+    // Vector stores may alias anything but local copies.
+    const float* taps[Taps];
+    unrolled<Taps>([&](int i) HWY_ATTR { taps[i] = pass.taps[i]; });
+    float* const destination = pass.destination;
+    const bool continues = pass.continues;
+    const Vector divisor = floats(pass.divisor);
+    const auto output = [&](int64_t from, float* to, auto used) HWY_ATTR {
+      Vector total =
+          combine_taps<Reduction, Taps>([&](int i) HWY_ATTR { return load(taps[i] + from, used); });
+      if (continues) [[unlikely]] {
+        total = Reduction::combine(total, load(to, used));
       }
-      if (whole < pass.channels)
-        line(pass.columns, source + whole, destination + whole, pass.channels - whole);
+      store(Reduction::divides ? hn::Div(total, divisor) : total, to, used);
+    };
+    const auto line = [&](const Loop loop, int64_t from, int64_t to, const auto& visit) HWY_ATTR {
+      for (int64_t left = loop.count; left > 0; --left, to += loop.destination) {
+        visit(from, destination + to);
+        advance(from, loop.source);
+      }
+    };
+
+    // Prefetchers follow an instruction whose address keeps to one stride, so the innermost loop
+    // should not be a short one over a pixel's vectors. That costs most with many taps.
+    constexpr int group = 4;
+    const bool grouped = Taps == most_taps && pass.channels == group * lanes;
+    const Loop vectors{pass.channels / lanes, lanes, lanes};
+    const Loop outer = vectors.count <= 1 ? vectors : pass.columns;
+    const Loop inner = vectors.count <= 1 ? pass.columns : vectors;
+    const int64_t whole = vectors.count * lanes;
+    const int64_t rest = pass.channels - whole;
+    for (int64_t y = 0; y < pass.rows.count; ++y) {
+      const int64_t source_row = y * pass.rows.source;
+      const int64_t row = y * pass.rows.destination;
+      if (grouped) {
+        line(pass.columns, source_row, row, [&](int64_t from, float* to) HWY_ATTR {
+          unrolled<group>([&](int i)
+                              HWY_ATTR { output(from + i * lanes, to + i * lanes, Whole{}); });
+        });
+        continue;
+      }
+      for (int64_t i = 0; i < outer.count; ++i) {
+        line(inner, source_row + i * outer.source, row + i * outer.destination,
+             [&](int64_t from, float* to) HWY_ATTR { output(from, to, Whole{}); });
+      }
+      if (rest == 0) continue;
+      line(pass.columns, source_row + whole, row + whole,
+           [&](int64_t from, float* to) HWY_ATTR { output(from, to, rest); });
     }
   }
 };

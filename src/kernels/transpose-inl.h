@@ -79,8 +79,10 @@ HWY_NOINLINE HWY_FLATTEN void transpose_band(const Band<From, To>& given) {
     }
   } else {
     if (std::min(band.rows, band.columns) < Side) return transpose_band<Side / 2>(given);
+    // One row is not worth another square.
+    const Index square_rows = band.rows % Side == 1 ? band.rows - 1 : band.rows;
     cover<Side>(band.columns, [&](Index column) HWY_ATTR {
-      cover<Side>(band.rows, [&](Index row) HWY_ATTR {
+      cover<Side>(square_rows, [&](Index row) HWY_ATTR {
         const From* const from = band.source + row + column * band.column_stride;
         hn::Vec<Exactly<Side>> square[Side];
         unrolled<Side>([&](int i) HWY_ATTR {
@@ -91,6 +93,11 @@ HWY_NOINLINE HWY_FLATTEN void transpose_band(const Band<From, To>& given) {
           store_converted<From>(square[i], band.destination + column + band.row_offsets[row + i]);
         });
       });
+      if (square_rows == band.rows) return;
+      const From* const from = band.source + square_rows + column * band.column_stride;
+      To* const to = band.destination + column + band.row_offsets[square_rows];
+      unrolled<Side>([&](int i)
+                         HWY_ATTR { to[i] = convert<To>(from[i * band.column_stride]); });
     });
   }
 }

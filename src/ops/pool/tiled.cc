@@ -117,8 +117,13 @@ bool can_slide(const Axes& axes, PoolLanes lanes, const PoolStrides& channel_str
   const bool contiguous = lanes == PoolLanes::columns
                               ? width.strides.destination == 1
                               : channel_strides.source == 1 && channel_strides.destination == 1;
+  // Down long rows of pixels, a small window loses more by leaving the order of memory than it
+  // gains.
+  const bool long_rows = lanes == PoolLanes::unrolled_channels &&
+                         height.kernel * depth.kernel <= 3 &&
+                         std::abs(height.strides.source) > 8192;
   return contiguous && std::ranges::none_of(axes, &Axis::adaptive) && height.dilation == 1 &&
-         depth.kernel == 1 && width.kernel <= height.kernel;
+         depth.kernel <= height.kernel && !long_rows && width.kernel <= height.kernel;
 }
 
 class Tiled final : public Computation {

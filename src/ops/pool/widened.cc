@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <memory>
 #include <utility>
 
@@ -16,7 +17,7 @@ namespace ranvier::ops::pool {
 namespace {
 
 /// Bounds the scratch memory, since a box holds whole planes.
-constexpr Index most_box_elements = Index{1} << 21;
+constexpr Index most_box_elements = Index{1} << 19;
 
 /// Boxes of one image and some of its channels.
 loops::Grid cut_into_boxes(const TensorDesc& input, int channel_dim, bool channels_inside,
@@ -24,7 +25,11 @@ loops::Grid cut_into_boxes(const TensorDesc& input, int channel_dim, bool channe
   const Index plane = product({input.shape().begin() + channel_dim + 1, input.shape().end()});
   Dims block = input.shape();
   Dims granule = Dims::filled(input.rank(), 1);
-  granule[channel_dim] = channels_inside ? kernels::pool_vector_size(cpu.isa) : 1;
+  if (channels_inside) {
+    granule[channel_dim] = std::clamp<Index>(
+        static_cast<Index>(std::bit_floor(static_cast<std::size_t>(most_box_elements / plane))), 1,
+        kernels::pool_vector_size(cpu.isa));
+  }
   block[0] = 1;
   block[channel_dim] = std::max(cpu.l2_bytes / 16 / plane, granule[channel_dim]);
   return {input.shape(), block, granule};
