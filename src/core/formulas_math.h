@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <numbers>
 
 #include "core/formulas_coefficients.h"
 
@@ -12,7 +13,7 @@ inline constexpr float infinity = std::numeric_limits<float>::infinity();
 inline constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float smallest_normal = std::numeric_limits<float>::min();
 
-inline constexpr double ln2 = 0.693147180559945309;
+inline constexpr double ln2 = std::numbers::ln2;
 inline constexpr double log2e = 1 / ln2;
 
 /// exp of anything lower rounds to zero.
@@ -47,7 +48,8 @@ RANVIER_FORMULA Real round_product(Real a, auto b) {
 
 /// The r, at most ln(2) / 2 in size, for which exp(x) = 2^n exp(r).
 RANVIER_FORMULA Real reduce_for_exp(Real x, Real& n) {
-  constexpr float ln2_head = 0x1.62e4p-1F;  // Short enough for its product with n to be exact.
+  // Short enough for its product with n to be exact.
+  constexpr float ln2_head = 0x1.62e4p-1F;  // NOLINT(modernize-use-std-numbers)
   n = round_product(x, log2e);
   return mul_add(n, ln2_head - ln2, mul_add(n, -ln2_head, x));
 }
@@ -101,7 +103,7 @@ RANVIER_FORMULA Real log2_extended(Real x, Real& low) {
   const Real z = mul(s, s);
   const Real rest = mul_add(z, mul_add(s, polynomial(z, coefficients::atanh_rest), s_low), s_low);
 
-  constexpr float factor = static_cast<float>(2 * log2e);
+  constexpr auto factor = static_cast<float>(2 * log2e);
   const Real head = mul(s, factor);
   const Real head_low = mul_add(s, 2 * log2e - factor, fused_mul_add(s, factor, negate(head)));
   const Real high = add(exponent, head);

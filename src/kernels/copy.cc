@@ -23,12 +23,18 @@ void copy(const Stack& stack) {
   const Plane& plane = stack.first;
   PlaneKernel kernel = copy_scattered<From, To>;
   if (plane.destination_column_stride == 1) {
-    if (plane.source_column_stride == 1) return copy_runs<From, To>(stack);
+    if (plane.source_column_stride == 1) {
+      copy_runs<From, To>(stack);
+      return;
+    }
     if (plane.source_column_stride == 0) {
       kernel = copy_broadcast<From, To>;
     } else if (plane.source_row_stride == 1) {
       kernel = std::is_same_v<From, To> ? find_interleaved<From>(plane) : nullptr;
-      if (kernel == nullptr) return copy_transposed<From, To>(stack);
+      if (kernel == nullptr) {
+        copy_transposed<From, To>(stack);
+        return;
+      }
     } else if (std::is_same_v<From, float> && plane.source_column_stride == 2) {
       kernel = copy_alternate<To>;
     }

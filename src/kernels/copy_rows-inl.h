@@ -93,7 +93,10 @@ HWY_INLINE void copy_piece(const From* from, To* to) {
 template <class From, class To, int Piece = 2 * fixed_lanes>
 HWY_NOINLINE HWY_FLATTEN void copy_runs(const Stack& given) {
   if constexpr (Piece > 1) {
-    if (given.first.columns < Piece) return copy_runs<From, To, Piece / 2>(given);
+    if (given.first.columns < Piece) {
+      copy_runs<From, To, Piece / 2>(given);
+      return;
+    }
   }
   const Stack stack = given;
   const Index columns = stack.first.columns;
@@ -127,7 +130,10 @@ HWY_NOINLINE HWY_FLATTEN void copy_runs(const Stack& given) {
 /// The source has one element for each row.
 template <class From, class To>
 void copy_broadcast(const Plane plane) {
-  if (plane.columns < fixed_lanes) return copy_scattered<From, To>(plane);
+  if (plane.columns < fixed_lanes) {
+    copy_scattered<From, To>(plane);
+    return;
+  }
   for_each_row<From, To>(plane, [&](const From* from, To* to) HWY_ATTR {
     const Vector value = hn::Set(Floats(), convert<float>(*from));
     cover<fixed_lanes>(plane.columns,

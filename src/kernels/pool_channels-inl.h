@@ -108,7 +108,8 @@ class AcrossChannels {
     const PoolStrides& strides = tile.channel_strides;
 
     // Notes count from the first vector's window, so one position serves them all.
-    Vector values[Count], notes[Count];
+    Vector values[Count];
+    Vector notes[Count];
     unrolled<Count>([&](int i) HWY_ATTR {
       values[i] = floats(Reduction::identity);
       notes[i] = Reduction::first_note(ints(place.position));

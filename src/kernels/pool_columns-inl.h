@@ -42,8 +42,10 @@ class AcrossColumns {
  private:
   static HWY_INLINE void reduce(const PoolTile& tile, const Place& row, const WindowRows& rows,
                                 const Strip& strip, const auto& loader) {
-    Vector low = floats(Reduction::identity), high = low;
-    Vector low_note = Reduction::first_note(ints(row.position)), high_note = low_note;
+    Vector low = floats(Reduction::identity);
+    Vector high = low;
+    Vector low_note = Reduction::first_note(ints(row.position));
+    Vector high_note = low_note;
     RestTimer<Reduction> timer;
     const auto take_row = [&](const float* from, int64_t position) HWY_ATTR {
       Reduction::take(low, low_note, loader.low(from), ints(position));

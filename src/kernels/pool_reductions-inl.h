@@ -50,12 +50,12 @@ struct Average {
   static constexpr bool divides = true;
   static constexpr bool indexed = false;
 
-  static HWY_INLINE Vector first_note(Positions) { return floats(0); }
+  static HWY_INLINE Vector first_note(Positions /*at*/) { return floats(0); }
   static HWY_INLINE Vector combine(Vector value, Vector x) { return hn::Add(value, x); }
   static HWY_INLINE Vector combine(Vector value, Vector x, Vector y) {
     return hn::Add(value, hn::Add(x, y));
   }
-  static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
+  static HWY_INLINE void take(Vector& value, Vector& /*note*/, Vector x, Positions /*at*/) {
     value = combine(value, x);
   }
   static HWY_INLINE void merge(Vector& value, Vector& note, Vector x, Positions at) {
@@ -68,7 +68,7 @@ struct Average {
     note = sum;
   }
   static HWY_INLINE Vector total(Vector value, Vector note) { return hn::Add(value, note); }
-  static HWY_INLINE void across_lanes(Vector& value, Vector&) {
+  static HWY_INLINE void across_lanes(Vector& value, Vector& /*note*/) {
     value = hn::SumOfLanes(Floats(), value);
   }
 };
@@ -99,15 +99,15 @@ struct Max {
     return combine(value, combine(x, y));
 #endif
   }
-  static HWY_INLINE void take(Vector& value, Vector&, Vector x, Positions) {
+  static HWY_INLINE void take(Vector& value, Vector& /*note*/, Vector x, Positions /*at*/) {
     value = combine(value, x);
   }
   static HWY_INLINE void merge(Vector& value, Vector& note, Vector x, Positions at) {
     take(value, note, x, at);
   }
-  static HWY_INLINE void rest(Vector&, Vector&) {}
-  static HWY_INLINE Vector total(Vector value, Vector) { return value; }
-  static HWY_INLINE void across_lanes(Vector& value, Vector&) {
+  static HWY_INLINE void rest(Vector& /*value*/, Vector& /*note*/) {}
+  static HWY_INLINE Vector total(Vector value, Vector /*note*/) { return value; }
+  static HWY_INLINE void across_lanes(Vector& value, Vector& /*note*/) {
     value = hn::AllFalse(Floats(), hn::IsNaN(value))
                 ? hn::MaxOfLanes(Floats(), value)
                 : floats(std::numeric_limits<float>::quiet_NaN());

@@ -26,7 +26,10 @@ class Sliding {
 
  public:
   static void run_channels(const PoolTile& tile) {
-    if (tile.channels < lanes) return Unrolled<Reduction>::run(tile);
+    if (tile.channels < lanes) {
+      Unrolled<Reduction>::run(tile);
+      return;
+    }
     slide_channels(tile);
   }
   static void run_columns(const PoolTile& tile) { sweep_strips<Sliding>(tile, tile.channels, 1); }

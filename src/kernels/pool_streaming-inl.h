@@ -42,7 +42,8 @@ class Streaming {
   static HWY_INLINE void reduce(const Place place, const WindowRows& rows, int64_t taps,
                                 int64_t tap_stride, int64_t channels) {
     constexpr int streams = 6;
-    Vector values[most_channels / lanes], notes[most_channels / lanes];
+    Vector values[most_channels / lanes];
+    Vector notes[most_channels / lanes];
     for (int64_t i = 0; i * lanes < channels; ++i)
       values[i] = notes[i] = floats(Reduction::identity);
 

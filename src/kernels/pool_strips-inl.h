@@ -123,8 +123,8 @@ template <class Kernel>
 void sweep_strips(const PoolTile& tile, int64_t planes, int64_t pixel_size) {
   StripCutter cutter(tile.axes[2], pixel_size);
   const int64_t length = cutter.row_length();
-  const auto sweep =
-      length < 2 * lanes ? Kernel::template sweep<true> : Kernel::template sweep<false>;
+  auto sweep = Kernel::template sweep<false>;
+  if (length < 2 * lanes) sweep = Kernel::template sweep<true>;
   Strip strips[32];
   while (!cutter.done()) {
     std::size_t count = 0;

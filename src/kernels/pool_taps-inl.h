@@ -36,8 +36,10 @@ class AcrossTaps {
     const Floats d;
     const Vector identity = floats(Reduction::identity);
     // Two reductions take turns, to hide latency.
-    Vector even = identity, odd = identity;
-    Vector even_note = Reduction::first_note(ints(place.position)), odd_note = even_note;
+    Vector even = identity;
+    Vector odd = identity;
+    Vector even_note = Reduction::first_note(ints(place.position));
+    Vector odd_note = even_note;
     RestTimer<Reduction> timer;
     const auto rest_if_due = [&]() HWY_ATTR {
       if (timer.due()) [[unlikely]] {

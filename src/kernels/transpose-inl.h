@@ -78,7 +78,10 @@ HWY_NOINLINE HWY_FLATTEN void transpose_band(const Band<From, To>& given) {
       }
     }
   } else {
-    if (std::min(band.rows, band.columns) < Side) return transpose_band<Side / 2>(given);
+    if (std::min(band.rows, band.columns) < Side) {
+      transpose_band<Side / 2>(given);
+      return;
+    }
     // One row is not worth another square.
     const Index square_rows = band.rows % Side == 1 ? band.rows - 1 : band.rows;
     cover<Side>(band.columns, [&](Index column) HWY_ATTR {
@@ -96,8 +99,7 @@ HWY_NOINLINE HWY_FLATTEN void transpose_band(const Band<From, To>& given) {
       if (square_rows == band.rows) return;
       const From* const from = band.source + square_rows + column * band.column_stride;
       To* const to = band.destination + column + band.row_offsets[square_rows];
-      unrolled<Side>([&](int i)
-                         HWY_ATTR { to[i] = convert<To>(from[i * band.column_stride]); });
+      unrolled<Side>([&](int i) HWY_ATTR { to[i] = convert<To>(from[i * band.column_stride]); });
     });
   }
 }
@@ -167,13 +169,16 @@ void copy_transposed(const Stack& stack) {
   const Plane& plane = stack.first;
   if (plane.rows < max_band_rows / 2 && plane.rows % fixed_lanes != 0 &&
       stack.source_plane_stride == plane.rows) {
-    return transpose_joined<From, To>(stack);
+    transpose_joined<From, To>(stack);
+    return;
   }
   // Addresses 4 KiB apart share a set of L1. Stores are several times slower once the rows being
   // written put more than 8 lines in one.
   const auto row_bytes = plane.destination_row_stride * Index{sizeof(To)};
-  if (row_bytes % 2048 == 0 && plane.rows >= 16 && plane.columns > 16)
-    return transpose_buffered<From, To>(stack);
+  if (row_bytes % 2048 == 0 && plane.rows >= 16 && plane.columns > 16) {
+    transpose_buffered<From, To>(stack);
+    return;
+  }
   for_each_band<From, To>(stack, row_bytes % 1024 == 0 ? 32 : max_band_rows,
                           plane.destination_row_stride,
                           [](const Band<From, To>& band) HWY_ATTR { transpose_band(band); });

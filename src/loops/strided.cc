@@ -42,8 +42,8 @@ int simplify(Loops& loops, int count) {
   while (kept < leaf_loops) loops[kept++] = {1, 0, 0};
 
   const auto bring_forward = [&](int place, Index source_stride) {
-    const auto end = loops.begin() + kept;
-    const auto found = std::ranges::find(loops.begin() + place, end, source_stride, &Loop::source);
+    Loop* const end = loops.data() + kept;
+    Loop* const found = std::ranges::find(&loops[place], end, source_stride, &Loop::source);
     if (found != end) std::swap(*found, loops[place]);
   };
   if (std::abs(loops[0].source) > 1) bring_forward(1, 1);
@@ -99,7 +99,8 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
       const Axis to(destination_, dim);
       if (extent_[dim] > 1 &&
           (from.crossed_block(0, extent_[dim]) > 1 || to.crossed_block(0, extent_[dim]) > 1)) {
-        return split(from, to, 0, extent_[dim], depth, source_offset, destination_offset);
+        split(from, to, 0, extent_[dim], depth, source_offset, destination_offset);
+        return;
       }
       source_offset += from.offset(0);
       destination_offset += to.offset(0);
@@ -126,8 +127,9 @@ class Walk {  // NOLINT(*-member-init): the loops are written before they are re
       int inner_depth = depth;
       if (repeats > 1) loops_[inner_depth++] = loop(from, to, begin, period, repeats);
       if (period == 1) {
-        return from_dimension(from.dim - 1, inner_depth, source_offset + from.offset(begin),
-                              destination_offset + to.offset(begin));
+        from_dimension(from.dim - 1, inner_depth, source_offset + from.offset(begin),
+                       destination_offset + to.offset(begin));
+        return;
       }
       const Index block = std::max(from_block, to_block);
       const Index origin = block == from_block ? from.origin : to.origin;
