@@ -73,6 +73,17 @@ TEST(Matmul, ManyBoxesAndManyMatrices) {
       {Operator::matmul, MatmulOptions{}, {random.array({700, 5, 4}), random.array({700, 4, 6})}});
 }
 
+TEST(Matmul, FewRowsTimesALargeRowMajorMatrix) {
+  Random random(4);
+  for (const Index depth : {1001, 4000}) {
+    const MatmulOptions options{.epilogue = {Step::accumulate()}, .activation = Activation::relu};
+    expect_accurate({Operator::matmul,
+                     options,
+                     {random.array({3, depth}), random.array({depth, 270}), random.array({270})},
+                     random.array({3, 270})});
+  }
+}
+
 TEST(Matmul, LongSumsDoNotDrift) {
   for (const Index depth : {4096, 1'000'000}) {
     expect_accurate(

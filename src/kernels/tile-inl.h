@@ -11,7 +11,7 @@
 #define RANVIER_KERNELS_TILE_INL_H
 #endif
 
-#include <array>
+#include <algorithm>
 #include <utility>
 
 #include "kernels/tile.h"
@@ -28,14 +28,29 @@ struct StepPlace {
   const std::byte* b;
 };
 
-/// Spreads the fetching of the next B evenly over the steps of all row tiles.
+/// Fetches the next B into L2 while this one is multiplied, a few lines at each step.
 struct Prefetcher {
   std::uintptr_t next;
   std::uintptr_t step;
+  std::uintptr_t tile_step;  ///< From one tile's first address to the next tile's.
 
-  HWY_INLINE void advance() {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the end, where no pointer can.
-    __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+  /// A contiguous B is fetched in order, evenly over all the tiles. In any other, each tile takes
+  /// its own two lines of every row.
+  static Prefetcher over(const TileArguments& arguments, Index tiles) {
+    if (arguments.next_b == 0) return {reinterpret_cast<std::uintptr_t>(arguments.b), 0, 0};
+    const auto stride = static_cast<std::uintptr_t>(arguments.b_stride);
+    if (arguments.b_stride > 8 * float_lanes() * step_bytes)
+      return {arguments.next_b, stride, 2 * Lookahead::line_bytes};
+    const auto step = static_cast<std::uintptr_t>(ceil_div(arguments.b_stride, tiles));
+    return {arguments.next_b, step, step * static_cast<std::uintptr_t>(arguments.steps)};
+  }
+
+  template <int Lines>
+  HWY_INLINE void fetch() {
+    unrolled<Lines>([&](int line) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the end, where no pointer can.
+      __builtin_prefetch(reinterpret_cast<const void*>(next + line * Lookahead::line_bytes), 0, 2);
+    });
     next += step;
   }
 };
@@ -74,8 +89,13 @@ HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count las
 
 /// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
 template <class Step, int Vectors, class Count, int... I, class... Sums>
-HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& prefetcher,
+HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher prefetcher,
                          std::integer_sequence<int, I...> indices, Sums... sums) {
+  // A short tile has loads to spare and few tiles after it. One of a single vector has none.
+  constexpr int row_lines = (Vectors * std::min(HWY_MAX_BYTES, 64) + 63) / 64;
+  constexpr int lines = !Step::prefetches || Vectors == 1 ? 0
+                        : sizeof...(I) / Vectors <= 4     ? row_lines
+                                                          : std::min(row_lines, 2);
   const Index last = arguments.columns - (Vectors - 1) * float_lanes();
   Count operand_lanes{};
   if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;
@@ -91,8 +111,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
     const Index stop = first + Step::steps(*segment) * step_bytes;
     Index at = first;
     do {
-      // A tile of one vector is short of load slots, and its B is small.
-      if constexpr (Step::prefetches && Vectors > 1) prefetcher.advance();
+      if constexpr (lines > 0) prefetcher.fetch<lines>();
       ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors,
                            lanes_of<I % Vectors, Vectors>(operand_lanes), sums)),
        ...);
@@ -114,23 +133,21 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher& 
 
 using TileRun = void (*)(const TileArguments&, Index first_row, Index tiles, Prefetcher&);
 
-template <class Step, int Rows, int Vectors, class Count, int... I>
-HWY_INLINE void run_tiles(const TileArguments& arguments, Index row, Index tiles,
-                          Prefetcher& shared, std::integer_sequence<int, I...> indices) {
-  Prefetcher prefetcher = shared;
-  for (; tiles > 0; --tiles, row += Rows) {
-    if (arguments.lookahead != nullptr) arguments.lookahead->fetch_some();
-    run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices,
-                                   (static_cast<void>(I), hn::Zero(Floats()))...);
-  }
-  shared = prefetcher;
+template <class Step, int Vectors, class Count, int... I>
+HWY_INLINE void start_tile(const TileArguments& arguments, Index row, const Prefetcher& prefetcher,
+                           std::integer_sequence<int, I...> indices) {
+  run_tile<Step, Vectors, Count>(arguments, row, prefetcher, indices,
+                                 (static_cast<void>(I), hn::Zero(Floats()))...);
 }
 
 template <class Step, int Rows, int Vectors, class Count>
 HWY_FLATTEN void run_tiles(const TileArguments& arguments, Index row, Index tiles,
                            Prefetcher& prefetcher) {
-  run_tiles<Step, Rows, Vectors, Count>(arguments, row, tiles, prefetcher,
-                                        std::make_integer_sequence<int, Rows * Vectors>());
+  for (; tiles > 0; --tiles, row += Rows, prefetcher.next += prefetcher.tile_step) {
+    if (arguments.lookahead != nullptr) arguments.lookahead->fetch_some();
+    start_tile<Step, Vectors, Count>(arguments, row, prefetcher,
+                                     std::make_integer_sequence<int, Rows * Vectors>());
+  }
 }
 
 /// Cuts the rows into tiles of nearly equal height: a last tile of one or two rows would have too
@@ -144,14 +161,7 @@ HWY_INLINE void run_rows(const TileArguments& arguments,
   const Index missing = tiles * most - arguments.rows;
   const Index height = missing < tiles ? most : most - missing / tiles;
   const Index tall = arguments.rows - tiles * (height - 1);
-  Prefetcher prefetcher{arguments.next_b, 0};
-  if constexpr (Step::prefetches) {
-    if (arguments.next_b == 0) {
-      prefetcher.next = reinterpret_cast<std::uintptr_t>(arguments.b);
-    } else {
-      prefetcher.step = static_cast<std::uintptr_t>(ceil_div(arguments.b_stride, tiles));
-    }
-  }
+  Prefetcher prefetcher = Prefetcher::over(arguments, tiles);
   by_height[height - 1](arguments, 0, tall, prefetcher);
   if (tall < tiles) by_height[height - 2](arguments, tall * height, tiles - tall, prefetcher);
 }

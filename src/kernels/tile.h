@@ -44,9 +44,10 @@ struct TileArguments {
   Index columns = 0;  ///< At most `Tile::max_columns()`.
   const Segment* segments = nullptr;
   int segment_count = 0;
+  Index steps = 0;  ///< In all the segments.
   Finish finish{};
   LaneGroups groups{};
-  /// Where the next call's B starts. As much as this call reads is fetched from there meanwhile.
+  /// Where the next call's B starts, or 0. As many rows as this call reads are fetched from there.
   std::uintptr_t next_b = 0;
   Lookahead* lookahead = nullptr;
 };

@@ -56,17 +56,19 @@ bool Panels::readable_in_place() const {
 void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   read_ = operand_.layout;
   const Index stride = stride_bytes(operand_.run_dim);
-  // Rows of B that are far apart share few cache sets, so each row tile would fetch them again.
+  // Rows of B that are far apart share few cache sets, so each row tile fetches them from L2 again.
+  // Packing costs more than that unless there are many tiles.
   const bool compact = std::abs(stride) <= 2 * tile_.max_columns() * kernels::step_bytes;
   const bool few_steps = product(operand_.extent) <= 16 * operand_.extent[operand_.column_dim];
   if (readable_in_place() &&
-      (compact || (!operand_.constant && (few_steps || rows <= 2 * tile_.max_rows)))) {
+      (compact || (!operand_.constant && (few_steps || rows <= 32 * tile_.max_rows)))) {
     use_ = Use::in_place;
     const auto holds_a_panel = [&](const Layout::Digit& digit) {
       return digit.dim == operand_.column_dim && digit.base == width_;
     };
-    padded_ = sequential_ = std::ranges::any_of(read_.digits, holds_a_panel) &&
-                            (operand_.groups == 1 || group_columns_ % width_ == 0);
+    sequential_ = !read_.blocked() || compact;
+    padded_ = std::ranges::any_of(read_.digits, holds_a_panel) &&
+              (operand_.groups == 1 || group_columns_ % width_ == 0);
     return;
   }
   const bool ahead = can_pack_ahead && (operand_.constant || tasks > 2);
@@ -177,7 +179,9 @@ void Panels::select(Index panel, const Memory& memory, kernels::TileArguments& a
   arguments.columns = range.count;
   arguments.b_stride = stride_bytes(operand_.run_dim);
   arguments.b_padded = padded_;
-  arguments.next_b = sequential_ ? reinterpret_cast<std::uintptr_t>(arguments.b) : 0;
+  arguments.next_b = sequential_ ? reinterpret_cast<std::uintptr_t>(arguments.b) +
+                                       static_cast<std::uintptr_t>(panel_stride_bytes())
+                                 : 0;
 }
 
 }  // namespace ranvier::loops

@@ -41,20 +41,21 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
   /// Sets the segments of the next chain, and returns the offset in B of the chain after it.
   Index next(TileArguments& arguments) {
     int count = 0;
-    Index b_end = 0;
-    for (Index room = std::min(chain_steps_, left_); room > 0;) {
+
+    arguments.steps = std::min(chain_steps_, left_);
+    for (Index room = arguments.steps; room > 0;) {
       const Index steps = std::min(room, depth_.run_steps - within_run_);
       segments_[count++] = {a_offset_ + within_run_ * step_bytes,
                             b_offset_ + within_run_ * b_stride_, steps};
       room -= steps;
       left_ -= steps;
       within_run_ += steps;
-      b_end = b_offset_ + within_run_ * b_stride_;
+
       if (within_run_ == depth_.run_steps) next_run();
     }
     arguments.segments = segments_.data();
     arguments.segment_count = count;
-    return done() ? b_end : b_offset_ + within_run_ * b_stride_;
+    return b_offset_ + within_run_ * b_stride_;
   }
 
  private:
@@ -85,13 +86,13 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
 /// Sums the next chains, up to the most that float32 allows, in C itself.
 void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   const kernels::Finish finish = arguments.finish;
-  const bool prefetches = arguments.next_b != 0;
+  const std::uintptr_t next_panel = arguments.next_b;
   const float* addend = finish.addend;
   for (Index chain = 1;; ++chain) {
     const Index next_b = chains.next(arguments);
-    if (prefetches)
-      arguments.next_b =
-          reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
+    const std::uintptr_t next_chain =
+        reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
+    arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
     const bool last = chains.done() || chain == max_float_chains;
     arguments.finish = last ? finish : kernels::Finish{};
     arguments.finish.addend = addend;

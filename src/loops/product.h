@@ -26,7 +26,8 @@ struct Depth {
   Index steps() const { return run_steps * loops[0].count * loops[1].count * loops[2].count; }
 };
 
-/// C = finish(A B) over the whole depth. `arguments` has everything but the segments.
+/// C = finish(A B) over the whole depth. `arguments` has everything but the segments; its
+/// `next_b` is for the product after this one.
 ///
 /// A chain of n float32 additions can be off by n * 2^-24 of the sum of the magnitudes. So the
 /// depth is cut into short chains, and many chains are added up in float64, which keeps every

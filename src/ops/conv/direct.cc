@@ -40,7 +40,7 @@ class Direct final : public Computation {
         foresight_(problem, cpu) {
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
-    panels_.choose_use(pixels, grid_.count(), true);
+    panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     largest[channel_dim] = panels_.width();
     values_ = finisher_.values_layout(largest);
 

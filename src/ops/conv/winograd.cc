@@ -313,7 +313,10 @@ class Winograd final : public Computation {
         arguments.a = reinterpret_cast<const std::byte*>(inputs_.in(work.scratch) +
                                                          point * inputs_stride_ + first);
         arguments.b = reinterpret_cast<const std::byte*>(filters + point * filters_stride_);
-        arguments.next_b = transforms_ahead_ ? reinterpret_cast<std::uintptr_t>(arguments.b) : 0;
+        arguments.next_b =
+            transforms_ahead_
+                ? reinterpret_cast<std::uintptr_t>(filters + (point + 1) * filters_stride_)
+                : 0;
         arguments.c = products_.in(work.scratch) + point * products_stride_;
         arguments.finish.addend = first == 0 ? nullptr : arguments.c;
         loops::multiply(tile_, {.run_steps = steps}, arguments);

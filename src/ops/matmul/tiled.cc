@@ -41,7 +41,7 @@ class Tiled final : public Computation {
     Dims block = loops::trailing_block(row_shape, most_rows);
     const Dims largest = loops::Grid(row_shape, block).largest();
     const Index boxes = loops::Grid(row_shape, block).count();
-    panels_.choose_use(product(largest), boxes, matrices == 1 && g_.b_input == weights_input);
+    panels_.choose_use(product(row_shape), boxes, matrices == 1 && g_.b_input == weights_input);
 
     // Small matrices go many to a task.
     const double box_cycles =
