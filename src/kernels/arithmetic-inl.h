@@ -16,7 +16,7 @@
 #define RANVIER_ARITHMETIC ranvier::kernels::HWY_NAMESPACE::math
 #define RANVIER_FORMULA HWY_ATTR HWY_INLINE
 
-namespace RANVIER_ARITHMETIC {
+namespace RANVIER_ARITHMETIC {  // NOLINT(modernize-concat-nested-namespaces): it is one macro.
 
 namespace hn = hwy::HWY_NAMESPACE;
 

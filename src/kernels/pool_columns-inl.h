@@ -72,8 +72,10 @@ class AcrossColumns {
       const auto inside = hn::Lt(ints(tap), hn::Load(Ints(), strip.taps));
       lane = hn::MaskedAddOr(lane, inside, lane, ints(width.dilation * width.strides.source));
       column = hn::MaskedAddOr(column, inside, column, ints(width.dilation));
-      Vector x = look_up(low, high, lane);
-      if constexpr (Reduction::divides) x = hn::IfThenElseZero(hn::RebindMask(Floats(), inside), x);
+      const Vector tap_value = look_up(low, high, lane);
+      const Vector x = Reduction::divides
+                           ? hn::IfThenElseZero(hn::RebindMask(Floats(), inside), tap_value)
+                           : tap_value;
       Reduction::merge(value, note, x, position());
     }
     finish<Reduction, true>(
