@@ -20,6 +20,9 @@ constexpr Index round_up(Index value, Index multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+/// A whole, odd number of cache lines, in 4-byte words. As a stride it uses every set of a cache.
+constexpr Index odd_lines(Index words) { return (ceil_div(words, 16) | 1) * 16; }
+
 inline Index checked_product(Index a, Index b) {
   Index result = 0;
   if (__builtin_mul_overflow(a, b, &result) || result > max_size || result < -max_size) {

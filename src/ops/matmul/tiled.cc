@@ -107,8 +107,7 @@ class Tiled final : public Computation {
     values_ = finisher_.values_layout(largest);
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
     if (stages_a_) {
-      // An odd number of cache lines, so that the rows of a tile fall in different sets.
-      largest[g_.column_dim()] = (ceil_div(steps_, 16) | 1) * 16 * tile_.step_elements();
+      largest[g_.column_dim()] = odd_lines(steps_) * tile_.step_elements();
       staged_ = Layout::dense(tile_.type, largest, g_.column_dim());
       stage_ = scratch.reserve<std::byte>(
           checked_product(rows, largest[g_.column_dim()] * size_of(tile_.type)));

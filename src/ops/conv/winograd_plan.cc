@@ -1,0 +1,131 @@
+#include "ops/conv/winograd_plan.h"
+
+#include <utility>
+
+#include "loops/copy.h"
+#include "loops/product.h"
+
+namespace ranvier::ops::conv {
+
+using loops::Box;
+using loops::Range;
+
+WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
+                           const Geometry& convolution, const kernels::Winograd& transforms,
+                           const kernels::Tile& tile)
+    : geometry(convolution),
+      isa(cpu.isa),
+      form(transforms),
+      down{geometry.windows[1], form.rows},
+      across{geometry.windows[2], form.columns},
+      product_tile(tile),
+      finisher(problem, cpu.isa, geometry.frame()),
+      panels(product_tile, cpu.isa, geometry.weights_for(tile, false)),
+      panel_inputs(geometry.inputs_of(panels.columns(0)).count),
+      depth(geometry.windows[0].kernel * geometry.group_inputs()),
+      grid(choose_grid(cpu)),
+      patch(geometry, cpu.isa, outputs_of(grid.box(0)).extent, panel_inputs),
+      foresight(problem, cpu) {
+  panels.choose_use(1, 1, false);
+  // Weights that change are transformed in cache, unless many boxes would each repeat that.
+  transforms_ahead = problem.constant_weights || grid.count() > 4 || depth > 4096;
+  chunk_steps = transforms_ahead ? depth : std::min<Index>(depth, 64);
+  filters_stride =
+      transforms_ahead ? depth * panels.width() : odd_lines(chunk_steps * panels.width());
+  lay_out_scratch();
+  needs.cycles = estimate_cycles(problem, cpu);
+  if (transforms_ahead)
+    needs.packed_bytes = checked_product(panels.count(), panel_floats() * Index{sizeof(float)});
+  needs.packed_form = static_cast<std::uint64_t>(Index{form.points()} << 48 | panels.width());
+  needs.heap_bytes = finisher.heap_bytes();
+}
+
+Dims WinogradPlan::tile_shape() const {
+  Dims shape = geometry.pixel_shape();
+  shape[row_dim] = down.count();
+  shape[column_dim] = across.count();
+  return shape;
+}
+
+Box WinogradPlan::outputs_of(Box box) const {
+  for (const auto& [dim, axis] : {std::pair(row_dim, &down), std::pair(column_dim, &across)}) {
+    const Range outputs = axis->outputs({box.origin[dim], box.extent[dim]});
+    box.origin[dim] = outputs.first;
+    box.extent[dim] = outputs.count;
+  }
+  return box;
+}
+
+/// Each box streams all the filters, so where those are far larger than L2, boxes are as large as
+/// the shared cache can feed. Otherwise a box's transformed inputs and products stay in L2.
+loops::Grid WinogradPlan::choose_grid(const runtime::Cpu& cpu) const {
+  const Index point_bytes = form.points() * Index{sizeof(float)};
+  const bool streams = depth * geometry.group_outputs() > 4 * cpu.l2_bytes / point_bytes;
+  const Index fitting =
+      cpu.l2_bytes * 5 / 8 /
+      (point_bytes * (geometry.windows[0].kernel * panel_inputs + panels.width()));
+  const Index tiles = streams ? 64 : std::clamp<Index>(fitting, 42, max_box_tiles);
+  const Dims granule{1, 1, 1, down.window.dilation, across.window.dilation};
+  Dims stretches = tile_shape();
+  for (const int dim : {row_dim, column_dim})
+    stretches[dim] = ceil_div(stretches[dim], granule[dim]);
+  Dims block = loops::trailing_block(stretches, tiles / product(granule));
+  for (const int dim : {row_dim, column_dim}) block[dim] *= granule[dim];
+  return {tile_shape(), block, granule};
+}
+
+void WinogradPlan::lay_out_scratch() {
+  const Index tiles = product(grid.largest());
+  Dims largest = outputs_of(grid.box(0)).extent;
+  largest[channel_dim] = panels.width();
+  values_layout = finisher.values_layout(largest);
+  // A slice's last vector may spill past its channels.
+  tile_stride =
+      odd_lines((geometry.windows[0].kernel - 1) * panel_inputs + round_up(panel_inputs, 16));
+  inputs_stride = odd_lines(tiles * tile_stride);
+  products_stride = odd_lines(tiles * panels.width());
+
+  runtime::ScratchLayout scratch;
+  inputs_slot = scratch.reserve<float>(form.points() * inputs_stride);
+  products_slot = scratch.reserve<float>(form.points() * products_stride);
+  if (!transforms_ahead) filters_slot = scratch.reserve<float>(panel_floats());
+  places_slot = scratch.reserve<TilePlace>(tiles);
+  zeros_slot = scratch.reserve<float>(panel_inputs);
+  stage_slot = scratch.reserve<float>(patch.buffer_size());
+  if (finisher.buffered()) buffer_slot = scratch.reserve<float>(product(largest));
+  direct_panel_slot = scratch.reserve<std::byte>(panels.buffer_bytes());
+  needs.worker_bytes = scratch.bytes();
+}
+
+double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu& cpu) const {
+  const auto boxes = static_cast<double>(grid.count());
+  const auto panel_count = static_cast<double>(panels.count());
+  const auto steps = static_cast<double>(depth);
+  const double points = form.points();
+  const double tiles = static_cast<double>(product(tile_shape())) / boxes;
+  const Index columns = ceil_div(geometry.output_shape[channel_dim], panels.count());
+  const auto column_vectors = static_cast<double>(ceil_div(columns, product_tile.lanes));
+  const auto input_vectors = static_cast<double>(ceil_div(panel_inputs, product_tile.lanes));
+
+  const double inputs =
+      (product_tile.lanewise ? panel_count : static_cast<double>(geometry.groups)) *
+      (patch.cycles() + tiles * static_cast<double>(geometry.windows[0].kernel) *
+                            (100 + 4 * points * input_vectors));
+  const double outputs = panel_count * tiles * (40 + 2.5 * points * column_vectors);
+  const auto chunks = static_cast<double>(ceil_div(depth, chunk_steps));
+  const double products = panel_count * points * chunks *
+                          loops::multiply_cycles(product_tile, tiles, columns, steps / chunks);
+  const double filter_vectors = panel_count * points * steps * column_vectors;
+  const double filter_bytes = filter_vectors * product_tile.lanes * sizeof(float);
+  // Within a model, constant weights come from memory once.
+  const double traffic =
+      filter_bytes > static_cast<double>(cpu.l2_bytes) ? loops::traffic_cycles(filter_bytes) : 0;
+  const double first_read = problem.constant_weights ? loops::memory_cycles(filter_bytes) : 0;
+  const double filters =
+      problem.constant_weights ? 0 : filter_vectors * (transforms_ahead ? 5 : 3.5 * boxes);
+  const double values = static_cast<double>(product(geometry.output_shape));
+  return std::max(boxes * std::max(products, transforms_ahead ? traffic : 0), first_read) +
+         boxes * (500 + inputs + outputs) + filters + finisher.cycles(values);
+}
+
+}  // namespace ranvier::ops::conv

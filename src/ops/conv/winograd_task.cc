@@ -1,0 +1,277 @@
+#include "ops/conv/winograd_task.h"
+
+#include <utility>
+
+#include "loops/foresee.h"
+#include "ops/conv/regions.h"
+#include "ops/conv/winograd_filters.h"
+
+namespace ranvier::ops::conv {
+namespace {
+
+using loops::Box;
+using loops::Range;
+
+class Task {
+ public:
+  Task(const WinogradPlan& plan, const Call& call, std::byte* scratch)
+      : plan_(plan), call_(call), scratch_(scratch) {}
+
+  void run(const loops::ProductTasks& tasks, Index task, runtime::Worker& worker) {
+    const Box tiles = tasks.box(task);
+    box_ = plan_.outputs_of(tiles);
+    places_ = {plan_.places_slot.in(scratch_), static_cast<std::size_t>(product(tiles.extent))};
+
+    const Range panels = tasks.panels(task);
+    for (Index panel = panels.first; panel < panels.end(); ++panel) {
+      const Range channels = plan_.geometry.inputs_of(plan_.panels.columns(panel));
+      corner_ = plan_.patch.corner(call_.input<float>(0), box_, channels.first,
+                                   plan_.stage_slot.in(scratch_));
+      const Index inputs = tasks.box_index(task) * plan_.geometry.groups +
+                           channels.first / plan_.geometry.group_inputs();
+      if (std::exchange(worker.scratch_holds, inputs) != inputs) transform_inputs(tiles, channels);
+      box_.origin[channel_dim] = plan_.panels.columns(panel).first;
+      box_.extent[channel_dim] = plan_.panels.columns(panel).count;
+
+      kernels::Lookahead lookahead;
+      if (plan_.foresight.outputs) plan_.finisher.foresee(lookahead, call_, box_);
+      if (plan_.foresight.inputs) {
+        foresee_next_inputs(lookahead, plan_.geometry, plan_.panels, call_.input<float>(0), tasks,
+                            task, panel, [&](const Box& next) { return plan_.outputs_of(next); });
+      }
+      multiply(panel, lookahead);
+      transform_outputs(panel);
+    }
+  }
+
+ private:
+  void transform_inputs(const Box& tiles, Range channels) const {
+    if (plan_.patch.staged())
+      plan_.patch.stage(plan_.geometry, call_.input<float>(0), box_, channels,
+                        plan_.stage_slot.in(scratch_));
+    std::fill_n(plan_.zeros_slot.in(scratch_), channels.count, 0.0F);
+    std::array<TileAxis::Tile, max_box_tiles> columns;  // NOLINT(*-member-init)
+    for (Index i = 0; i < tiles.extent[column_dim]; ++i)
+      columns[i] = plan_.across.tile(tiles.origin[column_dim] + i);
+    kernels::WinogradInputs inputs;  // NOLINT(*-member-init)
+    inputs.channels = channels.count;
+    inputs.point_stride = plan_.inputs_stride;
+
+    Index index = 0;
+    for_each_index(
+        {tiles.extent[batch_dim], 1, tiles.extent[first_axis_dim], tiles.extent[row_dim]},
+        [&](const Dims& at) {
+          const TileAxis::Tile row = plan_.down.tile(tiles.origin[row_dim] + at[row_dim]);
+          const Range slices =
+              plan_.geometry.windows[0].taps(box_.origin[first_axis_dim] + at[first_axis_dim]);
+          for (const TileAxis::Tile& column : std::span(columns.data(), tiles.extent[column_dim])) {
+            TilePlace& place = places_[index];
+            place = {at[batch_dim],
+                     at[first_axis_dim],
+                     row.first_output - box_.origin[row_dim],
+                     column.first_output - box_.origin[column_dim],
+                     row.outputs,
+                     column.outputs,
+                     true};
+            const Index corner = corner_.offset + offset_of(place, plan_.patch.output_steps());
+            for (Index slice = 0; slice < plan_.geometry.windows[0].kernel; ++slice) {
+              point_at(inputs, corner + slice * plan_.patch.tap_step(0),
+                       slices.holds(slice) ? row : TileAxis::Tile{}, column);
+              inputs.transformed = plan_.inputs_slot.in(scratch_) + index * plan_.tile_stride +
+                                   slice * channels.count;
+              place.safe &= plan_.form.transform_inputs(inputs);
+            }
+            ++index;
+          }
+        });
+  }
+
+  void point_at(kernels::WinogradInputs& tile, Index corner, const TileAxis::Tile& row,
+                const TileAxis::Tile& column) const {
+    const Index width = plan_.form.columns.points();
+    const Index row_step = plan_.patch.tap_step(1);
+    const Index column_step = plan_.patch.tap_step(2);
+    const float* const data = corner_.data;
+    if (row.inputs.count * column.inputs.count < plan_.form.points())
+      tile.pixels.fill(plan_.zeros_slot.in(scratch_));
+    for (Index i = row.inputs.first; i < row.inputs.end(); ++i) {
+      for (Index j = column.inputs.first; j < column.inputs.end(); ++j) {
+        tile.pixels[i * width + j] = data + (corner + i * row_step + j * column_step);
+      }
+    }
+    for (int i = 0; i < 4; ++i) {
+      const Index point = row.witness(i / 2, plan_.form.rows.taps) * width +
+                          column.witness(i % 2, plan_.form.columns.taps);
+      tile.witnesses[i] = tile.pixels[std::max<Index>(point, 0)];
+    }
+  }
+
+  static Index offset_of(const TilePlace& place, const Dims& strides) {
+    return place.image * strides[batch_dim] + place.slice * strides[first_axis_dim] +
+           place.row * strides[row_dim] + place.column * strides[column_dim];
+  }
+
+  void multiply(Index panel, kernels::Lookahead& lookahead) const {
+    // An axis's last point serves only its last output, which a tile at the edge may not have. So
+    // there is a list of tiles for the last row of points, the last column, both and neither.
+    struct Tiles {
+      Index count;
+      std::array<Index, max_box_tiles> inputs;
+      std::array<Index, max_box_tiles> products;
+    };
+    std::array<Tiles, 4> lists;  // NOLINT(*-member-init)
+    const Index tiles = std::ssize(places_);
+    for (unsigned needs = 0; needs < lists.size(); ++needs) {
+      Tiles& list = lists[needs];
+      list.count = 0;
+      for (Index tile = 0; tile < tiles; ++tile) {
+        if ((needs & 2U) != 0 && places_[tile].rows < plan_.form.rows.outputs) continue;
+        if ((needs & 1U) != 0 && places_[tile].columns < plan_.form.columns.outputs) continue;
+        list.inputs[list.count] = tile * plan_.tile_stride * Index{sizeof(float)};
+        list.products[list.count++] = tile * plan_.panels.width();
+      }
+    }
+    const Index width = plan_.form.columns.points();
+    const Range columns = plan_.panels.columns(panel);
+    kernels::TileArguments arguments{.b_stride = plan_.panels.width() * Index{sizeof(float)},
+                                     .b_padded = true,
+
+                                     .columns = columns.count,
+                                     .groups = plan_.geometry.lanes()};
+    const float* const filters =
+        plan_.transforms_ahead
+            ? reinterpret_cast<const float*>(call_.packed) + panel * plan_.panel_floats()
+            : plan_.filters_slot.in(scratch_);
+    for (Index first = 0; first < plan_.depth; first += plan_.chunk_steps) {
+      const Index steps = std::min(plan_.chunk_steps, plan_.depth - first);
+      if (!plan_.transforms_ahead) {
+        transform_filters(plan_.geometry, plan_.form, plan_.isa, call_.input<float>(weights_input),
+                          columns, {first, steps}, plan_.panels.width(), plan_.filters_stride,
+                          plan_.filters_slot.in(scratch_));
+        foresee_filters(lookahead, first + steps < plan_.depth ? panel : panel + 1,
+                        (first + steps) % plan_.depth);
+      }
+      arguments.lookahead =
+          loops::paced(lookahead, plan_.product_tile, tiles, steps, plan_.form.points());
+      for (Index point = 0; point < plan_.form.points(); ++point) {
+        const Tiles& list = lists[(point + width >= plan_.form.points() ? 2 : 0) +
+                                  (point % width == width - 1 ? 1 : 0)];
+        if (list.count == 0) continue;
+        arguments.rows = list.count;
+        arguments.a_rows = list.inputs.data();
+        arguments.c_rows = list.products.data();
+        arguments.a = reinterpret_cast<const std::byte*>(plan_.inputs_slot.in(scratch_) +
+                                                         point * plan_.inputs_stride + first);
+        arguments.b = reinterpret_cast<const std::byte*>(filters + point * plan_.filters_stride);
+        arguments.next_b =
+            plan_.transforms_ahead
+                ? reinterpret_cast<std::uintptr_t>(filters + (point + 1) * plan_.filters_stride)
+                : 0;
+        arguments.c = plan_.products_slot.in(scratch_) + point * plan_.products_stride;
+        arguments.finish.addend = first == 0 ? nullptr : arguments.c;
+        loops::multiply(plan_.product_tile, {.run_steps = steps}, arguments);
+      }
+    }
+  }
+
+  void foresee_filters(kernels::Lookahead& lookahead, Index panel, Index first_step) const {
+    if (panel == plan_.panels.count() || plan_.geometry.windows[0].kernel > 1) return;
+    Dims extent = plan_.geometry.weights_shape;
+    extent[filter_dim] = plan_.panels.columns(panel).count;
+    extent[channel_dim] = std::min(plan_.chunk_steps, plan_.depth - first_step);
+    loops::foresee(lookahead, extent,
+                   {call_.input(weights_input),
+                    plan_.geometry.weights,
+                    {plan_.panels.columns(panel).first, first_step, 0, 0, 0}});
+  }
+
+  void transform_outputs(Index panel) const {
+    const Range columns = plan_.panels.columns(panel);
+    const Box& box = box_;
+    const loops::Finisher::Target target =
+        plan_.finisher.target(call_, box.origin, plan_.buffer_slot.in(scratch_));
+    kernels::TileArguments direct;
+
+    const float* products = plan_.products_slot.in(scratch_);
+    for (const TilePlace& place : places_) {
+      const auto transform = [&](Range channels) {
+        const auto [values, finish] =
+            target.moved(offset_of(place, plan_.values_layout.strides), channels.first);
+        return plan_.form.transform_outputs(
+            {products + channels.first, plan_.products_stride, channels.count, values,
+             plan_.values_layout.strides[row_dim] * plan_.down.window.dilation,
+             plan_.values_layout.strides[column_dim] * plan_.across.window.dilation, place.rows,
+             place.columns, finish});
+      };
+      if (!place.safe || !transform({0, columns.count})) [[unlikely]] {
+        if (direct.b == nullptr)
+          plan_.panels.select(
+              panel, {call_.input(weights_input), nullptr, plan_.direct_panel_slot.in(scratch_)},
+              direct);
+        // Channels whose filters are sound keep the bits that they would have had.
+        const Index part = !place.safe                   ? columns.count
+                           : plan_.product_tile.lanewise ? plan_.geometry.group_outputs()
+                                                         : 1;
+        for (Range channels{0, part}; channels.first < columns.count; channels.first += part) {
+          if (!place.safe || !transform(channels)) redo_directly(place, channels, target, direct);
+        }
+      }
+      products += plan_.panels.width();
+    }
+    plan_.finisher.finish(call_, box, target.values, plan_.values_layout);
+  }
+
+  void redo_directly(const TilePlace& tile, Range channels, const loops::Finisher::Target& target,
+                     const kernels::TileArguments& panel) const {
+    std::array<Region, kernels::max_winograd_points> regions;        // NOLINT(*-member-init)
+    std::array<Index, kernels::max_winograd_points> input_offsets;   // NOLINT(*-member-init)
+    std::array<Index, kernels::max_winograd_points> output_offsets;  // NOLINT(*-member-init)
+    const PixelRows rows{regions.data(), input_offsets.data(), output_offsets.data()};
+    // A dilated tile is no box, so its pixels go one by one.
+    const Index box_rows = plan_.down.window.dilation == 1 ? tile.rows : 1;
+    const Index box_columns = plan_.across.window.dilation == 1 ? tile.columns : 1;
+    for_each_index({tile.rows / box_rows, tile.columns / box_columns}, [&](const Dims& pixel) {
+      TilePlace place = tile;
+      place.row += pixel[0] * plan_.down.window.dilation;
+      place.column += pixel[1] * plan_.across.window.dilation;
+      const Dims& origin = box_.origin;
+      const Box box{{0, 0, origin[first_axis_dim] + place.slice, origin[row_dim] + place.row,
+                     origin[column_dim] + place.column},
+                    {1, 1, 1, box_rows, box_columns}};
+      list_regions(plan_.geometry.windows, plan_.patch,
+                   corner_.offset + offset_of(place, plan_.patch.output_steps()), box,
+                   plan_.values_layout.strides, rows);
+
+      const auto [values, finish] =
+          target.moved(offset_of(place, plan_.values_layout.strides), channels.first);
+      kernels::TileArguments arguments{
+          .a = reinterpret_cast<const std::byte*>(
+              corner_.data +
+              (plan_.product_tile.lanewise ? plan_.geometry.inputs_of(channels).first : 0)),
+          .b = panel.b + channels.first * kernels::step_bytes,
+          .b_stride = panel.b_stride,
+          .c = values,
+          .columns = channels.count,
+          .finish = finish,
+          .groups = plan_.geometry.lanes()};
+      multiply_regions(plan_.product_tile, plan_.patch, plan_.panels, plan_.geometry.group_inputs(),
+                       rows, arguments);
+    });
+  }
+
+  const WinogradPlan& plan_;
+  const Call& call_;
+  std::byte* scratch_;
+  Box box_;  // Of outputs.
+  std::span<TilePlace> places_;
+  Patch::Corner corner_{};
+};
+
+}  // namespace
+
+void run_winograd_task(const WinogradPlan& plan, const Call& call, const loops::ProductTasks& tasks,
+                       Index task, runtime::Worker& worker) {
+  Task(plan, call, worker.scratch).run(tasks, task, worker);
+}
+
+}  // namespace ranvier::ops::conv
