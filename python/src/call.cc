@@ -20,10 +20,27 @@ std::vector<Tensor> run_forced(const Call& call) {
   return {};
 }
 
+/// Whether the options could turn a tiny input into a large output.
+bool may_enlarge(const Options& options) {
+  const auto is_large = [](const PerAxis& sizes) {
+    return std::ranges::any_of(sizes.values, [](std::int64_t size) { return size > 8; });
+  };
+  return std::visit(
+      [&](const auto& each) {
+        if constexpr (requires { each.padding; })
+          return is_large(each.padding.before) || is_large(each.padding.after);
+        else if constexpr (requires { each.output_size; })
+          return is_large(each.output_size);
+        else
+          return false;
+      },
+      options);
+}
+
 std::vector<Tensor> compute(const Call& call) {
   const Arrays& arrays = call.arrays;
   std::optional<WithoutGil> unlocked;
-  if (!arrays.are_tiny()) unlocked.emplace();
+  if (!arrays.are_tiny() || may_enlarge(call.options)) unlocked.emplace();
   if (!call.candidate.empty()) return run_forced(call);
   if (arrays.outputs().empty()) return run(call.op, call.options, arrays.inputs());
   run(call.op, call.options, arrays.inputs(), arrays.outputs());

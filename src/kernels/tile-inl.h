@@ -161,6 +161,7 @@ HWY_INLINE void run_rows(const TileArguments& arguments,
   const Index missing = tiles * most - arguments.rows;
   const Index height = missing < tiles ? most : most - missing / tiles;
   const Index tall = arguments.rows - tiles * (height - 1);
+  // NOLINTNEXTLINE(misc-const-correctness): the tiles advance it.
   Prefetcher prefetcher = Prefetcher::over(arguments, tiles);
   by_height[height - 1](arguments, 0, tall, prefetcher);
   if (tall < tiles) by_height[height - 2](arguments, tall * height, tiles - tall, prefetcher);
