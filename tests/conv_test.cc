@@ -37,7 +37,7 @@ Case random_conv(Random& random, Channels channels) {
   if (random.chance(0.1))
     options.padding = Padding::same(random.pick({PaddingMode::same, PaddingMode::same_lower}));
   Case result{
-      static_cast<Operator>(rank - 1),
+      conv_of_rank(rank),
       options,
       {random.array(random.layout(float32, input)), random.array(random.layout(float32, weights))}};
   if (random.chance(0.7))

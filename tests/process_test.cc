@@ -98,9 +98,10 @@ TEST(Workers, DoNotInheritThePinningOfTheirFirstCaller) {
   if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "it takes two CPUs";
   EXPECT_TRUE(passes_in_child([&] {
     set_num_threads(2);
-    on_new_threads(1, [](int) {
+    const int pinned = sched_getcpu();
+    on_new_threads(1, [&](int) {
       cpu_set_t one{};
-      CPU_SET(sched_getcpu(), &one);
+      CPU_SET(pinned, &one);
       ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
       run_once(threaded_product());
     });
@@ -108,7 +109,9 @@ TEST(Workers, DoNotInheritThePinningOfTheirFirstCaller) {
     ASSERT_EQ(other_threads().size(), 1U);
     cpu_set_t workers;
     ASSERT_EQ(sched_getaffinity(other_threads().front(), sizeof(workers), &workers), 0);
-    EXPECT_TRUE(CPU_EQUAL(&workers, &allowed));
+    // All but the one that the caller was on.
+    EXPECT_EQ(CPU_COUNT(&workers), std::max(CPU_COUNT(&allowed) - 1, 1));
+    EXPECT_TRUE(CPU_COUNT(&allowed) == 1 || !CPU_ISSET(pinned, &workers));
   }));
 }
 

@@ -22,44 +22,49 @@ double largest_magnitude(const std::vector<double>& values) {
   return largest;
 }
 
+Case random_problem(Random& random) {
+  const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
+  const Index groups = random.pick({1, 1, 2, 9});
+  const Index taps = rank == 3 ? 3 : random.pick({3, 3, 5});
+  const Index dilation = rank == 3 ? 1 : random.pick({1, 1, 2, 3});
+  const Index span = (taps - 1) * dilation + 1;
+  const Index stride = taps == 3 && dilation == 1 ? random.pick({1, 1, 2}) : 1;
+  const ConvOptions options{
+      .stride = stride,
+      .padding = Padding::asymmetric(random.between(0, span - 1), random.between(0, span / 2)),
+      .dilation = dilation,
+      .groups = groups};
+  const Index inputs = groups > 2 ? random.pick({8, 16}) : random.between(8, 20);
+  Dims image{random.pick({1, 1, 2}), groups * inputs};
+  Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
+  for (int axis = 0; axis < rank; ++axis) {
+    image.push_back(std::max(span - options.padding.before[0], dilation) +
+                    random.between(0, rank == 1 ? 700 : 36 / rank / rank));
+    weights.push_back(taps);
+  }
+  Case given{conv_of_rank(rank),
+             options,
+             {random.array(random.layout(float32, image)),
+              random.array(random.layout(float32, weights)), random.array({weights[0]})}};
+  // Some tiles and filters must be redone directly, under every kind of epilogue.
+  const auto spoil = [&](const Array& array) {
+    Dims index = array.shape();
+    for (Index& at : index) at = random.between(0, at - 1);
+    array.set(index, NAN);
+  };
+  if (random.chance(0.2)) spoil(given.inputs[0]);
+  // Wider padding may be stored as zeros, which such a weight would turn into NaN.
+  if (options.padding.before[0] <= dilation && random.chance(0.3)) spoil(given.inputs[1]);
+  add_random_steps(random, given);
+  return given;
+}
+
 TEST(Winograd, RandomProblems) {
   int covered = 0;
   constexpr int count = 120;
   for (int seed = 0; seed < count && !HasFailure(); ++seed) {
     Random random(seed);
-    const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
-    const Index groups = random.pick({1, 1, 2, 9});
-    const Index taps = rank == 3 ? 3 : random.pick({3, 3, 5});
-    const Index dilation = rank == 3 ? 1 : random.pick({1, 1, 2, 3});
-    const Index span = (taps - 1) * dilation + 1;
-    const Index stride = taps == 3 && dilation == 1 ? random.pick({1, 1, 2}) : 1;
-    const ConvOptions options{
-        .stride = stride,
-        .padding = Padding::asymmetric(random.between(0, span - 1), random.between(0, span / 2)),
-        .dilation = dilation,
-        .groups = groups};
-    const Index inputs = groups > 2 ? random.pick({8, 16}) : random.between(8, 20);
-    Dims image{random.pick({1, 1, 2}), groups * inputs};
-    Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
-    for (int axis = 0; axis < rank; ++axis) {
-      image.push_back(std::max(span - options.padding.before[0], dilation) +
-                      random.between(0, rank == 1 ? 700 : 36 / rank / rank));
-      weights.push_back(taps);
-    }
-    Case given{static_cast<Operator>(rank - 1),
-               options,
-               {random.array(random.layout(float32, image)),
-                random.array(random.layout(float32, weights)), random.array({weights[0]})}};
-    // Some tiles and filters must be redone directly, under every kind of epilogue.
-    const auto spoil = [&](const Array& array) {
-      Dims index = array.shape();
-      for (Index& at : index) at = random.between(0, at - 1);
-      array.set(index, NAN);
-    };
-    if (random.chance(0.2)) spoil(given.inputs[0]);
-    // Wider padding may be stored as zeros, which such a weight would turn into NaN.
-    if (options.padding.before[0] <= dilation && random.chance(0.3)) spoil(given.inputs[1]);
-    add_random_steps(random, given);
+    const Case given = random_problem(random);
     expect_accurate(given);
     covered +=
         std::ranges::any_of(candidates(given.problem()),

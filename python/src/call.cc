@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <variant>

@@ -59,7 +59,7 @@ struct Tile {
   DataType type = DataType::float32;  ///< Of A and B. C is float32.
   int lanes = 0;
   int max_vectors = 0;  ///< The columns that it holds in registers, in vectors.
-  int max_rows = 0;     ///< The rows that it holds at that width.
+  Index max_rows = 0;   ///< The rows that it holds at that width.
   /// A segment is one group's inputs, and cannot be cut or joined to another.
   bool lanewise = false;
 

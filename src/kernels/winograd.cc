@@ -38,7 +38,7 @@ HWY_FLATTEN bool transform_inputs(const WinogradInputs& tile) {
           },
           [&](int row, Vector value) HWY_ATTR { half[row][column] = value; });
     });
-    float* next = transformed + at;
+    float* next = transformed + at;  // NOLINT(misc-const-correctness)
     unrolled<Rows::points>([&](int row) HWY_ATTR {
       Columns::inputs([&](int column) HWY_ATTR { return half[row][column]; },
                       [&](int, Vector value)
@@ -81,7 +81,8 @@ HWY_FLATTEN void transform_filters(const WinogradFilters& given) {
             },
             [&](int row, Vector value) HWY_ATTR { half[row][column] = value; });
       });
-      float* next = filters.transformed + input * filters.width + at;
+      float* next =
+          filters.transformed + input * filters.width + at;  // NOLINT(misc-const-correctness)
       unrolled<Rows::points>([&](int row) HWY_ATTR {
         Columns::filters([&](int column) HWY_ATTR { return half[row][column]; },
                          [&](int, Vector value)

@@ -193,8 +193,10 @@ void Finisher::combine(const Pass& pass, const kernels::Plane& whole) const {
   const Index source_bytes = size_of(pass.operand.type);
   with_unit_columns(whole, source_bytes, [&](const kernels::Plane& plane) {
     const bool plain = plane.source_column_stride == 0 || plane.source_column_stride == 1;
-    if (plain && pass.operand.type == DataType::float32)
-      return pass.combine(plane, pass.step.scale);
+    if (plain && pass.operand.type == DataType::float32) {
+      pass.combine(plane, pass.step.scale);
+      return;
+    }
 
     // Any other operand is first gathered, a piece at a time.
     constexpr Index piece_rows = 16;

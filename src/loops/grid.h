@@ -21,12 +21,14 @@ struct Range {
   bool holds(Index index) const { return index >= first && index < end(); }
 };
 
-/// Part `index` of `size` items cut into `parts` that differ by at most one.
+/// Part `index` of `size` items cut into `parts` that differ by at most one. The larger ones are
+/// spread out, so that any run of parts has its fair share; the first is always among them.
 inline Range even_part(Index size, Index parts, Index index) {
   if (parts == 1) return {0, size};
-  const Index base = size / parts;
-  const Index larger = size % parts;
-  return {index * base + std::min(index, larger), base + (index < larger ? 1 : 0)};
+  const auto start = [&](Index part) {
+    return size / parts * part + ceil_div(size % parts * part, parts);
+  };
+  return {start(index), start(index + 1) - start(index)};
 }
 
 /// A shape cut into boxes of nearly equal size. The last dimension changes fastest.

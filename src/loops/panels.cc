@@ -126,8 +126,10 @@ std::uint64_t Panels::form() const {
 double Panels::pack_cycles() const {
   if (use_ == Use::in_place) return 0;
   const auto panels = static_cast<double>(count());
-  return panels * copy_cycles(isa_, static_cast<double>(panel_bytes_ / size_of(tile_.type)),
-                              operand_.layout, operand_.column_dim);
+  return panels *
+         copy_cycles(isa_,
+                     static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.type)),
+                     operand_.layout, operand_.column_dim);
 }
 
 Box Panels::box_of(Index panel) const {

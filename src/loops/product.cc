@@ -151,16 +151,20 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
   if (!tile.lanewise) join_runs(depth, arguments.b_stride);
   Chains chains(tile, depth, arguments.b_stride);
-  if (chains.too_many_for_float()) return sum_in_float64(tile, depth, arguments);
-  sum_chains(tile, chains, arguments);
+  if (chains.too_many_for_float()) {
+    sum_in_float64(tile, depth, arguments);
+  } else {
+    sum_chains(tile, chains, arguments);
+  }
 }
 
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
   // A core starts two multiplications and two loads a cycle, a sum waits four cycles, and B comes
   // from L2.
   const auto vectors = static_cast<double>(ceil_div(columns, tile.lanes));
-  const double tiles =
-      std::ceil(rows / (columns == tile.max_columns() || tile.lanewise ? tile.max_rows : 8));
+  const double tiles = std::ceil(rows / (columns == tile.max_columns() || tile.lanewise
+                                             ? static_cast<double>(tile.max_rows)
+                                             : 8));
   const double loads = (tile.lanewise ? rows * vectors : rows) + tiles * vectors;
   // Each step of a lanewise tile also finds its rows anew.
   const double per_step =

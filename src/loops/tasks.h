@@ -17,10 +17,15 @@ class ProductTasks {
                const runtime::Team& team)
       : boxes_(&boxes), panels_(panels) {
     const Index wanted = team.wanted_tasks();
-    if (boxes.count() >= wanted) return;
-    refined_ = boxes.refined(std::min(wanted, rows / min_rows));
-    panel_parts_ = std::min(panels, ceil_div(wanted, refined_->count()));
-    refined_ = refined_->refined(ceil_div(team.size(), panel_parts_));
+    if (boxes.count() >= 4 * wanted || wanted == 1) return;
+    // With few tasks, one left over would keep the other workers waiting.
+    const Index affordable =
+        std::min(std::max(wanted, round_up(boxes.count(), team.size())), rows / min_rows);
+    refined_ = boxes.refined(affordable - affordable % team.size());
+    panel_parts_ =
+        std::min(panels, round_up(ceil_div(wanted, refined_->count()),
+                                  refined_->count() % team.size() == 0 ? 1 : team.size()));
+    refined_ = refined_->refined(ceil_div(round_up(count(), team.size()), panel_parts_));
   }
 
   Index count() const { return grid().count() * panel_parts_; }

@@ -74,10 +74,13 @@ int usable_cpu_count(const std::string& root) {
   return std::min(allowed, cgroup_cpu_quota(root).value_or(allowed));
 }
 
-void unpin(pthread_t thread) {
+void unpin(pthread_t thread, int avoided) {
+  std::optional<Mask> mask = process_affinity();
+  if (!mask) return;
+  if (avoided >= 0 && CPU_COUNT_S(sizeof(Mask), mask->data()) > 1)
+    CPU_CLR_S(avoided, sizeof(Mask), mask->data());
   // If this fails the thread still works, on the CPUs that it has.
-  if (const auto mask = process_affinity())
-    pthread_setaffinity_np(thread, sizeof(Mask), mask->data());
+  pthread_setaffinity_np(thread, sizeof(Mask), mask->data());
 }
 
 }  // namespace ranvier::runtime

@@ -14,7 +14,8 @@ std::optional<int> cgroup_cpu_quota(const std::string& root);
 /// The CPUs that this process may use, by its affinity and its quota.
 int usable_cpu_count(const std::string& root = "");
 
-/// Lets `thread` run on all of the process's CPUs. A new thread has only those of its creator.
-void unpin(pthread_t thread);
+/// Lets `thread` run on all of the process's CPUs but `avoided`, or on that one if there is no
+/// other. A new thread has only those of its creator.
+void unpin(pthread_t thread, int avoided);
 
 }  // namespace ranvier::runtime

@@ -1,6 +1,7 @@
 #include "runtime/pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -43,7 +44,9 @@ class OwnPool final : public ThreadPool {
       return;
     }
     const int helpers = count - 1;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     grow_to(helpers);
+
     task_ = task;
     context_ = context;
     unfinished_ = helpers;
@@ -66,7 +69,7 @@ class OwnPool final : public ThreadPool {
     try {
       for (; workers_ < count; ++workers_) {
         std::thread worker([this] { work(); });
-        unpin(worker.native_handle());
+        unpin(worker.native_handle(), caller_cpu_);
         worker.detach();
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
@@ -96,7 +99,13 @@ class OwnPool final : public ThreadPool {
   [[noreturn]] void work() {
     pthread_setname_np(pthread_self(), "ranvier");
     const auto has_work = [&] { return unclaimed_ > 0; };
-    for (;;) {
+    for (int avoided = -1;;) {
+      // The kernel often wakes a thread on its waker's CPU, above all in a virtual machine. The
+      // caller would then do all the work while this worker waits for that CPU.
+      if (const int cpu = caller_cpu_.load(std::memory_order_relaxed); cpu != avoided) {
+        avoided = cpu;
+        unpin(pthread_self(), cpu);
+      }
       if (!spin_until(has_work)) {
         std::unique_lock lock(mutex_);
         ++sleepers_;
@@ -115,6 +124,7 @@ class OwnPool final : public ThreadPool {
   std::atomic<int> unclaimed_ = 0;
   std::atomic<int> unfinished_ = 0;
   std::atomic<int> sleepers_ = 0;
+  std::atomic<int> caller_cpu_ = -1;
   std::atomic<bool> caller_sleeps_ = false;
   std::mutex mutex_;
   std::condition_variable work_arrived_;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -37,6 +38,10 @@ Buffer packed_weights(const Plan& plan, List<ConstView> inputs);
 
 /// Memory that starts as NaNs and ends at a guard page.
 Array scratch_memory(std::size_t bytes);
+
+inline Operator conv_of_rank(int rank) {
+  return std::array{Operator::conv1d, Operator::conv2d, Operator::conv3d}.at(rank - 1);
+}
 
 /// Runs `body` once on each instruction set that the machine has.
 void for_each_isa(const std::function<void()>& body);

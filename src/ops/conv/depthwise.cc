@@ -36,7 +36,8 @@ class Depthwise final : public Computation {
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
 
     const auto outputs = static_cast<double>(product(g_.output_shape));
-    const auto rows = static_cast<double>(product(g_.pixel_shape()) / g_.windows[2].output);
+    const auto rows =
+        static_cast<double>(product(g_.pixel_shape())) / static_cast<double>(g_.windows[2].output);
     const double taps = g_.windows[0].mean_taps() * g_.windows[1].mean_taps() *
                         static_cast<double>(g_.windows[2].kernel);
     const double vectors =
@@ -96,74 +97,77 @@ class Depthwise final : public Computation {
     panels_.select(channels.first / panels_.width(),
                    {call.input(weights_input), call.packed, nullptr}, panel);
 
-    const auto weights_stride = [&](int axis) {
-      return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
-    };
     const loops::Window& across = g_.windows[2];
     const Index start = across.start(box.origin.back());
-    std::array<DepthwiseRow::Taps, max_chain_steps> taps;  // NOLINT(*-member-init)
-    DepthwiseRow row{corner.data,
-                     patch_.tap_step(2),
-                     -start,
-                     across.input - start,
-                     taps.data(),
-                     0,
-                     reinterpret_cast<const float*>(panel.b),
-                     panels_.width(),
-                     panels_.panel_stride_bytes() / kernels::step_bytes,
-                     weights_stride(2),
-                     across.kernel,
-                     channels.count,
-                     nullptr,
-                     values_.strides.back(),
-                     box.extent.back(),
-                     0,
-                     {}};
-    const Index slice_stride = weights_stride(0);
-    const Index line_stride = weights_stride(1);
+    DepthwiseRow row{};
+    row.input = corner.data;
+    row.pixel_stride = patch_.tap_step(2);
+    row.first_inside = -start;
+    row.end_inside = across.input - start;
+    row.weights = reinterpret_cast<const float*>(panel.b);
+    row.panel_width = panels_.width();
+    row.panel_stride = panels_.panel_stride_bytes() / kernels::step_bytes;
+    row.tap_stride = weights_stride(2);
+    row.kernel_width = across.kernel;
+    row.channels = channels.count;
+    row.output_stride = values_.strides.back();
+    row.outputs = box.extent.back();
+
     const loops::Window& down = g_.windows[1];
     // Where chains are cut must not depend on which rows go together.
     const bool in_pairs =
         kernel_.takes_two_rows && down.dilation == 1 && down.kernel > down.stride &&
         g_.windows[0].kernel * (down.kernel + down.stride) * across.kernel <= max_chain_steps;
-    const Index height = box.extent[first_axis_dim + 1];
-    const Index rows_per_chain = max_chain_steps / across.kernel;
-
+    constexpr int row_dim = first_axis_dim + 1;
     for_each_index({box.extent[batch_dim], 1, box.extent[first_axis_dim]}, [&](const Dims& at) {
       const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
-      for (Index y = 0; y < height; y += in_pairs ? 2 : 1) {
+      for (Index y = 0; y < box.extent[row_dim]; y += in_pairs ? 2 : 1) {
         const auto [values, finish] =
-            target.moved(dot(at, values_.strides) + y * values_.strides[first_axis_dim + 1], 0);
-        const Index input = corner.offset + dot(at, patch_.output_steps()) +
-                            y * patch_.output_steps()[first_axis_dim + 1];
-        const bool pair = in_pairs && y + 1 < height;
-        const Range upper = down.taps(box.origin[first_axis_dim + 1] + y);
-        const Range lower = pair ? down.taps(box.origin[first_axis_dim + 1] + y + 1) : Range{0, 0};
+            target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
         row.output = values;
-        row.second_row = pair ? values_.strides[first_axis_dim + 1] : 0;
-        row.finish = {.addend = finish.addend};
-        row.tap_rows = 0;
-        for (Index slice = slices.first; slice < slices.end(); ++slice) {
-          for (Index line = 0; line < down.kernel + (pair ? down.stride : 0); ++line) {
-            const std::array used{upper.holds(line), lower.holds(line - down.stride)};
-            if (!used[0] && !used[1]) continue;
-            // A long sum goes in chains, each added to the one before.
-            if (row.tap_rows == rows_per_chain) {
-              kernel_.run(row);
-              row.finish.addend = values;
-              row.tap_rows = 0;
-            }
-            const Index weights = slice * slice_stride + line * line_stride;
-            taps[row.tap_rows++] = {input + slice * patch_.tap_step(0) + line * patch_.tap_step(1),
-                                    used,
-                                    {weights, pair ? weights - down.stride * line_stride : 0}};
-          }
-        }
-        row.finish = {finish.bias, row.finish.addend, finish.clamps, finish.lower, finish.upper};
-        kernel_.run(row);
+        row.second_row = in_pairs && y + 1 < box.extent[row_dim] ? values_.strides[row_dim] : 0;
+        run_rows(
+            row, finish,
+            corner.offset + dot(at, patch_.output_steps()) + y * patch_.output_steps()[row_dim],
+            slices, box.origin[row_dim] + y);
       }
     });
     finisher_.finish(call, box, target.values, values_);
+  }
+
+  Index weights_stride(int axis) const {
+    return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
+  }
+
+  /// Output row `y`, and the next if `row` has a second. `input` is the offset of the first tap.
+  void run_rows(DepthwiseRow row, const kernels::Finish& finish, Index input, Range slices,
+                Index y) const {
+    const loops::Window& down = g_.windows[1];
+    const Index shift = row.second_row == 0 ? 0 : down.stride;
+    const Range upper = down.taps(y);
+    const Range lower = row.second_row == 0 ? Range{0, 0} : down.taps(y + 1);
+    const Index line_stride = weights_stride(1);
+    std::array<DepthwiseRow::Taps, max_chain_steps> taps;  // NOLINT(*-member-init)
+    row.taps = taps.data();
+    row.finish.addend = finish.addend;
+    for (Index slice = slices.first; slice < slices.end(); ++slice) {
+      for (Index line = 0; line < down.kernel + shift; ++line) {
+        const std::array used{upper.holds(line), lower.holds(line - shift)};
+        if (!used[0] && !used[1]) continue;
+        // A long sum goes in chains, each added to the one before.
+        if ((row.tap_rows + 1) * row.kernel_width > max_chain_steps) {
+          kernel_.run(row);
+          row.finish.addend = row.output;
+          row.tap_rows = 0;
+        }
+        const Index weights = slice * weights_stride(0) + line * line_stride;
+        taps[row.tap_rows++] = {input + slice * patch_.tap_step(0) + line * patch_.tap_step(1),
+                                used,
+                                {weights, weights - shift * line_stride}};
+      }
+    }
+    row.finish = {finish.bias, row.finish.addend, finish.clamps, finish.lower, finish.upper};
+    kernel_.run(row);
   }
 
   Geometry g_;

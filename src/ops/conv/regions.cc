@@ -94,7 +94,8 @@ double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, 
     const auto border = static_cast<double>(window.border_outputs());
     const auto outputs = static_cast<double>(window.output);
     const double length =
-        std::clamp(static_cast<double>(window.dilation / window.stride), 1.0, outputs / boxes);
+        std::clamp(static_cast<double>(window.dilation) / static_cast<double>(window.stride), 1.0,
+                   outputs / boxes);
     axes[axis] = {{{border < outputs ? 1.0 : 0.0, (outputs - border) / boxes},
                    {border / length / boxes, length}}};
     steps *= window.mean_taps();

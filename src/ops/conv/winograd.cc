@@ -38,7 +38,7 @@ class Winograd final : public Computation {
 
   void run(const Call& call) const override {
     const loops::ProductTasks tasks(plan_.grid, product(plan_.tile_shape()),
-                                    4 * plan_.product_tile.max_rows, plan_.panels.count(),
+                                    8 * plan_.product_tile.max_rows, plan_.panels.count(),
                                     call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       run_winograd_task(plan_, call, tasks, task, worker);

@@ -123,7 +123,7 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
   const double first_read = problem.constant_weights ? loops::memory_cycles(filter_bytes) : 0;
   const double filters =
       problem.constant_weights ? 0 : filter_vectors * (transforms_ahead ? 5 : 3.5 * boxes);
-  const double values = static_cast<double>(product(geometry.output_shape));
+  const auto values = static_cast<double>(product(geometry.output_shape));
   return std::max(boxes * std::max(products, transforms_ahead ? traffic : 0), first_read) +
          boxes * (500 + inputs + outputs) + filters + finisher.cycles(values);
 }

@@ -111,31 +111,32 @@ class Task {
            place.row * strides[row_dim] + place.column * strides[column_dim];
   }
 
-  void multiply(Index panel, kernels::Lookahead& lookahead) const {
-    // An axis's last point serves only its last output, which a tile at the edge may not have. So
-    // there is a list of tiles for the last row of points, the last column, both and neither.
-    struct Tiles {
-      Index count;
-      std::array<Index, max_box_tiles> inputs;
-      std::array<Index, max_box_tiles> products;
-    };
-    std::array<Tiles, 4> lists;  // NOLINT(*-member-init)
-    const Index tiles = std::ssize(places_);
-    for (unsigned needs = 0; needs < lists.size(); ++needs) {
-      Tiles& list = lists[needs];
-      list.count = 0;
-      for (Index tile = 0; tile < tiles; ++tile) {
-        if ((needs & 2U) != 0 && places_[tile].rows < plan_.form.rows.outputs) continue;
-        if ((needs & 1U) != 0 && places_[tile].columns < plan_.form.columns.outputs) continue;
-        list.inputs[list.count] = tile * plan_.tile_stride * Index{sizeof(float)};
-        list.products[list.count++] = tile * plan_.panels.width();
-      }
+  /// Tiles as the rows of a product.
+  struct Tiles {
+    Index count;
+    std::array<Index, max_box_tiles> inputs;
+    std::array<Index, max_box_tiles> products;
+  };
+
+  /// An axis's last point serves only its last output, which a tile at the edge may not have.
+  void list_tiles(Tiles& list, bool in_last_row_of_points, bool in_last_column_of_points) const {
+    list.count = 0;
+    for (Index tile = 0; tile < std::ssize(places_); ++tile) {
+      if (in_last_row_of_points && places_[tile].rows < plan_.form.rows.outputs) continue;
+      if (in_last_column_of_points && places_[tile].columns < plan_.form.columns.outputs) continue;
+      list.inputs[list.count] = tile * plan_.tile_stride * Index{sizeof(float)};
+      list.products[list.count++] = tile * plan_.panels.width();
     }
+  }
+
+  void multiply(Index panel, kernels::Lookahead& lookahead) const {
+    std::array<Tiles, 4> lists;  // NOLINT(*-member-init)
+    for (int i = 0; i < 4; ++i) list_tiles(lists[i], i / 2 == 1, i % 2 == 1);
+    const Index tiles = std::ssize(places_);
     const Index width = plan_.form.columns.points();
     const Range columns = plan_.panels.columns(panel);
     kernels::TileArguments arguments{.b_stride = plan_.panels.width() * Index{sizeof(float)},
                                      .b_padded = true,
-
                                      .columns = columns.count,
                                      .groups = plan_.geometry.lanes()};
     const float* const filters =
