@@ -136,7 +136,7 @@ TEST(Cache, NeverConfusesTwoCalls) {
 
 TEST(Cache, FollowsTheSettings) {
   const SavedSettings saved;
-  const Conv2d layer(Array({16, 16, 3, 3}, {1}));
+  const Conv2d layer(Array({64, 16, 3, 3}, {1}));
   const auto chosen = [&] { return layer.plan({float32, {1, 16, 9, 9}}, {}).candidate(); };
   set_algorithm(Algorithm::direct);
   EXPECT_EQ(chosen(), "direct");

@@ -73,6 +73,12 @@ TEST(Conv, RandomGroups) {
   });
 }
 
+TEST(Conv, RandomFewFilters) {
+  check_random(60, [](Random& random) {
+    return Channels{1, random.pick({4, 8, 12, 36}), random.between(1, 20)};
+  });
+}
+
 TEST(Conv, ImagesOfManyBoxes) {
   Random random(1);
   for (const Index dilation : {1, 40}) {

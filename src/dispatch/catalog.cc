@@ -14,6 +14,7 @@ constexpr CandidateEntry conv[] = {
     {"direct", ops::conv::plan_direct, Algorithm::direct},
     {"direct_padded", ops::conv::plan_direct_padded, Algorithm::direct},
     {"lanewise", ops::conv::plan_lanewise, Algorithm::direct},
+    {"quad", ops::conv::plan_quad, Algorithm::direct},
     {"depthwise", ops::conv::plan_depthwise, Algorithm::direct},
     {"pointwise", ops::conv::plan_pointwise, Algorithm::direct},
     {"pointwise_dots", ops::conv::plan_pointwise_dots, Algorithm::direct},

@@ -1,8 +1,8 @@
 // The register tile, for any kind of step. Highway includes this once for each target.
 //
-// A `Step` policy has `max_vectors`, `max_rows(vectors)`, `prefetches`, and `apply`, which adds one
-// step to one sum. The sums are a parameter pack because SVE's vectors cannot be array elements;
-// the compiler merges the loads that several sums share.
+// A `Step` policy has `max_vectors`, `max_rows(vectors)`, `words`, `prefetches`, and `apply`, which
+// adds one step to one sum. The sums are a parameter pack because SVE's vectors cannot be array
+// elements; the compiler merges the loads that several sums share.
 
 #if defined(RANVIER_KERNELS_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_KERNELS_TILE_INL_H
@@ -12,6 +12,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "kernels/tile.h"
@@ -108,7 +109,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   for (const Segment* segment = arguments.segments; segment != end; ++segment) {
     const std::byte* b = arguments.b + segment->b_offset;
     const Index first = segment->a_offset;
-    const Index stop = first + Step::steps(*segment) * step_bytes;
+    const Index stop = first + Step::steps(*segment) * Step::words * step_bytes;
     Index at = first;
     do {
       if constexpr (lines > 0) prefetcher.fetch<lines>();
@@ -119,12 +120,18 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
       if constexpr (Step::lanewise) {
         at += step_bytes;
       } else {
-        advance(at, step_bytes);
+        advance(at, Step::words * step_bytes);
       }
     } while (at != stop);
   }
 
-  if (std::is_same_v<Count, Whole> && last == float_lanes()) {
+  if constexpr (Step::words > 1) {
+    const std::array all{sums...};
+    [&]<int... R>(std::integer_sequence<int, R...> row_indices) HWY_ATTR {
+      finish_tile<1>(arguments, row, arguments.columns, row_indices,
+                     Step::template columns_of<Vectors>(&all[R * Vectors])...);
+    }(std::make_integer_sequence<int, sizeof...(I) / Vectors>());
+  } else if (std::is_same_v<Count, Whole> && last == float_lanes()) {
     finish_tile<Vectors>(arguments, row, Whole{}, indices, sums...);
   } else {
     finish_tile<Vectors>(arguments, row, last, indices, sums...);
@@ -170,11 +177,14 @@ HWY_INLINE void run_rows(const TileArguments& arguments,
 template <class Step, int Vectors = Step::max_vectors>
 void run(const TileArguments& arguments) {
   if constexpr (Vectors > 1) {
-    if (arguments.columns <= (Vectors - 1) * float_lanes())
+    if (arguments.columns * Step::words <= (Vectors - 1) * float_lanes())
       return run<Step, Vectors - 1>(arguments);
   }
   constexpr auto heights = std::make_integer_sequence<int, Step::max_rows(Vectors)>();
-  if (arguments.columns == Vectors * float_lanes() || (arguments.b_padded && !Step::lanewise)) {
+  if constexpr (Step::words > 1) {
+    run_rows<Step, Vectors, Whole>(arguments, heights);
+  } else if (arguments.columns == Vectors * float_lanes() ||
+             (arguments.b_padded && !Step::lanewise)) {
     run_rows<Step, Vectors, Whole>(arguments, heights);
   } else {
     run_rows<Step, Vectors, Index>(arguments, heights);
@@ -185,10 +195,12 @@ template <class Step>
 Tile tile_of(DataType type) {
   return {run<Step>,
           type,
-          static_cast<int>(float_lanes()),
+          static_cast<int>(float_lanes()) / Step::words,
           Step::max_vectors,
           Step::max_rows(Step::max_vectors),
-          Step::lanewise};
+          Step::lanewise,
+          Step::words,
+          Step::lanewise ? 1 : Step::max_vectors};
 }
 
 /// 32 registers hold 24 sums, 4 vectors of B and a broadcast; 16 hold 12, 2 and one. More than 8
@@ -196,6 +208,7 @@ Tile tile_of(DataType type) {
 struct BroadcastShape {
   static constexpr bool lanewise = false;
   static constexpr bool prefetches = true;
+  static constexpr int words = 1;
   static constexpr int max_vectors = vector_registers / 8;
   static constexpr int max_rows(int vectors) { return vectors == max_vectors ? 6 : 8; }
   static Index steps(const Segment& segment) { return segment.steps; }

@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "core/integer.h"
 #include "kernels/finish.h"
@@ -57,14 +58,16 @@ struct TileArguments {
 struct Tile {
   void (*run)(const TileArguments& arguments) = nullptr;
   DataType type = DataType::float32;  ///< Of A and B. C is float32.
-  int lanes = 0;
-  int max_vectors = 0;  ///< The columns that it holds in registers, in vectors.
-  Index max_rows = 0;   ///< The rows that it holds at that width.
-  /// A segment is one group's inputs, and cannot be cut or joined to another.
+  int lanes = 0;                      ///< The columns in a vector.
+  int max_vectors = 0;                ///< The columns that it holds in registers, in vectors.
+  Index max_rows = 0;                 ///< The rows that it holds at that width.
+  /// A panel spans several groups, each with its own part of a row of A.
   bool lanewise = false;
+  int words = 1;             ///< The 32-bit words of A in a step.
+  int vectors_per_load = 1;  ///< That share one load of A.
 
   Index max_columns() const { return Index{lanes} * max_vectors; }
-  Index step_elements() const { return step_bytes / size_of(type); }
+  Index step_elements() const { return words * step_bytes / size_of(type); }
 };
 
 /// The tile for operands of this type. Without native bfloat16 it is the float32 tile.
@@ -73,5 +76,10 @@ Tile broadcast_tile(Isa isa, DataType type);
 /// The tile for depthwise convolution and narrow groups, in which each lane has its own inputs.
 /// `groups.outputs` is a power of two up to the lanes, and `groups.inputs` is no larger.
 Tile lanewise_tile(Isa isa, LaneGroups groups);
+
+/// The tile for a few columns of float32, whose steps take four words. B must be padded.
+/// `group_width` is the inputs, and the outputs, of each group; or 0 if all columns share their
+/// inputs. There is none for widths that do not divide its panel.
+std::optional<Tile> quad_tile(Isa isa, Index group_width);
 
 }  // namespace ranvier::kernels

@@ -18,6 +18,7 @@ namespace {
 struct LanewiseShape {
   static constexpr bool lanewise = true;
   static constexpr bool prefetches = false;
+  static constexpr int words = 1;
   static constexpr int max_vectors = vector_registers / 8;
   static constexpr int max_rows(int /*vectors*/) { return 5; }
 };

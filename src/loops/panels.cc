@@ -14,7 +14,7 @@ Index panel_width(const kernels::Tile& tile, Index columns) {
   const Index widest = tile.max_vectors;
   if (vectors <= widest) return vectors * tile.lanes;
   // One vector narrower still fills the registers, and may leave a fuller last panel.
-  const bool narrower = widest > 2 && vectors < 8 * widest &&
+  const bool narrower = widest > 2 && tile.words == 1 && vectors < 8 * widest &&
                         round_up(vectors, widest - 1) < round_up(vectors, widest);
   return (narrower ? widest - 1 : widest) * tile.lanes;
 }
@@ -34,7 +34,7 @@ Range Panels::columns(Index panel) const {
 
 bool Panels::readable_in_place() const {
   const Layout& layout = operand_.layout;
-  if (layout.type != tile_.type) return false;
+  if (layout.type != tile_.type || tile_.words > 1) return false;
   const Index step = tile_.step_elements();
   int digit = 0;
   if (step > 1) {
@@ -95,7 +95,7 @@ void Panels::lay_out_packed(bool in_source_order) {
   const Index step = tile_.step_elements();
   const Dims& extent = operand_.extent;
   // Short runs need the tile's order all the same, to be joined into longer ones.
-  in_source_order &= extent[operand_.run_dim] >= 16;
+  in_source_order &= extent[operand_.run_dim] >= 16 && tile_.words == 1;
   Dims order = all_dims(extent.size());
   std::ranges::sort(order, {}, [&](Index dim) {
     const Index rank = in_source_order ? std::abs(operand_.layout.strides[static_cast<int>(dim)])
@@ -119,7 +119,8 @@ void Panels::lay_out_packed(bool in_source_order) {
 }
 
 std::uint64_t Panels::form() const {
-  return static_cast<std::uint64_t>(width_ << 16 | static_cast<Index>(tile_.type) << 8 |
+  return static_cast<std::uint64_t>(tile_.step_elements() << 40 | width_ << 16 |
+                                    static_cast<Index>(tile_.type) << 8 |
                                     (operand_.groups > 1 ? 1 : 0));
 }
 

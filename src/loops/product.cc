@@ -14,11 +14,10 @@ using kernels::Tile;
 using kernels::TileArguments;
 
 /// Joins loops whose runs continue each other in both A and B.
-void join_runs(Depth& depth, Index b_stride) {
+void join_runs(Depth& depth, Index a_stride, Index b_stride) {
   for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
     if (loop->count == 1) continue;
-    if (loop->a_bytes != depth.run_steps * step_bytes ||
-        loop->b_bytes != depth.run_steps * b_stride)
+    if (loop->a_bytes != depth.run_steps * a_stride || loop->b_bytes != depth.run_steps * b_stride)
       return;
     depth.run_steps *= loop->count;
     loop->count = 1;
@@ -29,9 +28,13 @@ void join_runs(Depth& depth, Index b_stride) {
 class Chains {  // NOLINT(*-member-init): the segments are written before they are read.
  public:
   Chains(const Tile& tile, const Depth& depth, Index b_stride)  // NOLINT(*-member-init)
-      : depth_(depth), b_stride_(b_stride), left_(depth.steps()) {
+      : depth_(depth),
+        a_stride_(tile.words * step_bytes),
+        b_stride_(b_stride),
+        left_(depth.steps()) {
     if (left_ <= max_chain_steps) return;
     chain_steps_ = ceil_div(left_, ceil_div(left_, max_chain_steps));
+    // A lanewise tile tells its inputs apart by their place in the segment.
     if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
   }
 
@@ -45,7 +48,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
     arguments.steps = std::min(chain_steps_, left_);
     for (Index room = arguments.steps; room > 0;) {
       const Index steps = std::min(room, depth_.run_steps - within_run_);
-      segments_[count++] = {a_offset_ + within_run_ * step_bytes,
+      segments_[count++] = {a_offset_ + within_run_ * a_stride_,
                             b_offset_ + within_run_ * b_stride_, steps};
       room -= steps;
       left_ -= steps;
@@ -73,6 +76,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
   }
 
   const Depth& depth_;
+  Index a_stride_;
   Index b_stride_;
   Index left_;
   Index chain_steps_ = max_chain_steps;
@@ -149,7 +153,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
 }  // namespace
 
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
-  if (!tile.lanewise) join_runs(depth, arguments.b_stride);
+  if (!tile.lanewise) join_runs(depth, tile.words * step_bytes, arguments.b_stride);
   Chains chains(tile, depth, arguments.b_stride);
   if (chains.too_many_for_float()) {
     sum_in_float64(tile, depth, arguments);
@@ -165,12 +169,12 @@ double multiply_cycles(const Tile& tile, double rows, Index columns, double step
   const double tiles = std::ceil(rows / (columns == tile.max_columns() || tile.lanewise
                                              ? static_cast<double>(tile.max_rows)
                                              : 8));
-  const double loads = (tile.lanewise ? rows * vectors : rows) + tiles * vectors;
+  const double loads = rows * std::ceil(vectors / tile.vectors_per_load) + tiles * vectors;
   // Each step of a lanewise tile also finds its rows anew.
   const double per_step =
-      (tile.lanewise ? 2 * tiles : 0) +
+      (tile.lanewise && tile.words == 1 ? 2 * tiles : 0) +
       std::max({rows * vectors / 2, loads * 0.65, std::max(4.0, 1.5 * vectors) * tiles});
-  const double per_chain = 40 + 15 * tiles + rows * vectors;
+  const double per_chain = 40 + 15 * tiles + rows * (tile.words > 1 ? 4 : vectors);
   return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
 }
 

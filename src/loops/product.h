@@ -7,7 +7,7 @@
 
 namespace ranvier::loops {
 
-// (128 + 36 + a few for the bias and the residual) * 2^-24 is just under 1e-5: see `multiply`.
+// (128 + 36 + 3 for a quad and the bias) * 2^-24 is just under 1e-5: see `multiply`.
 inline constexpr Index max_chain_steps = 128;
 inline constexpr Index max_float_chains = 36;
 

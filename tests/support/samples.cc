@@ -27,6 +27,9 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
                    {wide, random.array({35, 1, 3, 3}), random.array({35}), image(wide.shape())}});
   cases.push_back(
       {Operator::conv2d, ConvOptions{.padding = 2}, {deep, random.array({20, 43, 5, 5})}});
+  cases.push_back({Operator::conv2d,
+                   ConvOptions{.padding = 1, .groups = 9},
+                   {image({2, 36, 30, 31}), random.array({36, 4, 3, 3})}});
   cases.push_back({Operator::conv1d,
                    ConvOptions{.padding = 1},
                    {image({2, 40, 301}), random.array({50, 40, 3})}});

@@ -12,6 +12,8 @@ Planner plan_direct;
 Planner plan_direct_padded;
 /// Each lane is a channel with inputs of its own: for depthwise convolution and narrow groups.
 Planner plan_lanewise;
+/// Four lanes to each filter: for few filters and for groups of 4 to 16.
+Planner plan_quad;
 /// Depthwise, sliding along each row.
 Planner plan_depthwise;
 /// A 1x1 kernel as a matmul that packs no weights: tiled, or as dot products.

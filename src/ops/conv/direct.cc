@@ -38,6 +38,8 @@ class Direct final : public Computation {
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu) {
+    // With little work for each line of input, the CPU's own prefetcher does better.
+    foresight_.inputs &= g_.groups == 1 && g_.group_outputs() >= Index{4} * tile.lanes * tile.words;
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
@@ -144,7 +146,7 @@ class Direct final : public Computation {
       if (foresight_.inputs) foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
       panels_.foresee_after(panel, lookahead, call.input(weights_input));
       arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
-                                         g_.taps() * g_.group_inputs());
+                                         g_.taps() * g_.group_inputs() / tile_.words);
       multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
       finisher_.finish(call, box, values, values_);
     }
@@ -183,6 +185,19 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");
   return offer<Direct>(problem, cpu, g, best_tile(g, cpu.isa), true);
+}
+
+Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& weights = problem.inputs[weights_input];
+  const Index groups = std::get<ConvOptions>(problem.options).groups;
+  const Index inputs = weights.size(1);
+  if (inputs == 0 || inputs % 4 != 0) return refuse("a group's inputs are not a multiple of 4");
+  const auto tile = kernels::quad_tile(cpu.isa, groups == 1 ? 0 : inputs);
+  if (!tile || (groups == 1 ? weights.size(0) > 2 * tile->max_columns()
+                            : weights.size(0) != groups * inputs)) {
+    return refuse("it needs few filters, or square groups that fit a vector");
+  }
+  return offer<Direct>(problem, cpu, Geometry(problem), *tile, false);
 }
 
 Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {

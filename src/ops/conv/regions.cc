@@ -60,7 +60,7 @@ void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops
                       Index group_inputs, const PixelRows& rows,
                       kernels::TileArguments& arguments) {
   const std::byte* const panel = arguments.b;
-  loops::Depth depth{.run_steps = group_inputs};
+  loops::Depth depth{.run_steps = group_inputs / tile.words};
   for (int axis = 0; axis < 3; ++axis) {
     depth.loops[axis] = {1, patch.tap_step(axis) * Index{sizeof(float)},
                          panels.stride_bytes(first_axis_dim + axis)};
@@ -87,7 +87,7 @@ double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, 
     double length;
   };
   std::array<std::array<Runs, 2>, 3> axes{};
-  auto steps = static_cast<double>(group_inputs);
+  auto steps = static_cast<double>(group_inputs) / tile.words;
   for (int axis = 0; axis < 3; ++axis) {
     const loops::Window& window = windows[axis];
     const auto boxes = static_cast<double>(ceil_div(window.output, largest[first_axis_dim + axis]));

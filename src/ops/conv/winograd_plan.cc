@@ -110,7 +110,7 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
   const double inputs =
       (product_tile.lanewise ? panel_count : static_cast<double>(geometry.groups)) *
       (patch.cycles() + tiles * static_cast<double>(geometry.windows[0].kernel) *
-                            (100 + 4 * points * input_vectors));
+                            (100 + (product_tile.lanewise ? 6 : 4) * points * input_vectors));
   const double outputs = panel_count * tiles * (40 + 2.5 * points * column_vectors);
   const auto chunks = static_cast<double>(ceil_div(depth, chunk_steps));
   const double products = panel_count * points * chunks *
