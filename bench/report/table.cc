@@ -108,8 +108,9 @@ class Table final : public Report {
                                                   " on dense 3x3 convolutions of stride 1")
                                          : ""));
       const Case& c = worst->subject;
-      line("Lowest speed-up", concat(ratio(worst->speedup()), " on ",
-                                     c.name.empty() ? c.text : concat(c.name, ", ", c.shape)));
+      line("Lowest speed-up",
+           concat(ratio(worst->speedup()), " on ",
+                  fit(c.name.empty() ? c.text : concat(c.name, ", ", c.shape), 84)));
     } else if (summary.timed > 0) {
       line("Total time", duration(summary.seconds));
     }
