@@ -55,6 +55,7 @@ double sse2_loop() { return multiply_add<Floats4, 14>(); }
   Floats16 sums[chains]{};
   for (int step = 0; step < steps; ++step) {
 #pragma GCC unroll 32
+    // NOLINTNEXTLINE(misc-const-correctness): the instruction writes it.
     for (Floats16& sum : sums) asm volatile("vdpbf16ps %1, %1, %0" : "+v"(sum) : "v"(pairs));
   }
   return 2.0 * 32 * chains * steps;
