@@ -95,6 +95,15 @@ TEST(Conv, ImagesOfManyBoxes) {
   }
 }
 
+TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
+  Random random(5);
+  const Case given{Operator::conv2d,
+                   ConvOptions{.padding = 1, .groups = 40},
+                   {random.channels_last({2, 40, 201, 150}), random.array({40, 1, 3, 3})}};
+  EXPECT_TRUE(are_close(given.run("depthwise").values(), given.run("lanewise").values(),
+                        [](std::size_t) { return 1e-5; }));
+}
+
 TEST(Conv, LargeDepthwiseKernels) {
   Random random(4);
   for (const Index side : {6, 7, 9, 13, 31}) {

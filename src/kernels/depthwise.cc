@@ -104,6 +104,7 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const DepthwiseRow& given,
   const float* panel = row.weights;
   Index column = 0;
   for_each_vector(row.channels, [&](Index channel, auto count) HWY_ATTR {
+    if (row.lookahead != nullptr) row.lookahead->fetch_some();
     Sums sums;
     unrolled<max_strip>([&](int i) HWY_ATTR { sums[0][i] = sums[1][i] = hn::Zero(Floats()); });
     for (const DepthwiseRow::Taps* taps = row.taps; taps != taps_end; ++taps) {

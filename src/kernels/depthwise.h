@@ -5,6 +5,7 @@
 #include "core/integer.h"
 #include "kernels/finish.h"
 
+#include "kernels/lookahead.h"
 #include "ranvier/settings.h"
 
 namespace ranvier::kernels {
@@ -36,6 +37,7 @@ struct DepthwiseRow {
   Index outputs;
   Index second_row;  ///< From `output`, or 0 if there is none.
   Finish finish;
+  Lookahead* lookahead;  ///< May be null. Each strip of each vector of channels fetches some.
 };
 
 /// Slides along the row, so that each input is loaded once for all the outputs that read it.

@@ -102,6 +102,12 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;
   const std::byte* rows[sizeof...(I) / Vectors];
   ((rows[I / Vectors] = arguments.a + arguments.a_rows[row + I / Vectors]), ...);
+  if (Step::prefetches && arguments.steps < 64) {
+    // A shallow tile would otherwise end by waiting for the lines that it writes.
+    (__builtin_prefetch(
+         arguments.c + arguments.c_rows[row + I / Vectors] + I % Vectors * float_lanes(), 1, 3),
+     ...);
+  }
   const Index b_stride = arguments.b_stride;
   const LaneGroups groups = arguments.groups;
 

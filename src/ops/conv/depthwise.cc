@@ -31,6 +31,11 @@ class Depthwise final : public Computation {
         patch_(g_, cpu.isa, grid_.largest(), grid_.largest()[channel_dim]),
         values_(finisher_.values_layout(grid_.largest())) {
     panels_.read_as_one_array();
+    // Strips read in an order that the CPU's prefetcher follows from the shared cache, but not from
+    // memory.
+    from_memory_ =
+        !patch_.staged() &&
+        problem.inputs[0].byte_count() + problem.outputs[0].byte_count() > 8 * cpu.l2_bytes;
     runtime::ScratchLayout scratch;
     stage_ = scratch.reserve<float>(patch_.buffer_size());
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
@@ -118,12 +123,14 @@ class Depthwise final : public Computation {
     const bool in_pairs =
         kernel_.takes_two_rows && down.dilation == 1 && down.kernel > down.stride &&
         g_.windows[0].kernel * (down.kernel + down.stride) * across.kernel <= max_chain_steps;
-    constexpr int row_dim = first_axis_dim + 1;
+    const Index step = in_pairs ? 2 : 1;
     for_each_index({box.extent[batch_dim], 1, box.extent[first_axis_dim]}, [&](const Dims& at) {
       const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
-      for (Index y = 0; y < box.extent[row_dim]; y += in_pairs ? 2 : 1) {
+      for (Index y = 0; y < box.extent[row_dim]; y += step) {
         const auto [values, finish] =
             target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
+        kernels::Lookahead lookahead;
+        if (from_memory_) row.lookahead = foresee_rows(lookahead, call, box, at, y + step, step);
         row.output = values;
         row.second_row = in_pairs && y + 1 < box.extent[row_dim] ? values_.strides[row_dim] : 0;
         run_rows(
@@ -133,6 +140,24 @@ class Depthwise final : public Computation {
       }
     });
     finisher_.finish(call, box, target.values, values_);
+  }
+
+  /// Adds what `count` rows of outputs from `y` read and the rows before them do not, and those
+  /// rows.
+  kernels::Lookahead* foresee_rows(kernels::Lookahead& lookahead, const Call& call, Box box,
+                                   const Dims& at, Index y, Index count) const {
+    for (int dim = 0; dim < row_dim; ++dim) {
+      box.origin[dim] += at[dim];
+      box.extent[dim] = dim == channel_dim ? box.extent[dim] : 1;
+    }
+    box.origin[row_dim] += y;
+    box.extent[row_dim] = std::min(count, g_.windows[1].output - box.origin[row_dim]);
+    if (box.extent[row_dim] <= 0) return nullptr;
+    g_.foresee_inputs(lookahead, call.input<float>(0), box,
+                      {box.origin[channel_dim], box.extent[channel_dim]}, true);
+    finisher_.foresee(lookahead, call, box);
+    lookahead.pace(ceil_div(box.extent.back(), 8) * ceil_div(box.extent[channel_dim], 16));
+    return &lookahead;
   }
 
   Index weights_stride(int axis) const {
@@ -177,6 +202,7 @@ class Depthwise final : public Computation {
   loops::Grid grid_;
   Patch patch_;
   Layout values_;
+  bool from_memory_ = false;
 
   runtime::Slot<float> stage_;
   runtime::Slot<float> buffer_;

@@ -42,7 +42,8 @@ Dims Geometry::pixel_shape() const {
 }
 
 void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const float* data,
-                              const loops::Box& outputs, loops::Range channels) const {
+                              const loops::Box& outputs, loops::Range channels,
+                              bool only_new_rows) const {
   loops::Box inputs = outputs;
   inputs.origin[channel_dim] = channels.first;
   inputs.extent[channel_dim] = channels.count;
@@ -51,7 +52,10 @@ void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const float* data,
     const int dim = first_axis_dim + axis;
     if (window.stride > window.kernel || window.dilation > outputs.extent[dim]) return;
     const Index end = window.start(outputs.origin[dim] + outputs.extent[dim] - 1) + window.span();
-    inputs.origin[dim] = std::max<Index>(window.start(outputs.origin[dim]), 0);
+    inputs.origin[dim] =
+        std::max<Index>(window.start(outputs.origin[dim]) +
+                            (only_new_rows && axis == 1 ? window.span() - window.stride : 0),
+                        0);
     inputs.extent[dim] = std::max<Index>(std::min(end, window.input) - inputs.origin[dim], 0);
   }
   loops::foresee(lookahead, inputs.extent, {data, input, inputs.origin});

@@ -14,6 +14,8 @@ inline constexpr int batch_dim = 0;
 inline constexpr int channel_dim = 1;
 inline constexpr int filter_dim = 0;
 inline constexpr int first_axis_dim = 2;
+inline constexpr int row_dim = 3;
+inline constexpr int column_dim = 4;
 
 /// A convolution of any rank, batched or not, as a batched one in three dimensions.
 struct Geometry {
@@ -51,8 +53,9 @@ struct Geometry {
   }
 
   /// Adds these channels of what a box of outputs reads, unless the windows leave gaps in it.
+  /// `only_new_rows` leaves out what the row of outputs before the box reads too.
   void foresee_inputs(kernels::Lookahead& lookahead, const float* data, const loops::Box& outputs,
-                      loops::Range channels) const;
+                      loops::Range channels, bool only_new_rows = false) const;
 
   /// Whether kernels can read the input where it is.
   bool channels_last() const {

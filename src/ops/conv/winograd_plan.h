@@ -8,8 +8,6 @@
 
 namespace ranvier::ops::conv {
 
-inline constexpr int row_dim = first_axis_dim + 1;
-inline constexpr int column_dim = first_axis_dim + 2;
 inline constexpr Index max_box_tiles = 128;
 
 /// A tile within its box.
