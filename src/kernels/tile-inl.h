@@ -187,14 +187,14 @@ void run(const TileArguments& arguments) {
       return run<Step, Vectors - 1>(arguments);
   }
   constexpr auto heights = std::make_integer_sequence<int, Step::max_rows(Vectors)>();
-  if constexpr (Step::words > 1) {
-    run_rows<Step, Vectors, Whole>(arguments, heights);
-  } else if (arguments.columns == Vectors * float_lanes() ||
-             (arguments.b_padded && !Step::lanewise)) {
-    run_rows<Step, Vectors, Whole>(arguments, heights);
-  } else {
-    run_rows<Step, Vectors, Index>(arguments, heights);
+  if constexpr (Step::words == 1) {
+    // A lanewise tile also loads A by the vector, and A is never padded.
+    if (arguments.columns != Vectors * float_lanes() && (!arguments.b_padded || Step::lanewise)) {
+      run_rows<Step, Vectors, Index>(arguments, heights);
+      return;
+    }
   }
+  run_rows<Step, Vectors, Whole>(arguments, heights);
 }
 
 template <class Step>

@@ -81,8 +81,8 @@ HWY_FLATTEN void transform_filters(const WinogradFilters& given) {
             },
             [&](int row, Vector value) HWY_ATTR { half[row][column] = value; });
       });
-      float* next =
-          filters.transformed + input * filters.width + at;  // NOLINT(misc-const-correctness)
+      // NOLINTNEXTLINE(misc-const-correctness)
+      float* next = filters.transformed + input * filters.width + at;
       unrolled<Rows::points>([&](int row) HWY_ATTR {
         Columns::filters([&](int column) HWY_ATTR { return half[row][column]; },
                          [&](int, Vector value)
