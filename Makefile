@@ -76,6 +76,7 @@ configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING
 
 configure-release: .env/python/installed
+configure-demo configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed
 
 .env/%/installed: tools/environments/%.txt | .env/bootstrap/installed

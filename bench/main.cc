@@ -55,6 +55,15 @@ Restrictions restrict_ranvier(Restrictions restrictions) {
   return restrictions;
 }
 
+std::vector<std::string> peers_for(const Suite& suite, const Peers& peers) {
+  std::vector<std::string> names;
+  for (const auto& peer : peers) {
+    if (std::ranges::any_of(suite.cases, [&](const Case& c) { return peer->covers(c); }))
+      names.push_back(peer->name());
+  }
+  return names;
+}
+
 std::vector<Result> run_suite(const Suite& suite, Runner& runner, Report& report) {
   std::vector<Result> results;
   for (const Case& c : suite.cases) {
@@ -80,15 +89,15 @@ ExitStatus benchmark(const Request& request) {
   const auto report = (request.json ? json_report : table_report)(std::cout, conditions_of(runner));
   int wrong = 0;
   for (const Suite& suite : suites) {
-    report->begin_suite(suite.title);
+    report->begin_suite(suite.title, peers_for(suite, runner.peers()));
     const std::vector<Result> results = run_suite(suite, runner, *report);
     const Summary summary = summarize(results);
     report->add(summary);
     wrong += summary.wrong;
   }
   if (request.overhead) {
-    report->begin_suite("overhead");
     const std::vector<Result> results = measure_overheads(runner);
+    report->begin_suite("overhead", peers_in(results));
     for (const Result& result : results) report->add(result);
     wrong += summarize(results).wrong;
   }

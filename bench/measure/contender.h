@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,8 +19,11 @@ class Contender {
 
   /// The library's name for its algorithm.
   virtual std::string method() const = 0;
-  /// What is timed.
   virtual void run() = 0;
+  /// What is timed. Where a call takes nanoseconds, an override spares it the virtual call.
+  virtual void repeat(std::int64_t calls) {
+    for (; calls > 0; --calls) run();
+  }
   /// Runs once from the data's initial output, and gives the result in the case's layout.
   virtual const Tensor& result() = 0;
 };

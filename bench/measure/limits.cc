@@ -82,7 +82,8 @@ double seconds_on_all_threads(const std::function<void(std::size_t)>& job, doubl
   std::latch start(num_threads());
   const auto time_thread = [&](std::size_t thread) {
     start.arrive_and_wait();
-    return median_seconds({[&] { job(thread); }}, {.rounds = 5, .seconds = duration}).front();
+    return median_seconds({repeated([&] { job(thread); })}, {.rounds = 5, .seconds = duration})
+        .front();
   };
   std::vector<std::future<double>> others;
   for (std::size_t thread = 1; thread < threads; ++thread) {

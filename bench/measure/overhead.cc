@@ -45,6 +45,7 @@ Result time_planning(const Family& family, const Peers& peers) {
     }
     for (std::size_t peer = 0; peer < peers.size(); ++peer) {
       for (const Case& c : cases) {
+        if (!peers[peer]->covers(c)) continue;
         if (const auto seconds = peers[peer]->time_planning(c)) times[1 + peer].push_back(*seconds);
       }
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "case.h"
@@ -32,6 +33,11 @@ struct Result {
   bool timed() const { return !candidates.empty(); }
   const Timing& ours() const { return candidates.front(); }
   const Timing& best_peer() const { return *std::ranges::min_element(peers, {}, &Timing::seconds); }
+  /// Null if that library did not run.
+  const Timing* peer(std::string_view library) const {
+    const auto found = std::ranges::find(peers, library, &Timing::library);
+    return found != peers.end() ? &*found : nullptr;
+  }
   double speedup() const { return best_peer().seconds / ours().seconds; }
   /// The chosen candidate's time over the fastest one's.
   double chosen_over_best() const {

@@ -13,7 +13,9 @@ namespace {
 
 std::vector<double> time_contenders(const Contenders& contenders, const Schedule& schedule) {
   std::vector<Job> jobs;
-  for (const auto& contender : contenders) jobs.emplace_back([&one = *contender] { one.run(); });
+  for (const auto& contender : contenders) {
+    jobs.emplace_back([&one = *contender](std::int64_t calls) { one.repeat(calls); });
+  }
   return median_seconds(jobs, schedule);
 }
 
@@ -66,6 +68,7 @@ Contenders Runner::ranvier_contenders(const Data& data, Result& result) const {
 Contenders Runner::peer_contenders(const Data& data, Result& result) const {
   Contenders contenders;
   for (const auto& peer : peers_) {
+    if (!peer->covers(result.subject)) continue;
     Contenders setups = peer->setups(result.subject, data, method_.cache);
     if (setups.empty()) {
       result.refusals.push_back(concat(peer->name(), " cannot compute this problem"));

@@ -1,7 +1,6 @@
 #include "measure/timer.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <limits>
@@ -17,7 +16,7 @@ constexpr double longest_warmed_call = 10e-3;
 
 double time_calls(const Job& job, std::int64_t calls) {
   const Stopwatch watch;
-  for (std::int64_t call = 0; call < calls; ++call) job();
+  job(calls);
   return watch.seconds();
 }
 
@@ -65,7 +64,7 @@ std::vector<double> median_seconds(const std::vector<Job>& jobs, const Schedule&
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       if (schedule.threaded) wait_for_other_threads();
       // An untimed call takes back the caches and wakes the threads. All jobs get one, or none.
-      if (fastest < longest_warmed_call) jobs[i]();
+      if (fastest < longest_warmed_call) jobs[i](1);
       auto& [calls, times] = entries[i];
       times.push_back(time_calls(jobs[i], calls) / static_cast<double>(calls));
     }

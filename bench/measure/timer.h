@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -24,7 +25,16 @@ struct Schedule {
   bool threaded = false;
 };
 
-using Job = std::function<void()>;
+/// Makes this many calls, at least one. The loop is its own, so that the timer adds nothing to
+/// each.
+using Job = std::function<void(std::int64_t calls)>;
+
+template <class Function>
+Job repeated(Function call) {
+  return [call](std::int64_t calls) {
+    for (; calls > 0; --calls) call();
+  };
+}
 
 /// Runs the jobs in turn, round after round, and gives the median time of one call of each.
 std::vector<double> median_seconds(const std::vector<Job>& jobs, const Schedule& schedule);

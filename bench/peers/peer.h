@@ -24,6 +24,8 @@ class Peer {
   virtual std::string name() const = 0;
   virtual std::string version() const = 0;
 
+  /// Whether it is meant for such a case. If not, it is left out without a word.
+  virtual bool covers(const Case& /*c*/) const { return true; }
   /// Every good way that it has to compute the case; the runner keeps the fastest. None if it has
   /// no way.
   virtual Contenders setups(const Case& c, const Data& data, Cache cache) const = 0;

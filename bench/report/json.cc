@@ -19,6 +19,17 @@ Json timings_json(const std::vector<Timing>& timings) {
   return list;
 }
 
+Json comparison_json(const Comparison& comparison) {
+  Json entry = {{"compared", comparison.problems},
+                {"total_speedup", comparison.peer_seconds / comparison.our_seconds},
+                {"geometric_mean", comparison.geometric_mean}};
+  if (comparison.dense_3x3_mean) entry["dense_3x3_mean"] = *comparison.dense_3x3_mean;
+  entry["worst"] = {{"name", comparison.lowest->name},
+                    {"problem", comparison.lowest->text},
+                    {"speedup", comparison.lowest_speedup}};
+  return entry;
+}
+
 class JsonReport final : public Report {
  public:
   JsonReport(std::ostream& out, const Conditions& conditions)
@@ -34,7 +45,7 @@ class JsonReport final : public Report {
     for (const auto& peer : conditions.peers) root_["peers"][peer.name] = peer.version;
   }
 
-  void begin_suite(const std::string& title) override {
+  void begin_suite(const std::string& title, const std::vector<std::string>& /*peers*/) override {
     root_["suites"].push_back({{"title", title}, {"results", Json::array()}});
   }
 
@@ -51,21 +62,17 @@ class JsonReport final : public Report {
                   {"peers", timings_json(result.peers)},
                   {"refusals", result.refusals}};
     if (!result.peers.empty()) entry["speedup"] = result.speedup();
+    for (const Timing& peer : result.peers)
+      entry["speedups"][peer.library] = peer.seconds / result.ours().seconds;
     if (all_candidates_) entry["chosen_over_best"] = result.chosen_over_best();
     root_["suites"].back()["results"].push_back(entry);
   }
 
   void add(const Summary& summary) override {
     Json entry = {{"timed", summary.timed}, {"wrong", summary.wrong}, {"seconds", summary.seconds}};
-    if (const auto& comparison = summary.comparison) {
-      const auto& [ours, peers, mean, worst, dense_3x3_mean] = *comparison;
-      entry["total_speedup"] = peers / ours;
-      entry["geometric_mean"] = mean;
-      if (dense_3x3_mean) entry["dense_3x3_mean"] = *dense_3x3_mean;
-      entry["worst"] = {{"name", worst->subject.name},
-                        {"problem", worst->subject.text},
-                        {"speedup", worst->speedup()}};
-    }
+    if (summary.comparison) entry.update(comparison_json(*summary.comparison));
+    for (const Comparison& comparison : summary.by_peer)
+      entry["peers"][comparison.peer] = comparison_json(comparison);
     if (all_candidates_) entry["within_10_percent"] = summary.well_chosen;
     root_["suites"].back()["summary"] = entry;
   }

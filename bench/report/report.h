@@ -31,7 +31,8 @@ class Report {
   Report& operator=(const Report&) = delete;
   virtual ~Report() = default;
 
-  virtual void begin_suite(const std::string& title) = 0;
+  /// `peers` are those that take part in it.
+  virtual void begin_suite(const std::string& title, const std::vector<std::string>& peers) = 0;
   virtual void add(const Result& result) = 0;
   /// Sums up the results since `begin_suite`, where that means something.
   virtual void add(const Summary& summary) = 0;

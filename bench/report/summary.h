@@ -2,18 +2,23 @@
 
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "measure/result.h"
 
 namespace ranvier::bench {
 
-/// Ranvier beside the fastest peer, over the problems that both ran.
+/// Ranvier beside a peer, over the problems that both ran.
 struct Comparison {
+  std::string peer;
+  int problems = 0;
   /// Sums in which each problem counts as often as it occurs in its network.
   double our_seconds = 0;
   double peer_seconds = 0;
   double geometric_mean = 0;
-  const Result* worst = nullptr;
+  double lowest_speedup = 0;
+  const Case* lowest = nullptr;
   /// The geometric mean over the dense 3x3 convolutions of stride 1.
   std::optional<double> dense_3x3_mean;
 };
@@ -25,8 +30,13 @@ struct Summary {
   int well_chosen = 0;
   /// Ranvier's time, with each problem counted as often as it occurs.
   double seconds = 0;
+  /// Beside whichever peer is the fastest on each problem.
   std::optional<Comparison> comparison;
+  std::vector<Comparison> by_peer;
 };
+
+/// The peers that ran any of these, in the order of their first results.
+std::vector<std::string> peers_in(std::span<const Result> results);
 
 Summary summarize(std::span<const Result> results);
 

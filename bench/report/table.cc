@@ -1,4 +1,3 @@
-#include <array>
 #include <cmath>
 #include <iomanip>
 
@@ -8,13 +7,14 @@
 namespace ranvier::bench {
 namespace {
 
-// With a space between them, the columns take 120 characters.
-constexpr std::size_t name_width = 22;
-constexpr std::size_t shape_width = 32;
-constexpr std::size_t label_width = name_width + 1 + shape_width;
+// With a space between them, the columns take 120 characters. Each peer after the first takes the
+// room for its two from the name and the shape.
+constexpr std::size_t table_width = 120;
+constexpr std::size_t heading_width = 23;
 constexpr std::size_t candidate_width = 16;
-constexpr std::array figure_widths = {8, 8, 7, 8, 5, 6};
-using Figures = std::array<std::string, figure_widths.size()>;
+
+/// A figure, right-aligned.
+std::string cell(std::string_view text, int width) { return concat(" ", std::setw(width), text); }
 
 /// `text` in exactly `width` characters. What is too long loses its middle.
 std::string fit(std::string_view text, std::size_t width) {
@@ -53,12 +53,11 @@ std::string counted(int count, std::string_view noun) {
 class Table final : public Report {
  public:
   Table(std::ostream& out, const Conditions& conditions)
-      : out_(out),
-        peer_(conditions.peers.size() == 1 ? conditions.peers.front().name : "peer"),
-        all_candidates_(conditions.method.all_candidates) {
+      : out_(out), all_candidates_(conditions.method.all_candidates) {
     out_ << "Ranvier " << version();
     for (const auto& peer : conditions.peers)
-      out_ << " beside " << peer.name << " " << peer.version;
+      out_ << (&peer == conditions.peers.data() ? " beside " : " and ") << peer.name << " "
+           << peer.version;
     if (conditions.peers.empty()) out_ << ", built with no peer to compare with";
     out_ << "\n"
          << conditions.cpu << ", " << name(isa()) << ", " << counted(num_threads(), "thread")
@@ -66,11 +65,14 @@ class Table final : public Report {
          << (conditions.method.cache == Cache::cold ? ", weights out of cache" : "") << "\n";
   }
 
-  void begin_suite(const std::string& title) override {
+  void begin_suite(const std::string& title, const std::vector<std::string>& peers) override {
+    peers_ = peers;
+    std::string headings = cell("Ranvier", 8);
+    for (const std::string& peer : peers_) headings += cell(peer, 8) + cell("speed-up", 8);
     out_ << "\n" << title << "\n";
-    row(fit("name", name_width + 1) + "shape", "candidate",
-        {"Ranvier", peer_, "GFLOP/s", "speed-up", "limit", "error"});
-    out_ << std::string(120, '-') << "\n" << std::flush;
+    row(fit("name", name_width() + 1) + "shape", "candidate",
+        headings + cell("GFLOP/s", 7) + cell("limit", 5) + cell("error", 6));
+    out_ << std::string(table_width, '-') << "\n" << std::flush;
   }
 
   void add(const Result& result) override {
@@ -79,11 +81,10 @@ class Table final : public Report {
       row(label, timing.method, figures(result, timing));
       label = "";
       if (&timing == &result.ours() && result.candidates.size() > 1) {
-        label =
-            concat("  the chosen one takes ", ratio(result.chosen_over_best()), " the best time");
+        label = concat("  chosen: ", ratio(result.chosen_over_best()), " the best time");
       }
     }
-    if (!result.timed()) row(label, "skipped", {"-", "-", "-", "-", "-", "-"});
+    if (!result.timed()) row(label, "skipped", figures(result, {}));
     for (const auto& refusal : result.refusals) out_ << "  " << refusal << "\n";
     for (const Timing& timing : result.wrong()) {
       out_ << "  WRONG: " << timing.library << " (" << timing.method
@@ -93,27 +94,11 @@ class Table final : public Report {
   }
 
   void add(const Summary& summary) override {
-    out_ << std::string(120, '-') << "\n";
-    const auto line = [&](std::string_view label, const std::string& text) {
-      out_ << fit(label, name_width + 1) << text << "\n";
-    };
+    out_ << std::string(table_width, '-') << "\n";
     line("Checked", concat(counted(summary.timed, "problem"), " against float64: ",
                            summary.wrong == 0 ? "none" : concat(summary.wrong), " wrong"));
-    if (const auto& comparison = summary.comparison) {
-      const auto& [ours, peers, mean, worst, dense_3x3_mean] = *comparison;
-      line("Total time", concat("Ranvier ", duration(ours), ", ", peer_, " ", duration(peers), ": ",
-                                ratio(peers / ours), " as fast"));
-      line("Geometric mean",
-           ratio(mean) + (dense_3x3_mean ? concat(", and ", ratio(*dense_3x3_mean),
-                                                  " on dense 3x3 convolutions of stride 1")
-                                         : ""));
-      const Case& c = worst->subject;
-      line("Lowest speed-up",
-           concat(ratio(worst->speedup()), " on ",
-                  fit(c.name.empty() ? c.text : concat(c.name, ", ", c.shape), 84)));
-    } else if (summary.timed > 0) {
-      line("Total time", duration(summary.seconds));
-    }
+    for (const Comparison& comparison : summary.by_peer) add(comparison, summary.timed);
+    if (summary.by_peer.empty() && summary.timed > 0) line("Total time", duration(summary.seconds));
     if (all_candidates_) {
       line("Choice of candidate",
            concat("within 10% of the best on ", summary.well_chosen, " of ", summary.timed, " (",
@@ -137,42 +122,65 @@ class Table final : public Report {
   std::string label_of(const Case& c) {
     if (!c.name.empty()) {
       const std::string count = c.repeats == 1 ? "" : concat(" *", c.repeats);
-      return concat(fit(c.name + count, name_width), " ", fit(c.shape, shape_width));
+      return concat(fit(c.name + count, name_width()), " ", fit(c.shape, shape_width()));
     }
-    if (c.text.size() <= label_width) return c.text;
+    if (c.text.size() <= label_width()) return c.text;
     out_ << c.text << "\n";
     return "";
   }
 
-  static Figures figures(const Result& result, const Timing& timing) {
+  std::size_t name_width() const { return 28 - 6 * peers_.size(); }
+  std::size_t shape_width() const { return 44 - 12 * peers_.size(); }
+  std::size_t label_width() const { return name_width() + 1 + shape_width(); }
+
+  /// Dashes stand for whatever `timing` lacks.
+  std::string figures(const Result& result, const Timing& timing) const {
     const double seconds = timing.seconds;
-    const double peer = result.peers.empty() ? 0 : result.best_peer().seconds;
     const auto& [error, fault] = timing.verdict;
-    const auto unless_zero = [](double value, const std::string& text) {
-      return value == 0 ? "-" : text;
-    };
+    std::string text = cell(seconds > 0 ? duration(seconds) : "-", 8);
+    for (const std::string& library : peers_) {
+      const Timing* const peer = result.peer(library);
+      text += cell(peer != nullptr ? duration(peer->seconds) : "-", 8);
+      text += cell(peer != nullptr ? ratio(peer->seconds / seconds) : "-", 8);
+    }
     const bool has_limit = result.limit_seconds > 0;
-    return {duration(seconds),
-            unless_zero(peer, duration(peer)),
-            unless_zero(result.flops, three_digits(result.flops / seconds / 1e9)),
-            unless_zero(peer, ratio(peer / seconds)),
-            has_limit ? fixed(100 * result.limit_seconds / seconds, 0) + "%" : "-",
-            !fault.empty() ? "WRONG"
-            : !has_limit   ? "-"
-            : error == 0   ? "0"
-                           : concat(std::scientific, std::setprecision(0), error)};
+    text +=
+        cell(has_limit && result.flops > 0 ? three_digits(result.flops / seconds / 1e9) : "-", 7);
+    text += cell(has_limit ? fixed(100 * result.limit_seconds / seconds, 0) + "%" : "-", 5);
+    return text + cell(!fault.empty() ? "WRONG"
+                       : !has_limit   ? "-"
+                       : error == 0   ? "0"
+                                      : concat(std::scientific, std::setprecision(0), error),
+                       6);
   }
 
-  void row(std::string_view label, std::string_view candidate, const Figures& cells) {
-    out_ << fit(label, label_width) << " " << fit(candidate, candidate_width);
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      out_ << " " << std::setw(figure_widths[i]) << cells[i];
-    }
-    out_ << "\n";
+  void row(std::string_view label, std::string_view candidate, std::string_view cells) {
+    out_ << fit(label, label_width()) << " " << fit(candidate, candidate_width) << cells << "\n";
+  }
+
+  void line(std::string_view heading, std::string_view text) {
+    out_ << fit(heading, heading_width) << text << "\n";
+  }
+
+  void add(const Comparison& comparison, int timed) {
+    const auto& [peer, problems, ours, theirs, mean, lowest_speedup, lowest, dense_3x3_mean] =
+        comparison;
+    line(concat("Beside ", peer),
+         problems == timed ? "on all of them" : concat("on ", problems, " of them"));
+    line("  Total time", concat("Ranvier ", duration(ours), ", ", peer, " ", duration(theirs), ": ",
+                                ratio(theirs / ours), " as fast"));
+    line("  Geometric mean",
+         ratio(mean) + (dense_3x3_mean ? concat(", and ", ratio(*dense_3x3_mean),
+                                                " on dense 3x3 convolutions of stride 1")
+                                       : ""));
+    line("  Lowest speed-up",
+         concat(ratio(lowest_speedup), " on ",
+                fit(lowest->name.empty() ? lowest->text : concat(lowest->name, ", ", lowest->shape),
+                    84)));
   }
 
   std::ostream& out_;
-  std::string peer_;
+  std::vector<std::string> peers_;
   bool all_candidates_;
   bool summarized_ = false;
 };

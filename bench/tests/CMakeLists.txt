@@ -15,5 +15,6 @@ foreach(script IN ITEMS errors json kinds table)
   add_test(NAME bench.${script} COMMAND ${CMAKE_COMMAND}
     "-DEMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}"
     -DBENCH=$<TARGET_FILE:ranvier-bench> -DWRONG_PEER=$<TARGET_FILE:ranvier_bench_wrong_peer>
-    -DHAS_PEER=${dnnl_FOUND} -P ${CMAKE_CURRENT_SOURCE_DIR}/${script}.cmake)
+    -DHAS_PEER=${dnnl_FOUND} -DHAS_XSMM=${has_xsmm}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/${script}.cmake)
 endforeach()

@@ -32,15 +32,28 @@ TEST(Summary, WeighsTotalsButNotMeans) {
   EXPECT_EQ(comparison.peer_seconds, 17);
   EXPECT_NEAR(comparison.geometric_mean, 2, 1e-12);
   EXPECT_NEAR(comparison.dense_3x3_mean.value_or(0), 4, 1e-12);
-  EXPECT_EQ(comparison.worst, &results[1]);
+  EXPECT_EQ(comparison.lowest, &results[1].subject);
+}
+
+TEST(Summary, ComparesWithEachPeerOnWhatThatPeerRan) {
+  std::vector<Result> results = {timed("2x2:2x2", 1, 4), timed("3x3:3x3", 10, 1)};
+  results[1].peers.pop_back();
+
+  const std::vector<Comparison> by_peer = summarize(results).by_peer;
+  ASSERT_EQ(by_peer.size(), 2U);
+  EXPECT_EQ(by_peer[0].peer, "Slow");
+  EXPECT_NEAR(by_peer[0].geometric_mean, std::sqrt(1000 * 100), 1e-9);
+  EXPECT_EQ(by_peer[0].lowest_speedup, 100);
+  EXPECT_EQ(by_peer[1].problems, 1);
+  EXPECT_EQ(by_peer[1].lowest_speedup, 4);
 }
 
 TEST(Timer, AlternatesForTheLeastNumberOfRounds) {
   std::string turns;
   const auto job = [&](char letter) {
-    return [&turns, letter] {
+    return repeated([&turns, letter] {
       if (!turns.ends_with(letter)) turns += letter;
-    };
+    });
   };
   median_seconds({job('a'), job('b')}, {.rounds = 7, .seconds = 0});
   EXPECT_EQ(turns,
