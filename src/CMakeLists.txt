@@ -1,6 +1,8 @@
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+# Each optional back end adds its own.
+list(FILTER sources EXCLUDE REGEX "/src/backends/[a-z]+/[^/]+$")
 file(GLOB kernel_sources kernels/*.cc)
 
 # The tests of internals link these objects, since the library hides their symbols.

@@ -172,7 +172,7 @@ TEST(Pool, BFloat16TakesBoundedScratchMemory) {
     const Plan plan({Operator::max_pool2d,
                      PoolOptions{.kernel_size = 3, .stride = 1},
                      {TensorDesc::channels_last(DataType::bfloat16, {8, 64, side, side})}});
-    EXPECT_EQ(plan.candidate(), side <= 700 ? "widened" : "plain");
+    EXPECT_EQ(plan.candidate(), side <= 700 ? "widened" : "reference");
     EXPECT_LE(plan.scratch_bytes(1), std::size_t{4} << 20);
   }
 }

@@ -18,14 +18,13 @@ Array run_serially(const Case& given, const Plan& plan) {
 TEST(Samples, ReachEveryCandidateOnSeveralThreads) {
   std::set<std::pair<const void*, std::string_view>> threaded;
   HostPool pool(4, in_order);
-  const auto table_of = [](const Case& given) { return dispatch::look_up(given.op).candidates; };
+  const auto table_of = [](const Case& given) { return dispatch::family_of(given.op).candidates; };
   for_each_sample([&](const Case& given, const Plan& plan) {
     given.run(plan, {.pool = &pool});
     if (pool.take_most_tasks() > 1) threaded.emplace(table_of(given).data(), plan.candidate());
   });
   for (const Case& given : samples()) {
-    for (const dispatch::CandidateEntry& entry : table_of(given)) {
-      if (entry.name == "reference" || entry.name == "plain") continue;
+    for (const ops::Candidate& entry : table_of(given)) {
       EXPECT_TRUE(threaded.contains({table_of(given).data(), entry.name}))
           << name(given.op) << ": " << entry.name;
     }

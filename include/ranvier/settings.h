@@ -45,16 +45,34 @@ enum class Backend : std::uint8_t {
   automatic,
   native,     ///< Ranvier's own kernels.
   reference,  ///< Plain float64 loops: slow, for finding faults.
+  acl,        ///< Arm Compute Library wherever it accepts a problem, and ours elsewhere.
+  xsmm,       ///< The same for LIBXSMM.
 };
 
 template <>
 struct Names<Backend> {
-  static constexpr std::string_view values[] = {"auto", "native", "reference"};
+  static constexpr std::string_view values[] = {"auto", "native", "reference", "acl", "xsmm"};
 };
 
-/// RANVIER_BACKEND.
+/// Those that this build has.
+RANVIER_API std::vector<Backend> available_backends();
+/// RANVIER_BACKEND. One that this build lacks is an error.
 RANVIER_API void set_backend(Backend backend);
 RANVIER_API Backend backend();
+
+enum class Tuning : std::uint8_t {
+  off,  ///< A rule of the problem and the CPU chooses among the candidates.
+  on,   ///< They are timed once for each problem, so results may differ in bits between processes.
+};
+
+template <>
+struct Names<Tuning> {
+  static constexpr std::string_view values[] = {"off", "on"};
+};
+
+/// RANVIER_TUNING.
+RANVIER_API void set_tuning(Tuning tuning);
+RANVIER_API Tuning tuning();
 
 /// RANVIER_ALGORITHM. It applies to convolutions whose own option is `automatic`.
 RANVIER_API void set_algorithm(Algorithm algorithm);

@@ -78,9 +78,9 @@ std::shared_ptr<const Program> cached_program(Operator op, const Options& option
                                               List<ConstView> inputs, List<View> outputs,
                                               bool constant_weights) {
   const Preferences preferences;
-  const auto& [isa, backend, algorithm] = preferences;
+  const auto& [isa, backend, algorithm, tuning] = preferences;
   Key key;
-  key.add(isa, backend, algorithm, op, options, inputs, outputs, constant_weights);
+  key.add(isa, backend, algorithm, tuning, op, options, inputs, outputs, constant_weights);
   if (key.whole()) {
     if (auto found = runtime::plan_cache().find(key.bytes())) {
       return std::static_pointer_cast<const Program>(std::move(found));

@@ -1,25 +1,14 @@
 #pragma once
 
-#include <span>
-#include <string_view>
-
 #include "ops/operator.h"
 
 namespace ranvier::dispatch {
 
-struct CandidateEntry {
-  std::string_view name;
-  ops::Planner* plan;
-  /// Which choice of algorithm it serves, where there is a choice.
-  Algorithm algorithm = Algorithm::automatic;
-};
+const ops::Family& family_of(Operator op);
 
-struct OperatorEntry {
-  const ops::Family* family;
-  /// Among equal costs the earlier wins. The last is the reference, which runs only if asked for.
-  std::span<const CandidateEntry> candidates;
-};
+using Candidates = InlineVector<ops::Candidate, 24>;
 
-OperatorEntry look_up(Operator op);
+/// The family's own, then those of the back ends in this build, and last the reference.
+Candidates candidates_of(Operator op);
 
 }  // namespace ranvier::dispatch

@@ -1,28 +1,49 @@
 #include "dispatch/choice.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "dispatch/arguments.h"
+#include "dispatch/tuning.h"
 #include "runtime/log.h"
 
 namespace ranvier {
 namespace dispatch {
 namespace {
 
+/// No estimate is off by this much, so tuning does not wait for such a candidate.
+constexpr double hopeless_ratio = 4;
+
 Choice choose_by_name(const Problem& problem, std::string_view wanted, const runtime::Cpu& cpu) {
-  const auto entries = look_up(problem.op).candidates;
+  const Candidates all = candidates_of(problem.op);
   std::vector<std::string_view> names;
-  for (const CandidateEntry& entry : entries) names.push_back(entry.name);
-  const CandidateEntry& entry = entries[detail::index_of_name(names, wanted, "candidate")];
-  ops::Offer offer = entry.plan(problem, cpu);
+  for (const ops::Candidate& each : all) names.push_back(each.name);
+  const ops::Candidate& found =
+      all[static_cast<int>(detail::index_of_name(names, wanted, "candidate"))];
+  ops::Offer offer = found.plan(problem, cpu);
   if (!offer.computation) fail("the candidate \"", wanted, "\" refuses: ", offer.refusal);
-  return {entry.name, std::move(offer)};
+  return {found.name, std::move(offer)};
 }
 
 Algorithm wanted_algorithm(const Problem& problem, const Preferences& preferences) {
-  const auto* options = std::get_if<ConvOptions>(&problem.options);
-  if (options == nullptr) return Algorithm::automatic;
-  return options->algorithm == Algorithm::automatic ? preferences.algorithm : options->algorithm;
+  return std::visit(
+      [&](const auto& options) {
+        if constexpr (requires { options.algorithm; }) {
+          return options.algorithm == Algorithm::automatic ? preferences.algorithm
+                                                           : options.algorithm;
+        }
+        return Algorithm::automatic;
+      },
+      problem.options);
+}
+
+bool is_eligible(const ops::Candidate& candidate, const Problem& problem, const runtime::Cpu& cpu,
+                 const Preferences& preferences) {
+  if (candidate.backend == Backend::native || candidate.backend == preferences.backend) return true;
+  if (candidate.backend == Backend::reference || preferences.backend != Backend::automatic)
+    return false;
+  return preferences.tuning == Tuning::on || (candidate.wins && candidate.wins(problem, cpu));
 }
 
 void log_offer(const Problem& problem, std::string_view candidate, const ops::Offer& offer) {
@@ -34,6 +55,54 @@ void log_offer(const Problem& problem, std::string_view candidate, const ops::Of
   }
 }
 
+/// An offer, and what it is ranked by: the lower, the better.
+struct Ranked {
+  Choice choice;
+  /// How far it is from what was asked for. The algorithm counts most: a direct candidate always
+  /// exists, so asking for one is a guarantee.
+  int distance;
+  /// Another library is eligible only where it was asked for, or is known to win.
+  bool native;
+
+  double cycles() const { return choice.offer.computation->needs().cycles; }
+  auto rank() const { return std::tuple(distance, native, cycles()); }
+};
+
+std::vector<Ranked> collect_offers(const Problem& problem, const runtime::Cpu& cpu,
+                                   const Preferences& preferences) {
+  const Algorithm wanted = wanted_algorithm(problem, preferences);
+  const Candidates all = candidates_of(problem.op);
+  std::vector<Ranked> offers;
+  offers.reserve(static_cast<std::size_t>(all.size()));
+  for (const ops::Candidate& each : all) {
+    if (!is_eligible(each, problem, cpu, preferences)) continue;
+    ops::Offer offer = each.plan(problem, cpu);
+    if (verbose() == Verbosity::plans) log_offer(problem, each.name, offer);
+    if (!offer.computation) continue;
+    const bool other_algorithm = wanted != Algorithm::automatic && each.algorithm != wanted;
+    const bool other_backend =
+        preferences.backend != Backend::automatic && each.backend != preferences.backend;
+    offers.push_back({{each.name, std::move(offer)},
+                      (other_algorithm ? 2 : 0) + (other_backend ? 1 : 0),
+                      each.backend == Backend::native});
+  }
+  return offers;
+}
+
+/// The offers that are as welcome as `best`, and might be faster.
+std::vector<std::string_view> rivals_of(const Ranked& best, const std::vector<Ranked>& offers) {
+  double cheapest = max_size;
+  for (const Ranked& each : offers) {
+    if (each.native && each.distance == best.distance) cheapest = std::min(cheapest, each.cycles());
+  }
+  std::vector<std::string_view> names;
+  for (const Ranked& each : offers) {
+    const bool hopeless = each.native && each.cycles() > hopeless_ratio * cheapest;
+    if (each.distance == best.distance && !hopeless) names.push_back(each.choice.candidate);
+  }
+  return names;
+}
+
 }  // namespace
 
 Choice choose(const Problem& problem, std::string_view forced, const Preferences& preferences) {
@@ -41,38 +110,27 @@ Choice choose(const Problem& problem, std::string_view forced, const Preferences
   if (forced.empty() && preferences.backend == Backend::reference) forced = "reference";
   if (!forced.empty()) return choose_by_name(problem, forced, cpu);
 
-  const Algorithm wanted = wanted_algorithm(problem, preferences);
-  const auto entries = look_up(problem.op).candidates;
-  Choice best;
-  std::pair<bool, double> best_rank;
-  for (const CandidateEntry& entry : entries.first(entries.size() - 1)) {
-    ops::Offer offer = entry.plan(problem, cpu);
-    if (verbose() == Verbosity::plans) log_offer(problem, entry.name, offer);
-    if (!offer.computation) continue;
-    // A direct candidate always exists, so asking for one is a guarantee.
-    const bool unwanted = wanted != Algorithm::automatic && entry.algorithm != wanted;
-    const std::pair rank(unwanted, offer.computation->needs().cycles);
-    if (!best.offer.computation || rank < best_rank) {
-      best = {entry.name, std::move(offer)};
-      best_rank = rank;
-    }
+  std::vector<Ranked> offers = collect_offers(problem, cpu, preferences);
+  if (offers.empty()) return choose_by_name(problem, "reference", cpu);
+  auto best = std::ranges::min_element(offers, {}, &Ranked::rank);
+  if (preferences.tuning == Tuning::on) {
+    best = std::ranges::find(offers, fastest(problem, rivals_of(*best, offers), preferences),
+                             [](const Ranked& each) { return each.choice.candidate; });
   }
-  if (!best.offer.computation) fail("no candidate computes ", problem);
-  return best;
+  return std::move(best->choice);
 }
 
 }  // namespace dispatch
 
 std::vector<Candidate> candidates(const Problem& problem) {
   return dispatch::naming(problem.op, [&] {
-    const dispatch::OperatorEntry found = dispatch::look_up(problem.op);
     Problem completed = problem;
-    dispatch::complete(completed, *found.family);
+    dispatch::complete(completed, dispatch::family_of(problem.op));
     const bool empty = completed.outputs[0].element_count() == 0;
     const runtime::Cpu cpu = runtime::detect_cpu(isa());
     std::vector<Candidate> result;
-    for (const dispatch::CandidateEntry& entry : found.candidates) {
-      result.push_back({entry.name, std::string(empty ? "" : entry.plan(completed, cpu).refusal)});
+    for (const ops::Candidate& each : dispatch::candidates_of(problem.op)) {
+      result.push_back({each.name, std::string(empty ? "" : each.plan(completed, cpu).refusal)});
     }
     return result;
   });

@@ -12,7 +12,7 @@ struct Choice {
   ops::Offer offer;
 };
 
-/// The candidate called `forced`, or if that is empty the cheapest that the preferences allow.
+/// The candidate called `forced`, or if that is empty the best that the preferences allow.
 /// The problem is complete and its output is not empty.
 Choice choose(const Problem& problem, std::string_view forced, const Preferences& preferences);
 

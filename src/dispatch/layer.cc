@@ -13,7 +13,7 @@ namespace {
 TensorDesc layout_for_weights(Operator op, const Options& options, const TensorDesc& weights,
                               const TensorDesc& bias) {
   return dispatch::naming(op, [&] {
-    const ops::Family& family = *dispatch::look_up(op).family;
+    const ops::Family& family = dispatch::family_of(op);
     if (family.preferred_weights == nullptr) fail("this operator has no weights");
     if (!weights.present()) fail(family.input_names[ops::weights_input], " is missing");
     dispatch::check_steps(options);
@@ -79,7 +79,7 @@ class Layer::State {
       : op_(op), options_(std::move(options)) {
     const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
     dispatch::naming(op, [&] {
-      const ops::Family& family = *dispatch::look_up(op).family;
+      const ops::Family& family = dispatch::family_of(op);
       dispatch::check_input(family, ops::weights_input, weight, weight.desc);
       dispatch::check_input(family, ops::weights_input + 1, bias, bias.desc);
       weights_ = reorder(weight, layout);

@@ -13,7 +13,7 @@ namespace ranvier {
 std::vector<TensorDesc> infer_outputs(Operator op, const Options& options,
                                       List<TensorDesc> inputs) {
   Problem problem{.op = op, .options = options, .inputs = {inputs.begin(), inputs.end()}};
-  dispatch::naming(op, [&] { dispatch::complete(problem, *dispatch::look_up(op).family); });
+  dispatch::naming(op, [&] { dispatch::complete(problem, dispatch::family_of(op)); });
   return std::move(problem.outputs);
 }
 

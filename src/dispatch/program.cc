@@ -43,7 +43,7 @@ Program::Program(Problem problem, std::string_view candidate, const Preferences&
   // mode.
   const runtime::BorrowedMode standard(FE_DFL_MODE);
   naming(problem_.op, [&] {
-    family_ = look_up(problem_.op).family;
+    family_ = &family_of(problem_.op);
     complete(problem_, *family_);
     if (problem_.outputs[0].element_count() == 0) return;
     Choice choice = choose(problem_, candidate, preferences);
@@ -87,17 +87,18 @@ void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& r
     if (!resources.scratch.empty()) check_memory("scratch", resources.scratch, scratch_bytes(1));
   });
   if (verbose() == Verbosity::off) [[likely]] {
-    compute(inputs, outputs, resources);
+    compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
     return;
   }
   const auto start = std::chrono::steady_clock::now();
-  const int threads = compute(inputs, outputs, resources);
+  const int threads = compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
   const std::chrono::duration<float, std::milli> time = std::chrono::steady_clock::now() - start;
   runtime::log("run ", problem_, " | ", candidate_, " on ", isa_, ", ", threads,
                threads == 1 ? " thread | " : " threads | ", time.count(), " ms");
 }
 
-int Program::compute(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
+int Program::compute(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
+                     const Resources& resources) const {
   if (!offer_.computation) return 1;
   Threads threads(useful_threads_, resources.pool);
   std::byte* scratch = resources.scratch.data();
@@ -119,8 +120,9 @@ int Program::compute(List<ConstView> inputs, List<View> outputs, const Resources
     call.packed = scratch;
   }
   offer_.computation->run(call);
-  for (const View& output : outputs) {
-    if (output.desc.blocked()) loops::zero_block_padding(isa_, output);
+  for (Index index = 0; const TensorDesc& output : problem_.outputs) {
+    if (output.blocked()) loops::zero_block_padding(isa_, {outputs[index], output});
+    ++index;
   }
   return threads.count;
 }

@@ -16,6 +16,7 @@ struct Preferences {
   Isa isa = ranvier::isa();
   Backend backend = ranvier::backend();
   Algorithm algorithm = ranvier::algorithm();
+  Tuning tuning = ranvier::tuning();
 };
 
 /// A checked problem with its chosen computation: what a `Plan` points to.
@@ -37,12 +38,13 @@ class Program {
   void pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const;
   void run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
   std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources) const;
+  /// `run` without its checks and its log. Returns the number of threads that it used.
+  int compute(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
+              const Resources& resources) const;
 
  private:
   /// The scratch memory that all workers share: the packed form of weights that may change.
   Index shared_bytes() const { return needs_.packed_bytes - packed_bytes(); }
-  /// Returns the number of threads that it used.
-  int compute(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
 
   Problem problem_;
   const ops::Family* family_ = nullptr;

@@ -71,7 +71,19 @@ inline Offer refuse(std::string_view reason) { return {.refusal = reason}; }
 
 using Planner = Offer(const Problem& problem, const runtime::Cpu& cpu);
 
-/// The checks and the shape rule of a family of operators.
+/// One way to compute a family's problems.
+struct Candidate {
+  std::string_view name;
+  Planner* plan;
+  /// Which choice of algorithm it serves, where there is a choice.
+  Algorithm algorithm = Algorithm::automatic;
+  Backend backend = Backend::native;
+  /// For another library's candidate: whether it has been measured to win on such a problem. Only
+  /// then is it chosen by default.
+  bool (*wins)(const Problem& problem, const runtime::Cpu& cpu) = nullptr;
+};
+
+/// The checks, the shape rule and the algorithms of a family of operators.
 struct Family {
   /// The inputs, as errors call them. An epilogue's operands follow.
   std::span<const std::string_view> input_names;
@@ -85,6 +97,10 @@ struct Family {
   /// For operators with weights: checks the options, the weights and the bias, and gives the
   /// layout that runs fastest. The problem's first input is left out.
   TensorDesc (*preferred_weights)(const Problem& problem, const runtime::Cpu& cpu) = nullptr;
+  /// Among equal costs the earlier wins.
+  std::span<const Candidate> candidates;
+  /// Plain float64 loops. They run when asked for, or when every candidate refuses.
+  Planner* reference = nullptr;
 };
 
 }  // namespace ranvier::ops

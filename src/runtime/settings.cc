@@ -1,5 +1,6 @@
 #include "ranvier/settings.h"
 
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
@@ -42,12 +43,22 @@ int resolve_threads(int count, std::string_view argument) {
   return count == 0 ? runtime::usable_cpu_count() : count;
 }
 
+Backend checked(Backend backend, std::string_view argument) {
+  const std::vector<Backend> available = available_backends();
+  if (std::ranges::find(available, backend) != available.end()) return backend;
+  std::string names;
+  for (const Backend each : available) names += concatenate(names.empty() ? "" : ", ", each);
+  fail(argument, " is \"", backend, "\", which this build lacks; it has ", names);
+}
+
 struct Settings {
   std::atomic<int> threads =
       resolve_threads(from_environment("RANVIER_NUM_THREADS", 0), "RANVIER_NUM_THREADS");
   std::atomic<Isa> isa =
       runtime::best_isa(from_environment("RANVIER_MAX_ISA", supported_isas().back()));
-  std::atomic<Backend> backend = from_environment("RANVIER_BACKEND", Backend::automatic);
+  std::atomic<Backend> backend =
+      checked(from_environment("RANVIER_BACKEND", Backend::automatic), "RANVIER_BACKEND");
+  std::atomic<Tuning> tuning = from_environment("RANVIER_TUNING", Tuning::off);
   std::atomic<Algorithm> algorithm = from_environment("RANVIER_ALGORITHM", Algorithm::automatic);
   std::atomic<std::size_t> cache_bytes =
       from_environment("RANVIER_CACHE_BYTES", std::size_t{16} << 20);
@@ -68,8 +79,24 @@ int num_threads() { return settings.get().threads; }
 void set_max_isa(Isa cap) { settings.get().isa = runtime::best_isa(cap); }
 Isa isa() { return settings.get().isa; }
 
-void set_backend(Backend backend) { settings.get().backend = backend; }
+std::vector<Backend> available_backends() {
+  return {
+      Backend::automatic, Backend::native, Backend::reference,
+#ifdef RANVIER_WITH_ACL
+      Backend::acl,
+#endif
+#ifdef RANVIER_WITH_XSMM
+      Backend::xsmm,
+#endif
+  };
+}
+void set_backend(Backend backend) {
+  settings.get().backend = checked(backend, "set_backend: backend");
+}
 Backend backend() { return settings.get().backend; }
+
+void set_tuning(Tuning tuning) { settings.get().tuning = tuning; }
+Tuning tuning() { return settings.get().tuning; }
 
 void set_algorithm(Algorithm algorithm) { settings.get().algorithm = algorithm; }
 Algorithm algorithm() { return settings.get().algorithm; }

@@ -76,10 +76,7 @@ std::vector<Case> samples() {
 void for_each_sample(const std::function<void(const Case&, const Plan&)>& visit) {
   for (const Case& given : samples()) {
     SCOPED_TRACE(to_string(given.problem()));
-    for_each_plan(given, [&](const Plan& plan) {
-      // "plain" is the reference's slow loop under another name.
-      if (plan.candidate() != "plain") visit(given, plan);
-    });
+    for_each_plan(given, [&](const Plan& plan) { visit(given, plan); });
   }
 }
 

@@ -119,15 +119,30 @@ class Reference final : public ElementReference {
   Geometry geometry_;
 };
 
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+  return offer<Reference>(problem, Geometry(problem));
+}
+
+constexpr Candidate candidates[] = {
+    {"direct", plan_direct, Algorithm::direct},
+    {"direct_padded", plan_direct_padded, Algorithm::direct},
+    {"lanewise", plan_lanewise, Algorithm::direct},
+    {"quad", plan_quad, Algorithm::direct},
+    {"depthwise", plan_depthwise, Algorithm::direct},
+    {"pointwise", plan_pointwise, Algorithm::direct},
+    {"pointwise_dots", plan_pointwise_dots, Algorithm::direct},
+    {"winograd_2", plan_winograd_2, Algorithm::winograd},
+    {"winograd_4", plan_winograd_4, Algorithm::winograd},
+    {"winograd_6", plan_winograd_6, Algorithm::winograd},
+};
+
 }  // namespace
 
 constexpr Family family{.input_names = input_names,
                         .required_inputs = 2,
                         .infer_outputs = infer_outputs,
-                        .preferred_weights = preferred_weights};
-
-Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
-  return offer<Reference>(problem, Geometry(problem));
-}
+                        .preferred_weights = preferred_weights,
+                        .candidates = candidates,
+                        .reference = plan_reference};
 
 }  // namespace ranvier::ops::conv

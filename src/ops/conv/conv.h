@@ -23,6 +23,5 @@ Planner plan_pointwise_dots;
 Planner plan_winograd_2;
 Planner plan_winograd_4;
 Planner plan_winograd_6;
-Planner plan_reference;
 
 }  // namespace ranvier::ops::conv

@@ -121,11 +121,6 @@ class Reference final : public ElementReference {
   }
 };
 
-}  // namespace
-
-constexpr Family family{
-    .input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
-
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
   if (const ActivationFn function = narrow_activation(problem); function.kind != Activation::none) {
     return offer<NarrowActivation>(problem, cpu, function);
@@ -136,5 +131,15 @@ Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem);
 }
+
+constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
+
+}  // namespace
+
+constexpr Family family{.input_names = input_names,
+                        .works_in_place = true,
+                        .infer_outputs = infer_outputs,
+                        .candidates = candidates,
+                        .reference = plan_reference};
 
 }  // namespace ranvier::ops::elementwise

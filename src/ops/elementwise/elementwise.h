@@ -6,7 +6,4 @@ namespace ranvier::ops::elementwise {
 
 extern const Family family;
 
-Planner plan_blocked;
-Planner plan_reference;
-
 }  // namespace ranvier::ops::elementwise

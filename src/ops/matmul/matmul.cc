@@ -86,19 +86,28 @@ class Reference final : public ElementReference {
   Geometry geometry_;
 };
 
-}  // namespace
-
-constexpr Family matmul_family{.input_names = matmul_inputs,
-                               .required_inputs = 2,
-                               .infer_outputs = infer_outputs,
-                               .preferred_weights = preferred_weights};
-constexpr Family linear_family{.input_names = linear_inputs,
-                               .required_inputs = 2,
-                               .infer_outputs = infer_outputs,
-                               .preferred_weights = preferred_weights};
-
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));
 }
+
+constexpr Candidate candidates[] = {
+    {"tiled", plan_tiled},
+    {"tiled_swapped", plan_tiled_swapped},
+    {"dots", plan_dots},
+};
+
+constexpr Family family_with(std::span<const std::string_view> input_names) {
+  return {.input_names = input_names,
+          .required_inputs = 2,
+          .infer_outputs = infer_outputs,
+          .preferred_weights = preferred_weights,
+          .candidates = candidates,
+          .reference = plan_reference};
+}
+
+}  // namespace
+
+constexpr Family matmul_family = family_with(matmul_inputs);
+constexpr Family linear_family = family_with(linear_inputs);
 
 }  // namespace ranvier::ops::matmul

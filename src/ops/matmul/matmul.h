@@ -13,7 +13,6 @@ Planner plan_tiled;
 Planner plan_tiled_swapped;
 /// Dot products, with nothing packed: for a vector, or a few rows, times a row-major matrix.
 Planner plan_dots;
-Planner plan_reference;
 
 // For other operators, whose problem is the product that `geometry` describes.
 struct Geometry;

@@ -23,9 +23,14 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   return outputs;
 }
 
+constexpr Candidate candidates[] = {{"tiled", plan_tiled}, {"widened", plan_widened}};
+
 }  // namespace
 
-const Family family{
-    .input_names = input_names, .converts_output = false, .infer_outputs = infer_outputs};
+constexpr Family family{.input_names = input_names,
+                        .converts_output = false,
+                        .infer_outputs = infer_outputs,
+                        .candidates = candidates,
+                        .reference = plan_reference};
 
 }  // namespace ranvier::ops::pool

@@ -91,15 +91,15 @@ class Widened final : public Computation {
     const TensorDesc& wide_input = wide_->inputs[0];
     loops::copy(isa_, box.extent, {call.input(0), Layout(problem_.inputs[0]), box.origin},
                 {input_.in(scratch), Layout(wide_input)});
-    const std::array inputs{ConstView{input_.in(scratch), wide_input}};
-    const std::array outputs{View{outputs_[0].in(scratch), wide_->outputs.front()},
-                             View{outputs_[1].in(scratch), wide_->outputs.back()}};
-    tiled_->run({inputs, outputs, nullptr, runtime::Team(nullptr, 1, nullptr, 0)});
+    const void* const input = input_.in(scratch);
+    void* const outputs[] = {outputs_[0].in(scratch), outputs_[1].in(scratch)};
+    tiled_->run({runtime::Pointers(&input), runtime::Pointers(outputs), nullptr,
+                 runtime::Team(nullptr, 1, nullptr, 0)});
     for (std::size_t i = 0; i < problem_.outputs.size(); ++i) {
       const TensorDesc& output = problem_.outputs[i];
       loops::copy(isa_, with_channels_of(box.extent, output.shape(), channel_dim_),
-                  {outputs[i].data, Layout(wide_->outputs[i])},
-                  {call.outputs[i].data, Layout(output), box.origin});
+                  {outputs[i], Layout(wide_->outputs[i])},
+                  {call.output(static_cast<int>(i)), Layout(output), box.origin});
     }
   }
 

@@ -64,11 +64,6 @@ class Reference final : public Computation {
   const TensorDesc& to_;
 };
 
-}  // namespace
-
-constexpr Family family{
-    .input_names = input_names, .works_in_place = true, .infer_outputs = infer_outputs};
-
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Blocked>(problem, cpu);
 }
@@ -76,5 +71,15 @@ Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem);
 }
+
+constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
+
+}  // namespace
+
+constexpr Family family{.input_names = input_names,
+                        .works_in_place = true,
+                        .infer_outputs = infer_outputs,
+                        .candidates = candidates,
+                        .reference = plan_reference};
 
 }  // namespace ranvier::ops::reorder
