@@ -15,7 +15,7 @@ FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
 .PHONY: demo build test test-release test-asan test-tsan test-python test-examples test-install \
-        test-aarch64 lint tidy format clean
+        test-arm test-arm-quick lint tidy format clean
 
 demo: configure-demo
 	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench
@@ -23,7 +23,7 @@ demo: configure-demo
 
 build: build-release
 
-test: test-release test-python test-examples test-asan test-tsan test-aarch64 test-install
+test: test-release test-python test-examples test-asan test-tsan test-arm-quick test-install
 
 test-release test-asan test-tsan: test-%: build-%
 	$(BUILD_BIN)/ctest --preset $* --parallel $(JOBS)
@@ -39,8 +39,15 @@ test-examples: build
 test-install: build
 	tests/install/check.sh
 
-# On AArch64 the ordinary build is this check.
-test-aarch64: $(if $(filter aarch64,$(MACHINE)),build,build-aarch64)
+ifeq ($(MACHINE),aarch64)
+test-arm test-arm-quick: test-release
+else
+test-arm: $(addprefix emulate-,neon sve-256 sve2-128 sve2-512)
+test-arm-quick: emulate-quick
+endif
+
+emulate-%: build-aarch64
+	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)
 
 lint: .env/lint/installed .env/python/installed
 	$(LINT_BIN)/clang-format --dry-run --Werror $(CXX_FILES)
@@ -77,7 +84,17 @@ configure-%: .env/build/installed
 
 configure-release: .env/python/installed
 configure-demo configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
-configure-aarch64: .env/aarch64/installed
+configure-aarch64: .env/aarch64/installed .env/googletest/installed
+
+# GoogleTest's sources, for the cross-build: the machine's own, or else Debian's package.
+.env/googletest/installed:
+	mkdir -p $(@D)
+ifneq ($(wildcard /usr/src/googletest),)
+	cp --recursive --parents /usr/src/googletest $(@D)
+else
+	cd $(@D) && apt-get download googletest && dpkg --extract googletest_*.deb .
+endif
+	touch $@
 
 .env/%/installed: tools/environments/%.txt | .env/bootstrap/installed
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<

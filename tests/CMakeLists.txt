@@ -1,14 +1,29 @@
-find_package(GTest REQUIRED)
+set(RANVIER_GOOGLETEST_SOURCES "" CACHE PATH "GoogleTest's sources, for a target that has no build of it")
+if(RANVIER_GOOGLETEST_SOURCES)
+  set(googletest "${RANVIER_GOOGLETEST_SOURCES}/googletest")
+  add_library(gtest_main STATIC ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
+  add_library(GTest::gtest_main ALIAS gtest_main)
+  target_include_directories(gtest_main SYSTEM PUBLIC ${googletest}/include PRIVATE ${googletest})
+  target_compile_options(gtest_main PRIVATE -O0 -w)
+else()
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
 add_executable(ranvier_tests ${sources})
 target_include_directories(ranvier_tests PRIVATE .)
 target_link_libraries(ranvier_tests PRIVATE ranvier_objects GTest::gtest_main)
+target_compile_definitions(ranvier_tests PRIVATE
+  RANVIER_EMULATED=$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>)
+target_precompile_headers(ranvier_tests PRIVATE
+  <gtest/gtest.h> <algorithm> <cmath> <functional> <random> <span> <thread> <variant>)
 # Tests spend their time in the library, so optimizing them would only slow the build.
 target_compile_options(ranvier_tests PRIVATE -O0)
 # Filling and reading arrays is the exception.
-set_source_files_properties(support/array.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(support/array.cc PROPERTIES
+  COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
-gtest_discover_tests(ranvier_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "-Threads*")
-gtest_discover_tests(ranvier_tests DISCOVERY_MODE PRE_TEST TEST_FILTER "Threads*" PROPERTIES LABELS threads)
+set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "-Threads*")
+gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIES LABELS threads)

@@ -61,15 +61,17 @@ std::vector<float> arguments() {
                             std::numeric_limits<float>::denorm_min(),
                             std::numeric_limits<float>::min(),
                             std::numeric_limits<float>::max()};
-  for (std::uint32_t bits = 0; bits < 0x30000000; bits += 250007) {
+  const std::uint32_t stride = 25000700 / test::case_count(100);
+  for (std::uint32_t bits = 0; bits < 0x30000000; bits += stride) {
     values.push_back(std::bit_cast<float>(bits));
   }
   std::mt19937 random(1);
   for (const float end : {4.0F, 16.0F, 120.0F}) {
     std::uniform_real_distribution<float> uniform(0, end);
-    std::generate_n(std::back_inserter(values), 8000, [&] { return uniform(random); });
+    std::generate_n(std::back_inserter(values), test::case_count(8000),
+                    [&] { return uniform(random); });
   }
-  for (int step = -500; step <= 500; ++step)
+  for (int step = -test::case_count(500); step <= test::case_count(500); ++step)
     values.push_back(1 + static_cast<float>(step) * 0x1p-24F);
   for (std::size_t i = values.size(); i-- > 0;) values.push_back(-values[i]);
   return values;

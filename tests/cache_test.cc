@@ -12,7 +12,7 @@ constexpr auto float32 = DataType::float32;
 
 TEST(Weights, EachCallReadsThoseThatItIsGiven) {
   Random random(1);
-  for (const Case& given : samples()) {
+  for (const Case& given : some_of(samples())) {
     if (!given.has_weights()) continue;
     SCOPED_TRACE(to_string(given.problem()));
     Case other = given;
@@ -173,6 +173,7 @@ TEST(Cache, DropsTheLeastRecentlyUsed) {
 }
 
 TEST(Cache, StaysWithinItsBytesAndResidentMemoryLevelsOff) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "the resident memory would be the emulator's";
   const SavedSettings saved;
   constexpr std::size_t limit = 1 << 20;
   set_cache_bytes(limit);

@@ -47,7 +47,7 @@ Case random_conv(Random& random, Channels channels) {
 }
 
 void check_random(int count, Channels (*draw)(Random&)) {
-  for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+  for (int seed = 0; seed < case_count(count) && !testing::Test::HasFailure(); ++seed) {
     Random random(seed);
     expect_accurate(random_conv(random, draw(random)));
   }
@@ -81,7 +81,7 @@ TEST(Conv, RandomFewFilters) {
 
 TEST(Conv, ImagesOfManyBoxes) {
   Random random(1);
-  for (const Index dilation : {1, 40}) {
+  for (const Index dilation : some_of<Index>({40, 1})) {
     for (const Index groups : {1, 4}) {
       const ConvOptions options{.stride = {1, dilation == 1 ? 2 : 1},
                                 .padding = dilation,
@@ -106,7 +106,7 @@ TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
 
 TEST(Conv, LargeDepthwiseKernels) {
   Random random(4);
-  for (const Index side : {6, 7, 9, 13, 31}) {
+  for (const Index side : some_of<Index>({6, 7, 9, 13, 31})) {
     for (const Index stride : {1, 2}) {
       const ConvOptions options{.stride = stride,
                                 .padding = side / 2,
@@ -124,7 +124,7 @@ TEST(Conv, LargeDepthwiseKernels) {
 }
 
 TEST(Conv, RandomPointwise) {
-  for (int seed = 0; seed < 80 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < case_count(80) && !HasFailure(); ++seed) {
     Random random(seed);
     const Dims image{random.between(1, 3), random.between(1, 40), random.pick({1, 3, 9}),
                      random.pick({1, 4, 11})};

@@ -6,7 +6,7 @@ namespace ranvier::test {
 namespace {
 
 TEST(Elementwise, RandomStepsAndLayouts) {
-  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < case_count(300) && !HasFailure(); ++seed) {
     Random random(seed);
     Dims shape;
     const Index rank = random.between(0, 4);

@@ -33,7 +33,7 @@ TEST(Memory, AlignmentChangesNoBit) {
 }
 
 TEST(Memory, ARowOrAnImageDoesNotAffectTheOthers) {
-  for (const Case& given : samples()) {
+  for (const Case& given : some_of(samples())) {
     SCOPED_TRACE(to_string(given.problem()));
     const Index images = given.inputs[0].shape()[0];
     if (!given.has_weights() || images == 1) continue;
@@ -112,7 +112,7 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
 TEST(Overlap, AResidualMayBeTheOutput) {
   const SavedSettings saved;
   set_num_threads(3);
-  for (Case given : samples()) {
+  for (Case given : some_of(samples())) {
     if (!given.has_weights() || given.inputs.size() < 4) continue;
     given.output = given.inputs[3];
     given.inputs.push_back(given.output);

@@ -128,7 +128,7 @@ void expect_results(const Problem& problem, const Array& input,
 
 TEST(Pool, RandomProblemsMatchTheReference) {
   Random random(1);
-  for (int i = 0; i < 1200 && !HasFailure(); ++i) {
+  for (int i = 0; i < case_count(1200) && !HasFailure(); ++i) {
     const Problem problem = random_problem(random);
     const Array input = whole_numbers(random, problem.inputs[0]);
     expect_results(problem, input, results(problem, input, "reference"));
@@ -143,7 +143,7 @@ TEST(Pool, ImagesOfManyTilesMatchTheReference) {
       {Operator::max_pool2d, PoolOptions{.kernel_size = 2, .return_indices = true}},
       {Operator::adaptive_avg_pool2d, AdaptivePoolOptions{}}};
   for (const Dims& shape :
-       {Dims{2, 3, 300, 20}, Dims{1, 3, 9, 1100}, Dims{1, 70, 45, 45}, Dims{1, 2700, 7, 7}}) {
+       some_of<Dims>({{2, 3, 300, 20}, {1, 70, 45, 45}, {1, 3, 9, 1100}, {1, 2700, 7, 7}})) {
     for (const TensorDesc& desc : common_layouts(shape)) {
       const Array input = whole_numbers(random, desc);
       for (const auto& [op, options] : operators) {

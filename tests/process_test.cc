@@ -10,6 +10,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "kernels/tile.h"
+#include "runtime/cpu.h"
 #include "runtime/cpu_count.h"
 #include "support/pools.h"
 #include "support/process.h"
@@ -37,6 +39,7 @@ std::vector<pid_t> other_threads() {
 }
 
 TEST(Fork, TheChildRunsOnThreadsOfItsOwn) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "QEMU aborts if a forked child starts threads";
   const SavedSettings saved;
   set_num_threads(4);
   const Case given = threaded_product();
@@ -50,6 +53,7 @@ TEST(Fork, TheChildRunsOnThreadsOfItsOwn) {
 }
 
 TEST(Fork, WhileAnotherThreadPlansAndRuns) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "QEMU aborts if a forked child starts threads";
   const SavedSettings saved;
   set_num_threads(3);
   const Case given = threaded_product();
@@ -74,6 +78,7 @@ TEST(Fork, WhileAnotherThreadPlansAndRuns) {
 }
 
 TEST(Workers, SleepWithinAMillisecond) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "QEMU has threads of its own";
   EXPECT_TRUE(passes_in_child([] {
     set_num_threads(2);
     const Case given = threaded_product();
@@ -93,6 +98,7 @@ TEST(Workers, SleepWithinAMillisecond) {
 }
 
 TEST(Workers, DoNotInheritThePinningOfTheirFirstCaller) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "QEMU has threads of its own";
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
   if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "it takes two CPUs";
@@ -193,6 +199,35 @@ TEST_F(Cgroups, WithNoFilesTheAffinityDecides) {
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
   EXPECT_EQ(runtime::usable_cpu_count(root), CPU_COUNT(&allowed));
+}
+
+using Caches = Cgroups;
+
+TEST_F(Caches, TheDataCachesAreFoundWhereLinuxListsThem) {
+  EXPECT_EQ(runtime::listed_cache_bytes(1, root), std::nullopt);
+  const auto list = [&](int index, const char* level, const char* type, const char* size) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    write(folder + "/level", level);
+    write(folder + "/type", type);
+    write(folder + "/size", size);
+  };
+  list(0, "1", "Instruction", "48K");
+  list(1, "1", "Data", "32K");
+  list(2, "2", "Unified", "2048K");
+  list(3, "3", "Unified", "");
+  EXPECT_EQ(runtime::listed_cache_bytes(1, root), 32 << 10);
+  EXPECT_EQ(runtime::listed_cache_bytes(2, root), 2 << 20);
+  EXPECT_EQ(runtime::listed_cache_bytes(3, root), std::nullopt);
+}
+
+TEST(InstructionSets, SveIsTheDefaultOnlyIfItsVectorsAreLonger) {
+  const SavedSettings saved;
+  const Isa highest = supported_isas().back();
+  set_max_isa(highest);
+  EXPECT_EQ(isa(), highest);
+  const bool as_short_as_neon =
+      highest == Isa::sve && kernels::broadcast_tile(highest, DataType::float32).lanes == 4;
+  EXPECT_EQ(runtime::default_isa(), as_short_as_neon ? Isa::neon : highest);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ TensorDesc random_blocked(Random& random, DataType type, const Dims& shape) {
 }
 
 TEST(Reorder, RandomLayoutsAndTypes) {
-  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < case_count(300) && !HasFailure(); ++seed) {
     Random random(seed);
     Dims shape;
     const Index rank = random.between(1, 4);

@@ -61,7 +61,7 @@ Case random_problem(Random& random) {
 
 TEST(Winograd, RandomProblems) {
   int covered = 0;
-  constexpr int count = 120;
+  const int count = case_count(120);
   for (int seed = 0; seed < count && !HasFailure(); ++seed) {
     Random random(seed);
     const Case given = random_problem(random);
@@ -90,7 +90,7 @@ TEST(Winograd, ManyBoxes) {
 TEST(Winograd, ZeroMeanDataIsWithinTheLargestOutput) {
   Random random(2);
   for (const Index taps : {3, 5}) {
-    for (const Index channels : {8, 64, 512}) {
+    for (const Index channels : some_of<Index>({8, 64, 512})) {
       for (const Index rows : {Index{1}, taps}) {
         const Case given{Operator::conv2d,
                          ConvOptions{},
@@ -107,7 +107,7 @@ TEST(Winograd, DataWithAnOffset) {
   Random random(3);
   for (const Index taps : {3, 5}) {
     for (const Index rows : {Index{1}, taps}) {
-      for (const Index channels : {64, 128, 512}) {
+      for (const Index channels : some_of<Index>({128, 64, 512})) {
         const Array weights = random.array({4, channels, rows, taps});
         const Array input = random.channels_last({1, channels, 9, 9});
         const ConvOptions options{.padding = {rows / 2, taps / 2}};
@@ -115,7 +115,7 @@ TEST(Winograd, DataWithAnOffset) {
             {Operator::conv2d,
              options,
              {input.converted(input.desc(), [](double x) { return x + 100; }), weights}});
-        for (const double value : {0.1, 0.3, 0.7, 1.1, 1.9}) {
+        for (const double value : some_of<double>({0.1, 0.3, 0.7, 1.1, 1.9})) {
           expect_accurate({Operator::conv2d,
                            options,
                            {Array(input.shape(), {value}), Array(weights.shape(), {1})}});
@@ -142,7 +142,7 @@ void expect_contained(double value, Index row, Index column) {
 }
 
 TEST(Winograd, AnOutlierStaysInItsNeighbourhood) {
-  for (const double value : {double{INFINITY}, double{NAN}, 1e30, 1e8, 1e5, 1e4, 2e3, 1e3}) {
+  for (const double value : some_of<double>({INFINITY, NAN, 1e30, 1e8, 1e5, 1e4, 2e3, 1e3})) {
     expect_contained(value, 5, 6);
     expect_contained(value, 7, 3);
     expect_contained(value, 13, 0);

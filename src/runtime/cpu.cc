@@ -2,12 +2,15 @@
 
 #include <unistd.h>
 
+#include <fstream>
 #include <vector>
 
+#include "core/message.h"
 #include "runtime/lazy.h"
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 #endif
 
 namespace ranvier {
@@ -46,23 +49,45 @@ namespace {
 
 /// The C library reads these from CPUID on x86, and reports none on AArch64.
 Index cache_size(int level, Index usual) {
-  const Index reported = sysconf(level);
-  return reported > 0 ? reported : usual;
+  const Index reported = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? reported : listed_cache_bytes(level).value_or(usual);
 }
 
 struct Caches {
-  Index l1_bytes = cache_size(_SC_LEVEL1_DCACHE_SIZE, Index{64} << 10);
-  Index l2_bytes = cache_size(_SC_LEVEL2_CACHE_SIZE, Index{1} << 20);
+  Index l1_bytes = cache_size(1, Index{64} << 10);
+  Index l2_bytes = cache_size(2, Index{1} << 20);
 };
 
 constinit Lazy<Caches> caches;
 
 }  // namespace
 
+std::optional<Index> listed_cache_bytes(int level, const std::string& root) {
+  for (int index = 0;; ++index) {
+    const std::string folder = concatenate(root, "/sys/devices/system/cpu/cpu0/cache/index", index);
+    int found = 0;
+    std::string type;
+    int kibibytes = 0;
+    if (!(std::ifstream(folder + "/level") >> found)) return std::nullopt;
+    std::ifstream(folder + "/type") >> type;
+    std::ifstream(folder + "/size") >> kibibytes;
+    if (found == level && type != "Instruction" && kibibytes > 0) return Index{kibibytes} << 10;
+  }
+}
+
+Isa default_isa() {
+  const Isa highest = supported_isas().back();
+#ifdef __aarch64__
+  // At the same width, the two share their pipes, and NEON has the better loads.
+  if (highest == Isa::sve && (prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK) == 16) return Isa::neon;
+#endif
+  return highest;
+}
+
 Isa best_isa(Isa cap) {
   const std::vector<Isa> isas = supported_isas();
   const auto is_arm = [](Isa each) { return each >= Isa::neon; };
-  if (cap != Isa::baseline && is_arm(cap) != is_arm(isas.front())) return isas.back();
+  if (cap != Isa::baseline && is_arm(cap) != is_arm(isas.front())) return default_isa();
   Isa best = isas.front();
   for (const Isa each : isas) best = each <= cap ? each : best;
   return best;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "core/integer.h"
 #include "ranvier/settings.h"
 
@@ -12,6 +15,12 @@ struct Cpu {
   Index l1_bytes;  ///< One core's data cache.
   Index l2_bytes;
 };
+
+/// The size of the first CPU's data cache at `level`, if Linux lists it. Tests move the `root`.
+std::optional<Index> listed_cache_bytes(int level, const std::string& root = "");
+
+/// The highest instruction set of this CPU, but NEON where SVE's vectors are no longer.
+Isa default_isa();
 
 /// The best instruction set of this CPU up to `cap`. Another architecture's cap caps nothing.
 Isa best_isa(Isa cap);

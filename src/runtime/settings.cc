@@ -55,7 +55,7 @@ struct Settings {
   std::atomic<int> threads =
       resolve_threads(from_environment("RANVIER_NUM_THREADS", 0), "RANVIER_NUM_THREADS");
   std::atomic<Isa> isa =
-      runtime::best_isa(from_environment("RANVIER_MAX_ISA", supported_isas().back()));
+      runtime::best_isa(from_environment("RANVIER_MAX_ISA", runtime::default_isa()));
   std::atomic<Backend> backend =
       checked(from_environment("RANVIER_BACKEND", Backend::automatic), "RANVIER_BACKEND");
   std::atomic<Tuning> tuning = from_environment("RANVIER_TUNING", Tuning::off);

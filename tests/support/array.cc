@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <new>
+#include <string>
 
 #include "core/layout.h"
 #include "ops/reference.h"
@@ -108,6 +110,11 @@ bool Array::gaps_are_intact() const {
   for (const Index offset : offsets_of(desc_, shape()))
     std::memcpy(&expected[place(offset)], first + place(offset), size);
   return expected.empty() || std::memcmp(expected.data(), first, expected.size()) == 0;
+}
+
+int case_count(int usual) {
+  const char* const percent = std::getenv("RANVIER_TEST_PERCENT");  // NOLINT(concurrency-mt-unsafe)
+  return percent == nullptr ? usual : std::max(usual * std::stoi(percent) / 100, 1);
 }
 
 Index Random::between(Index lowest, Index highest) {

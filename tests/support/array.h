@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -52,6 +53,21 @@ class Array {
   std::shared_ptr<std::byte> mapping_;
   std::byte* data_ = nullptr;
 };
+
+/// How many of its `usual` random cases a test draws: the share that RANVIER_TEST_PERCENT gives.
+int case_count(int usual);
+
+/// That same share of a list of cases, spread evenly.
+template <class T>
+std::vector<T> some_of(const std::vector<T>& cases) {
+  const std::size_t count =
+      std::min<std::size_t>(case_count(static_cast<int>(cases.size())), cases.size());
+  std::vector<T> some;
+  some.reserve(count);
+  for (std::size_t i = 0; i < count; ++i)
+    some.push_back(cases[(2 * i + 1) * cases.size() / (2 * count)]);
+  return some;
+}
 
 /// Seeded draws of sizes, layouts and data.
 class Random {

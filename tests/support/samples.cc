@@ -74,7 +74,7 @@ std::vector<Case> samples() {
 }
 
 void for_each_sample(const std::function<void(const Case&, const Plan&)>& visit) {
-  for (const Case& given : samples()) {
+  for (const Case& given : some_of(samples())) {
     SCOPED_TRACE(to_string(given.problem()));
     for_each_plan(given, [&](const Plan& plan) { visit(given, plan); });
   }
