@@ -28,9 +28,10 @@ using Window = std::vector<Axis>;
 
 /// How Ranvier is called.
 enum class Call : std::uint8_t {
-  layer,     ///< Weights are packed ahead, on both sides.
-  plan,      ///< Planned ahead, on raw operands.
-  one_call,  ///< `ranvier::run`, on raw operands.
+  layer,      ///< Weights are packed ahead, on both sides.
+  plan,       ///< Planned ahead, on raw operands.
+  one_call,   ///< `ranvier::run`, on raw operands.
+  unchecked,  ///< `Plan::run_unchecked`, on raw operands.
 };
 
 inline constexpr std::size_t weights_input = 1;

@@ -43,7 +43,7 @@ Case random_product(Random& random, DataType type) {
 }
 
 void check_random(int count, DataType type) {
-  for (int seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+  for (int seed = 0; seed < case_count(count) && !testing::Test::HasFailure(); ++seed) {
     Random random(seed);
     expect_accurate(random_product(random, type));
   }
@@ -62,6 +62,45 @@ TEST(Matmul, EveryTileShape) {
                        {random.array({rows, 3}), random.array({3, columns})}});
     }
   }
+}
+
+/// Row-major operands with gaps, under the steps that a tile can do in registers.
+Case random_small_product(Random& random) {
+  const Index rows = random.between(1, 36);
+  const Index depth = random.between(1, 20);
+  const Index columns = random.chance(0.5) ? random.between(1, 17) : random.between(1, 130);
+  const Index outer = random.pick({1, 1, 2});
+  const Index inner = random.pick({1, 1, 3});
+  const auto matrices = [&](Index count, Index height, Index width) {
+    const Index row = width + random.pick({0, 0, 3});
+    return random.array(TensorDesc(float32, {outer, count, height, width},
+                                   {count * height * row + 1, height * row, row, 1}));
+  };
+  MatmulOptions options{.transpose_a = random.chance(0.3)};
+  Case result{Operator::matmul,
+              {},
+              {options.transpose_a ? matrices(inner, depth, rows) : matrices(inner, rows, depth),
+               matrices(random.pick({Index{1}, inner}), depth, columns),
+               random.chance(0.4) ? random.array({columns}) : Array()},
+              matrices(inner, rows, columns)};
+  if (random.chance(0.4)) options.epilogue = {random.pick({Step::accumulate(), Step::add()})};
+  if (!options.epilogue.empty() && options.epilogue[0].takes_operand())
+    result.inputs.push_back(random.array(result.output.desc()));
+  if (random.chance(0.3)) options.activation = Activation::relu;
+  result.options = options;
+  return result;
+}
+
+TEST(Matmul, RandomSmallProducts) {
+  int taken = 0;
+  const int count = case_count(150);
+  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Case given = random_small_product(random);
+    expect_accurate(given);
+    for_each_plan(given, [&](const Plan& plan) { taken += plan.candidate() == "small" ? 1 : 0; });
+  }
+  EXPECT_GT(taken, count);  // Of twice as many plans.
 }
 
 TEST(Matmul, ManyBoxesAndManyMatrices) {

@@ -82,8 +82,8 @@ TEST(Memory, ASecondCallOrLayerCallAllocatesNothing) {
 TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
   for (const Case& given : samples()) {
     for_each_plan(given, [&](const Plan& plan) {
-      // It refuses planes as large as these. The tests of pooling check its bound.
-      if (plan.candidate() == "widened") return;
+      // These refuse so large a problem. The tests of pooling check the bound of "widened".
+      if (plan.candidate() == "widened" || plan.candidate() == "small") return;
       const auto scratch_at = [&](Index size) {
         Problem problem = plan.problem();
         const TensorDesc input = problem.inputs[0];

@@ -118,6 +118,28 @@ TEST(Plan, PlansAndLayersRunIntoNewTensors) {
   EXPECT_TRUE(have_same_bits(made, expected));
 }
 
+TEST(Plan, AnUncheckedRunGivesTheSameBits) {
+  Random random(1);
+  const auto check = [](const Case& given, const Plan& plan) {
+    std::vector<const void*> inputs;
+    for (const ConstView& input : given.views()) inputs.push_back(input.data);
+    const Array output = given.fresh_output(plan.problem().outputs[0]);
+    const Buffer packed = packed_weights(plan, given.views());
+    if (packed.size() > 0) {
+      EXPECT_TRUE(fails_with([&] { plan.run_unchecked(inputs, {View(output).data}); }, {"packed"}));
+      plan.run_unchecked(inputs, {View(output).data}, {.packed = packed});
+    } else {
+      plan.run_unchecked(inputs, {View(output).data});
+    }
+    EXPECT_TRUE(have_same_bits(output, given.run(plan)));
+  };
+  for (const Index side : {4, 40, 200}) {
+    const Case given{
+        Operator::matmul, MatmulOptions{}, {random.array({side, 9}), random.array({9, side}), {}}};
+    for_each_plan(given, [&](const Plan& plan) { check(given, plan); });
+  }
+}
+
 std::string log_of(Verbosity verbosity) {
   const SavedSettings saved;
   set_cache_bytes(0);

@@ -22,7 +22,8 @@ constexpr Modifier all_modifiers[] = {
     {"wtag", &Modifiers::wtag, "The layout that the weights arrive in"},
     {"dtag", &Modifiers::dtag, "The output's layout"},
     {"attr-post-ops", &Modifiers::post_ops, "Fused steps, such as add:f32:per_tensor+relu"},
-    {"weights", &Modifiers::weights, "packed (ahead of time) or raw (nothing is kept)"},
+    {"weights", &Modifiers::weights,
+     "packed (ahead of time), raw (nothing is kept), planned or unchecked (raw, with a plan)"},
 };
 
 }  // namespace

@@ -29,10 +29,14 @@ void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_l
 
   if (modifiers.weights == "raw") {
     c.call = Call::one_call;
+  } else if (modifiers.weights == "planned") {
+    c.call = Call::plan;
+  } else if (modifiers.weights == "unchecked") {
+    c.call = Call::unchecked;
   } else if (modifiers.weights.empty() || modifiers.weights == "packed") {
     c.call = is_layer ? Call::layer : Call::plan;
   } else {
-    fail("--weights must be packed or raw, not '", modifiers.weights, "'");
+    fail("--weights must be packed, raw, planned or unchecked, not '", modifiers.weights, "'");
   }
 }
 

@@ -9,6 +9,36 @@
 namespace ranvier::bench {
 namespace {
 
+/// Bare pointers into a plan: a contender of its own, since every branch shows in so short a call.
+class UncheckedContender final : public Contender {
+ public:
+  UncheckedContender(const Case& c, const Data& data, std::string_view candidate)
+      : data_(data), plan_(c.problem, candidate), output_(c.output()), outputs_{output_.data()} {
+    for (const Tensor& input : data.inputs) inputs_.push_back(input.data());
+  }
+
+  std::string method() const override { return std::string(plan_.candidate()); }
+  void run() override { repeat(1); }
+  void repeat(std::int64_t calls) override {
+    const List<const void*> inputs = inputs_;
+    const List<void*> outputs = outputs_;
+    for (; calls > 0; --calls) plan_.run_unchecked(inputs, outputs);
+  }
+
+  const Tensor& result() override {
+    data_.reset(output_);
+    run();
+    return output_;
+  }
+
+ private:
+  const Data& data_;
+  Plan plan_;
+  Tensor output_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+};
+
 class RanvierContender final : public Contender {
  public:
   RanvierContender(const Case& c, const Data& data, Cache cache, std::string_view candidate)
@@ -99,6 +129,7 @@ Problem planned_problem(const Case& c) {
 
 std::unique_ptr<Contender> ranvier_contender(const Case& c, const Data& data, Cache cache,
                                              std::string_view candidate) {
+  if (c.call == Call::unchecked) return std::make_unique<UncheckedContender>(c, data, candidate);
   return std::make_unique<RanvierContender>(c, data, cache, candidate);
 }
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+
 #include <vector>
 
 #include "ranvier/export.h"
@@ -20,6 +20,10 @@ namespace ranvier {
 namespace dispatch {
 class Program;
 }  // namespace dispatch
+
+namespace detail {
+using BareRun = void(const void* state, const void* const* inputs, void* const* outputs);
+}  // namespace detail
 
 /// What an engine may supply to a run. Memory is aligned to `memory_alignment`.
 struct Resources {
@@ -66,11 +70,22 @@ class RANVIER_API Plan {
   /// The same, into new tensors.
   std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources = {}) const;
 
+  /// `run` for work so short that its checks would outlast it. It takes one pointer for each tensor
+  /// of `problem()`, and checks and logs nothing: the caller answers for all that `run` refuses.
+  void run_unchecked(List<const void*> inputs, List<void*> outputs,
+                     const Resources& resources) const;
+  /// The same, for a plan whose `packed_bytes()` is zero.
+  void run_unchecked(List<const void*> inputs, List<void*> outputs) const {
+    bare_run_(bare_state_, inputs.data(), outputs.data());
+  }
+
  private:
   friend class Layer;
-  explicit Plan(std::shared_ptr<const dispatch::Program> program) : program_(std::move(program)) {}
+  explicit Plan(std::shared_ptr<const dispatch::Program> program);
 
   std::shared_ptr<const dispatch::Program> program_;
+  detail::BareRun* bare_run_;
+  const void* bare_state_;
 };
 
 /// Runs any operator in one call, with a plan from the cache.

@@ -22,9 +22,9 @@ Integer to_count(nb::handle value, std::string_view argument) {
   return static_cast<Integer>(count);
 }
 
-nb::list supported_isa_names() {
+nb::list names_of(const auto& values) {
   nb::list names;
-  for (const Isa each : supported_isas()) names.append(name(each));
+  for (const auto each : values) names.append(name(each));
   return names;
 }
 
@@ -41,14 +41,24 @@ void bind_settings(nb::module_& module) {
       "set_max_isa", [](nb::handle cap) { set_max_isa(from_python<Isa>(cap, "set_max_isa: cap")); },
       "cap"_a, "Use no instruction set above this one. Also RANVIER_MAX_ISA.");
   module.def("get_isa", [] { return name(isa()); }, "Return the instruction set in use.");
-  module.def("supported_isas", supported_isa_names,
-             "Return the instruction sets that this CPU runs, lowest first.");
+  module.def(
+      "supported_isas", [] { return names_of(supported_isas()); },
+      "Return the instruction sets that this CPU runs, lowest first.");
 
   module.def(
       "set_backend",
       [](nb::handle value) { set_backend(from_python<Backend>(value, "set_backend: backend")); },
-      "backend"_a, "Choose 'auto', 'native' or 'reference'. Also RANVIER_BACKEND.");
+      "backend"_a, "Choose one of available_backends(). Also RANVIER_BACKEND.");
+  module.def(
+      "available_backends", [] { return names_of(available_backends()); },
+      "Return the back ends that this build has.");
   module.def("get_backend", [] { return name(backend()); }, "Return the back end's name.");
+
+  module.def(
+      "set_tuning",
+      [](nb::handle value) { set_tuning(from_python<Tuning>(value, "set_tuning: tuning")); },
+      "tuning"_a, "With 'on', time the candidates once for each problem. Also RANVIER_TUNING.");
+  module.def("get_tuning", [] { return name(tuning()); }, "Return 'on' or 'off'.");
 
   module.def(
       "set_algorithm",

@@ -29,6 +29,7 @@ def restore_settings():
         rv.set_num_threads: rv.get_num_threads(),
         rv.set_max_isa: rv.get_isa(),
         rv.set_backend: rv.get_backend(),
+        rv.set_tuning: rv.get_tuning(),
         rv.set_algorithm: rv.get_algorithm(),
         rv.set_cache_bytes: rv.get_cache_bytes(),
         rv.set_verbose: rv.get_verbose(),

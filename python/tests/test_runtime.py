@@ -14,6 +14,7 @@ SETTINGS = [
     ("RANVIER_NUM_THREADS", rv.set_num_threads, rv.get_num_threads, 3, -1),
     ("RANVIER_MAX_ISA", rv.set_max_isa, rv.get_isa, rv.supported_isas()[0], "mmx"),
     ("RANVIER_BACKEND", rv.set_backend, rv.get_backend, "reference", "gpu"),
+    ("RANVIER_TUNING", rv.set_tuning, rv.get_tuning, "on", "fast"),
     ("RANVIER_ALGORITHM", rv.set_algorithm, rv.get_algorithm, "direct", "fft"),
     ("RANVIER_CACHE_BYTES", rv.set_cache_bytes, rv.get_cache_bytes, 12345, -5),
     ("RANVIER_VERBOSE", rv.set_verbose, rv.get_verbose, 2, 7),

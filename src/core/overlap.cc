@@ -1,10 +1,8 @@
 #include "core/overlap.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <cstdlib>
 
-#include "core/integer.h"
 #include "core/layout.h"
 
 namespace ranvier {
@@ -30,10 +28,6 @@ Index width_modulo(const TensorDesc& desc, Index period) {
   return width;
 }
 
-Index first_address(const void* data, const TensorDesc& desc) {
-  return static_cast<Index>(reinterpret_cast<std::uintptr_t>(data)) + desc.first_byte();
-}
-
 }  // namespace
 
 bool may_overlap_itself(const TensorDesc& desc) {
@@ -49,11 +43,7 @@ bool may_overlap_itself(const TensorDesc& desc) {
   return false;
 }
 
-bool may_overlap(const void* a_data, const TensorDesc& a, const void* b_data, const TensorDesc& b) {
-  if (a.byte_count() == 0 || b.byte_count() == 0) return false;
-  const Index distance = first_address(b_data, b) - first_address(a_data, a);
-  if (distance >= a.byte_count() || -distance >= b.byte_count()) return false;
-
+bool interleave(const TensorDesc& a, const TensorDesc& b, Index distance) {
   const auto apart_modulo_a_stride_of = [&](const TensorDesc& desc) {
     return std::ranges::any_of(desc.strides(), [&](Index stride) {
       const Index period = std::abs(stride) * size_of(desc.type());
@@ -62,17 +52,7 @@ bool may_overlap(const void* a_data, const TensorDesc& a, const void* b_data, co
       return width_modulo(a, period) <= phase && phase + width_modulo(b, period) <= period;
     });
   };
-  return !apart_modulo_a_stride_of(a) && !apart_modulo_a_stride_of(b);
-}
-
-bool same_arrangement(const TensorDesc& a, const TensorDesc& b) {
-  if (a.type() != b.type() || a.shape() != b.shape() || a.blocks() != b.blocks()) return false;
-  for (int dim = 0; dim < a.rank(); ++dim) {
-    if (a.strides()[dim] != b.strides()[dim] && a.size(dim) > 1 && a.element_count() > 0) {
-      return false;
-    }
-  }
-  return true;
+  return apart_modulo_a_stride_of(a) || apart_modulo_a_stride_of(b);
 }
 
 }  // namespace ranvier

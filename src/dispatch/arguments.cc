@@ -108,8 +108,8 @@ void check_input(const ops::Family& family, std::size_t index, const ConstView& 
   check_view(view, planned, [&] { return input_name(family, index); });
 }
 
-void check_views(const Problem& problem, const ops::Family& family, List<ConstView> inputs,
-                 List<View> outputs) {
+[[gnu::flatten]] void check_views(const Problem& problem, const ops::Family& family,
+                                  List<ConstView> inputs, List<View> outputs) {
   if (inputs.size() > problem.inputs.size() || outputs.size() != problem.outputs.size()) {
     fail("there are ", inputs.size(), " inputs and ", outputs.size(),
          " outputs, but the plan was made for ", problem.inputs.size(), " and ",

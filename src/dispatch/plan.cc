@@ -18,8 +18,19 @@ std::vector<TensorDesc> infer_outputs(Operator op, const Options& options,
 }
 
 Plan::Plan(Problem problem, std::string_view candidate)
-    : program_(std::make_shared<const dispatch::Program>(std::move(problem), candidate,
-                                                         dispatch::Preferences{})) {}
+    : Plan(std::make_shared<const dispatch::Program>(std::move(problem), candidate,
+                                                     dispatch::Preferences{})) {}
+
+Plan::Plan(std::shared_ptr<const dispatch::Program> program)
+    : program_(std::move(program)),
+      bare_run_(program_->shortcut()),
+      bare_state_(program_->computation()) {
+  if (bare_run_ != nullptr) return;
+  bare_state_ = program_.get();
+  bare_run_ = [](const void* state, const void* const* inputs, void* const* outputs) {
+    static_cast<const dispatch::Program*>(state)->run_unchecked(inputs, outputs, {});
+  };
+}
 
 const Problem& Plan::problem() const { return program_->problem(); }
 
@@ -39,6 +50,11 @@ void Plan::pack(const ConstView& weights, std::span<std::byte> packed, ThreadPoo
 
 void Plan::run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
   program_->run(inputs, outputs, resources);
+}
+
+void Plan::run_unchecked(List<const void*> inputs, List<void*> outputs,
+                         const Resources& resources) const {
+  program_->run_unchecked(inputs.data(), outputs.data(), resources);
 }
 
 std::vector<Tensor> Plan::apply(List<ConstView> inputs, const Resources& resources) const {

@@ -80,11 +80,21 @@ void Program::pack(const ConstView& weights, std::span<std::byte> packed, Thread
                            runtime::Team(threads.pool, threads.count, nullptr, 0));
 }
 
+void Program::check_resources(const Resources& resources) const {
+  if (packed_bytes() > 0) check_memory("packed", resources.packed, packed_bytes());
+  if (!resources.scratch.empty()) check_memory("scratch", resources.scratch, scratch_bytes(1));
+}
+
+void Program::run_unchecked(const void* const* inputs, void* const* outputs,
+                            const Resources& resources) const {
+  naming(problem_.op, [&] { check_resources(resources); });
+  compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+}
+
 void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const {
   naming(problem_.op, [&] {
     check_views(problem_, *family_, inputs, outputs);
-    if (packed_bytes() > 0) check_memory("packed", resources.packed, packed_bytes());
-    if (!resources.scratch.empty()) check_memory("scratch", resources.scratch, scratch_bytes(1));
+    check_resources(resources);
   });
   if (verbose() == Verbosity::off) [[likely]] {
     compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
@@ -99,6 +109,12 @@ void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& r
 
 int Program::compute(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
                      const Resources& resources) const {
+  if (needs_.shortcut != nullptr) {
+    const void* const operands[] = {inputs[0], inputs[1]};
+    void* const result = outputs[0];
+    needs_.shortcut(computation(), operands, &result);
+    return 1;
+  }
   if (!offer_.computation) return 1;
   Threads threads(useful_threads_, resources.pool);
   std::byte* scratch = resources.scratch.data();

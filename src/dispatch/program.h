@@ -29,6 +29,8 @@ class Program {
 
   const Problem& problem() const { return problem_; }
   std::string_view candidate() const { return candidate_; }
+  const ops::Computation* computation() const { return offer_.computation.get(); }
+  detail::BareRun* shortcut() const { return needs_.shortcut; }
   std::uint64_t packed_form() const { return needs_.packed_form; }
   Index packed_bytes() const { return problem_.constant_weights ? needs_.packed_bytes : 0; }
   Index scratch_bytes(int threads) const;
@@ -37,12 +39,16 @@ class Program {
 
   void pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const;
   void run(List<ConstView> inputs, List<View> outputs, const Resources& resources) const;
+  /// Checks only the resources.
+  void run_unchecked(const void* const* inputs, void* const* outputs,
+                     const Resources& resources) const;
   std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources) const;
   /// `run` without its checks and its log. Returns the number of threads that it used.
   int compute(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
               const Resources& resources) const;
 
  private:
+  void check_resources(const Resources& resources) const;
   /// The scratch memory that all workers share: the packed form of weights that may change.
   Index shared_bytes() const { return needs_.packed_bytes - packed_bytes(); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <limits>
 
 namespace ranvier::kernels {
@@ -11,6 +12,14 @@ struct Finish {
   bool clamps = false;
   float lower = -std::numeric_limits<float>::infinity();
   float upper = std::numeric_limits<float>::infinity();
+
+  /// The same for the part of the destination that starts at this row's offset and this column.
+  Finish moved(std::ptrdiff_t offset, std::ptrdiff_t column) const {
+    Finish part = *this;
+    if (bias != nullptr) part.bias += column;
+    if (addend != nullptr) part.addend += offset + column;
+    return part;
+  }
 };
 
 }  // namespace ranvier::kernels

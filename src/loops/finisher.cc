@@ -130,16 +130,9 @@ Layout Finisher::values_layout(const Dims& largest) const {
 
 Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin,
                                   float* buffer) const {
-  Target target{buffer, clamp_};
-  const auto operand = [&](int input) {
-    return input == own_output ? call.output<float>() : call.input<float>(input);
-  };
-  if (bias_input_ != nothing) target.finish.bias = operand(bias_input_) + origin[column_dim_];
-  if (buffered_) return target;
-  const Index offset = output_.offset(origin);
-  target.values = call.output<float>() + offset;
-  if (addend_input_ != nothing) target.finish.addend = operand(addend_input_) + offset;
-  return target;
+  const Index column = origin[column_dim_];
+  if (buffered_) return {buffer, fused(call).moved(0, column)};
+  return Target{call.output<float>(), fused(call)}.moved(output_.offset(origin) - column, column);
 }
 
 void Finisher::foresee(kernels::Lookahead& lookahead, const runtime::Call& call,

@@ -46,13 +46,20 @@ class Finisher {
 
     /// The target for the part of the box that starts at this offset and this column.
     Target moved(Index offset, Index column) const {
-      Target part{values + offset + column, finish};
-      if (finish.bias != nullptr) part.finish.bias += column;
-      if (finish.addend != nullptr) part.finish.addend += offset + column;
-      return part;
+      return {values + offset + column, finish.moved(offset, column)};
     }
   };
   Target target(const runtime::Call& call, const Dims& origin, float* buffer) const;
+  /// Whether the kernel has any step to do, and those steps for the whole output.
+  bool fuses() const { return bias_input_ != nothing || addend_input_ != nothing || clamp_.clamps; }
+  kernels::Finish fused(const runtime::Call& call) const {
+    kernels::Finish finish = clamp_;
+    if (bias_input_ != nothing) finish.bias = call.input<float>(bias_input_);
+    if (addend_input_ != nothing)
+      finish.addend =
+          addend_input_ == own_output ? call.output<float>() : call.input<float>(addend_input_);
+    return finish;
+  }
 
   /// Adds a box of the output, and of a residual.
   void foresee(kernels::Lookahead& lookahead, const runtime::Call& call, const Box& box) const;

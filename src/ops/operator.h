@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/integer.h"
-#include "ranvier/problem.h"
+#include "ranvier/plan.h"
 #include "runtime/call.h"
 #include "runtime/cpu.h"
 
@@ -32,6 +32,9 @@ struct Needs {
   /// Computations on the same weights with the same value here can share that form.
   std::uint64_t packed_form = 0;
   Index heap_bytes = 0;  ///< What the computation itself holds beyond its own object.
+  /// For work on two inputs that is too short for threads and needs no memory: a faster way to call
+  /// `run`. Its first argument is the `Computation`.
+  detail::BareRun* shortcut = nullptr;
 };
 
 /// One candidate's way to compute one problem. It is immutable, and may refer to the problem.

@@ -47,6 +47,7 @@ SavedSettings::~SavedSettings() {
   set_num_threads(threads_);
   set_max_isa(isa_);
   set_backend(backend_);
+  set_tuning(tuning_);
   set_algorithm(algorithm_);
   set_cache_bytes(cache_bytes_);
   set_verbose(verbosity_);

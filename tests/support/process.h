@@ -23,6 +23,7 @@ class SavedSettings {
   int threads_ = num_threads();
   Isa isa_ = isa();
   Backend backend_ = backend();
+  Tuning tuning_ = tuning();
   Algorithm algorithm_ = algorithm();
   std::size_t cache_bytes_ = cache_bytes();
   Verbosity verbosity_ = verbose();

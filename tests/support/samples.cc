@@ -70,6 +70,9 @@ std::vector<Case> samples() {
       {Operator::linear, MatmulOptions{}, {random.array({2, 2501}), random.array({131, 2501})}});
   cases.push_back(
       {Operator::matmul, MatmulOptions{}, {random.array({9, 50, 67}), random.array({9, 67, 83})}});
+  cases.push_back({Operator::matmul,
+                   MatmulOptions{},
+                   {random.array({301, 13, 11}), random.array({301, 11, 19})}});
   return cases;
 }
 

@@ -94,6 +94,7 @@ constexpr Candidate candidates[] = {
     {"tiled", plan_tiled},
     {"tiled_swapped", plan_tiled_swapped},
     {"dots", plan_dots},
+    {"small", plan_small},
 };
 
 constexpr Family family_with(std::span<const std::string_view> input_names) {

@@ -13,6 +13,8 @@ Planner plan_tiled;
 Planner plan_tiled_swapped;
 /// Dot products, with nothing packed: for a vector, or a few rows, times a row-major matrix.
 Planner plan_dots;
+/// Register tiles on the operands as they lie, with nothing to set up.
+Planner plan_small;
 
 // For other operators, whose problem is the product that `geometry` describes.
 struct Geometry;
