@@ -15,7 +15,7 @@ FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
 .PHONY: demo build test test-release test-asan test-tsan test-python test-examples test-install \
-        test-arm test-arm-quick lint tidy format clean
+        test-arm test-arm-quick arm-loops lint tidy format clean
 
 demo: configure-demo
 	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench
@@ -42,9 +42,13 @@ test-install: build
 ifeq ($(MACHINE),aarch64)
 test-arm test-arm-quick: test-release
 else
-test-arm: $(addprefix emulate-,neon sve-256 sve2-128 sve2-512)
-test-arm-quick: emulate-quick
+test-arm: arm-loops $(addprefix emulate-,neon sve-256 sve2-128 sve2-512)
+test-arm-quick: arm-loops emulate-quick
 endif
+
+ARM_PRESET := $(if $(filter aarch64,$(MACHINE)),release,aarch64)
+arm-loops: build-$(ARM_PRESET) .env/lint/installed
+	$(PYTHON) tools/arm_loops.py build/$(ARM_PRESET) $(LINT_BIN)
 
 emulate-%: build-aarch64
 	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)

@@ -19,10 +19,29 @@ namespace {
 constexpr int max_strip = vector_registers / 4;
 using Sums = Vector[2][max_strip];
 
+/// Whether two rows' sums and taps fit in the registers. With 7 taps, they spill on Arm.
+template <int Taps, bool Exact>
+constexpr bool takes_two_rows = Exact && Taps <= (vector_registers < 32 ? 3
+                                                  : HWY_ARCH_ARM        ? 5
+                                                                        : 7);
+
 /// Calls `body(i)` for constants i from 0 on, until it returns false.
 template <int... I>
 HWY_INLINE void unrolled_while(std::integer_sequence<int, I...> /*indices*/, const auto& body) {
   static_cast<void>((body(std::integral_constant<int, I>()) && ...));
+}
+
+/// Calls `body(channel, count)` for each vector of channels. NEON loads a varying number of lanes
+/// with branches, which would make the sums spill, so there a short vector goes in fixed pieces.
+HWY_INLINE void for_each_piece(Index channels, const auto& body) {
+  if constexpr (HWY_ARCH_ARM) {
+    Index at = 0;
+    for (; at + float_lanes() <= channels; at += float_lanes()) body(at, Whole{});
+    if (channels - at >= 2) body(at, std::integral_constant<Index, 2>());
+    if (channels % 2 != 0) body(channels - 1, std::integral_constant<Index, 1>());
+  } else {
+    for_each_vector(channels, body);
+  }
 }
 
 /// Which of a strip's pixels and outputs exist. Testing each one costs as much as multiplying it,
@@ -103,7 +122,7 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const DepthwiseRow& given,
       row.taps + (strip.first < strip.end ? row.tap_rows : 0);
   const float* panel = row.weights;
   Index column = 0;
-  for_each_vector(row.channels, [&](Index channel, auto count) HWY_ATTR {
+  for_each_piece(row.channels, [&](Index channel, auto count) HWY_ATTR {
     if (row.lookahead != nullptr) row.lookahead->fetch_some();
     Sums sums;
     unrolled<max_strip>([&](int i) HWY_ATTR { sums[0][i] = sums[1][i] = hn::Zero(Floats()); });
@@ -122,7 +141,7 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const DepthwiseRow& given,
         Index tap = 0;
         for (; tap + Taps <= row.kernel_width; tap += Taps) add_piece(strip, tap);
         for (; tap < row.kernel_width; ++tap) add_piece(Strip<1, Stride, false>{}, tap);
-      } else if (!taps->used[1]) {
+      } else if (!takes_two_rows<Taps, Exact> || !taps->used[1]) {
         strip.template add<0>(sums, input(0), panel + column, row, *taps, count);
       } else if (!taps->used[0]) {
         strip.template add<1>(sums, input(0), panel + column, row, *taps, count);
@@ -134,9 +153,13 @@ HWY_NOINLINE HWY_FLATTEN void run_strip(const DepthwiseRow& given,
     const Vector bias =
         row.finish.bias == nullptr ? hn::Zero(Floats()) : load(row.finish.bias + channel, count);
     strip.finish(sums[0], row, offset, bias, count);
-    if (Exact && row.second_row != 0)
+    if (takes_two_rows<Taps, Exact> && row.second_row != 0)
       strip.finish(sums[1], row, offset + row.second_row, bias, count);
-    column += float_lanes();
+    if constexpr (std::is_same_v<decltype(count), Whole>) {
+      column += float_lanes();
+    } else {
+      column += count;
+    }
     if (column == row.panel_width) {
       column = 0;
       panel += row.panel_stride;
@@ -164,12 +187,15 @@ void run(const DepthwiseRow& row) {
   }
 }
 
+template <int Taps, int Stride, bool Exact>
+constexpr DepthwiseKernel kernel{run<Taps, Stride, Exact>, takes_two_rows<Taps, Exact>};
+
 template <int Stride>
 DepthwiseKernel for_width(Index width) {
-  if (width == 3) return {run<3, Stride, true>, true};
-  if (width == 5) return {run<5, Stride, true>, vector_registers == 32};
-  if (width == 7) return {run<7, Stride, true>, vector_registers == 32};
-  return {width < 7 ? run<2, Stride, false> : run<7, Stride, false>, false};
+  if (width == 3) return kernel<3, Stride, true>;
+  if (width == 5) return kernel<5, Stride, true>;
+  if (width == 7) return kernel<7, Stride, true>;
+  return width < 7 ? kernel<2, Stride, false> : kernel<7, Stride, false>;
 }
 
 DepthwiseKernel find_kernel(Index width, Index stride) {

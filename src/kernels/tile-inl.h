@@ -21,6 +21,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 
+/// A policy may also have `apply_lane`, which takes one of `block_steps` from a single load of A.
+template <class Step>
+concept TakesBlocks = Step::block_steps > 1;
+
 /// One step of one row.
 struct StepPlace {
   const std::byte* a;  ///< The row's start.
@@ -88,6 +92,24 @@ HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count las
    ...);
 }
 
+/// Adds a block of steps. It goes through B one vector at a time, so that a vector of A for each
+/// row fits in the registers beside the sums.
+template <class Step, int Vectors, int... I, class... Sums>
+HWY_INLINE void add_block(const std::byte* const* rows, Index at, const std::byte*& b,
+                          Index b_stride, std::integer_sequence<int, I...> /*indices*/,
+                          Sums&... sums) {
+  unrolled<Step::block_steps>([&](auto step) HWY_ATTR {
+    unrolled<Vectors>([&](int vector) HWY_ATTR {
+      const Vector factor = load(reinterpret_cast<const float*>(b) + vector * float_lanes());
+      ((sums = I % Vectors == vector
+                   ? Step::template apply_lane<step>(rows[I / Vectors] + at, factor, sums)
+                   : sums),
+       ...);
+    });
+    advance(b, b_stride);
+  });
+}
+
 /// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
 template <class Step, int Vectors, class Count, int... I, class... Sums>
 HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher prefetcher,
@@ -102,6 +124,10 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;
   const std::byte* rows[sizeof...(I) / Vectors];
   ((rows[I / Vectors] = arguments.a + arguments.a_rows[row + I / Vectors]), ...);
+  if constexpr (HWY_ARCH_ARM) {
+    // Arm's addresses have only two parts, so each row must be one register.
+    unrolled<sizeof...(I) / Vectors>([&](int each) { advance(rows[each], 0); });
+  }
   if (Step::prefetches && arguments.steps < 64) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
     (__builtin_prefetch(
@@ -117,6 +143,15 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     const Index first = segment->a_offset;
     const Index stop = first + Step::steps(*segment) * Step::words * step_bytes;
     Index at = first;
+    if constexpr (TakesBlocks<Step> && std::is_same_v<Count, Whole>) {
+      constexpr Index block_bytes = Step::block_steps * step_bytes;
+      for (const Index last_block = stop - block_bytes; at <= last_block;
+           advance(at, block_bytes)) {
+        unrolled<Step::block_steps>([&](int /*step*/) { prefetcher.fetch<lines>(); });
+        add_block<Step, Vectors>(rows, at, b, b_stride, indices, sums...);
+      }
+      if (at == stop) continue;
+    }
     do {
       if constexpr (lines > 0) prefetcher.fetch<lines>();
       ((sums = Step::apply({rows[I / Vectors], first, at, b}, groups, I % Vectors,
@@ -210,13 +245,16 @@ Tile tile_of(DataType type) {
 }
 
 /// 32 registers hold 24 sums, 4 vectors of B and a broadcast; 16 hold 12, 2 and one. More than 8
-/// rows would not leave x86 a general register for each.
+/// rows would not leave x86 a general register for each. Arm holds a vector of A for each row
+/// instead.
 struct BroadcastShape {
   static constexpr bool lanewise = false;
   static constexpr bool prefetches = true;
   static constexpr int words = 1;
   static constexpr int max_vectors = vector_registers / 8;
-  static constexpr int max_rows(int vectors) { return vectors == max_vectors ? 6 : 8; }
+  static constexpr int max_rows(int vectors) {
+    return vectors >= (HWY_ARCH_ARM ? 3 : max_vectors) ? 6 : 8;
+  }
   static Index steps(const Segment& segment) { return segment.steps; }
 };
 

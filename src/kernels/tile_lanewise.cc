@@ -38,6 +38,10 @@ struct DepthwiseStep : LanewiseShape {
 /// `Square` if a group has as many inputs as outputs, so that A's vectors line up with B's.
 template <bool Square>
 struct GroupStep : LanewiseShape {
+  /// On NEON the compiler keeps each vector of A in a register for all the steps.
+  static constexpr int max_rows(int vectors) {
+    return Square && HWY_ARCH_ARM && !HWY_HAVE_SCALABLE ? std::min(12 / vectors, 5) : 5;
+  }
   static Index steps(const Segment& segment) { return segment.steps; }
 
   template <class Count>
