@@ -106,7 +106,7 @@ TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
 
 TEST(Conv, LargeDepthwiseKernels) {
   Random random(4);
-  for (const Index side : some_of<Index>({6, 7, 9, 13, 31})) {
+  for (const Index side : {6, 7, 9, 13, 31}) {
     for (const Index stride : {1, 2}) {
       const ConvOptions options{.stride = stride,
                                 .padding = side / 2,

@@ -35,7 +35,7 @@ auto ulps(int count) {
 }
 
 // Far more outputs than the sample holds. The largest is about 4.
-const std::string conv = "mb1ic2ih100oc8kh3ph1";
+constexpr const char* conv = "mb1ic2ih100oc8kh3ph1";
 
 TEST(Checker, HoldsSumsToTheContract) {
   EXPECT_FALSE(catches(conv, 40'403, shifted(1e-5F), true));
@@ -50,7 +50,8 @@ TEST(Checker, FindsCornersAndUnwrittenElementsWithNoPeer) {
 }
 
 TEST(Checker, CarriesTheBoundThroughAnEpilogue) {
-  const std::string fused = "--attr-post-ops=sum+add:f32:per_oc+tanh+linear:100 " + conv;
+  const std::string fused =
+      std::string("--attr-post-ops=sum+add:f32:per_oc+tanh+linear:100 ") + conv;
   EXPECT_FALSE(catches(fused, 5, shifted(0), true));
   EXPECT_TRUE(catches(fused, 5, shifted(1e-2F), true));
 }

@@ -73,6 +73,7 @@ struct Export {
   Tensor tensor;
   /// The length and the stride of a blocked tensor's flat form.
   std::array<std::int64_t, 2> flat{};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the constructor sets the device.
   DLManagedTensorVersioned managed{};
 
   explicit Export(Tensor&& owned) : tensor(std::move(owned)) {

@@ -37,7 +37,7 @@ Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
   if (tensor.data == nullptr && std::ranges::count(shape, 0) == 0) {
     refuse(argument, "has no memory for its elements");
   }
-  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  void* data = tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
   if (!tensor.strides) return {data, TensorDesc(type, shape)};
   return {data, TensorDesc(type, shape, Dims(tensor.strides, tensor.strides + tensor.ndim))};
 }

@@ -66,6 +66,7 @@ Function*& function_in(PyObject* holder) {
   return *static_cast<Function**>(PyModule_GetState(holder));
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only stores addresses.
 PyModuleDef holder_definition = {
     .m_base = PyModuleDef_HEAD_INIT,
     .m_name = "ranvier",

@@ -79,6 +79,7 @@ struct NarrowLoop {
         const auto odd = hn::BitCast(words, round_to_bfloat16(load(waiting + slot + lanes)));
         const auto pairs =
             hn::BitCast(halves, hn::OrAnd(hn::ShiftRight<16>(even), odd, upper_half));
+        // NOLINTNEXTLINE(readability-inconsistent-ifelse-braces): the attribute hides them from it.
         if (done + step <= count) [[likely]] {
           hn::StoreU(pairs, halves, &to[done].bits);
         } else {
