@@ -33,6 +33,7 @@ ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
   HEADERS hwy/base.h hwy/highway.h MACROS HWY_MAJOR HWY_MINOR)
 
 add_subdirectory(src)
+include(cmake/xsmm.cmake)
 include(cmake/install.cmake)
 
 if(RANVIER_BUILD_TESTS)

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 
@@ -46,12 +47,15 @@ Conditions conditions_of(Runner& runner) {
 /// Applies the restrictions to Ranvier, and gives those that the peers must match.
 Restrictions restrict_ranvier(Restrictions restrictions) {
   set_num_threads(restrictions.threads);
-  const std::vector<Isa> supported = supported_isas();
   if (const auto cap = restrictions.max_isa) {
-    if (std::ranges::count(supported, *cap) == 0) fail("--isa: this CPU has no ", name(*cap));
+    if (std::ranges::count(supported_isas(), *cap) == 0)
+      fail("--isa: this CPU has no ", name(*cap));
     set_max_isa(*cap);
   }
-  if (isa() != supported.back()) restrictions.max_isa = isa();  // RANVIER_MAX_ISA can do that too.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing changes the environment.
+  if (restrictions.max_isa || std::getenv("RANVIER_MAX_ISA") != nullptr)
+    restrictions.max_isa = isa();
+  if (isa() == supported_isas().back()) restrictions.max_isa.reset();
   return restrictions;
 }
 
@@ -79,6 +83,8 @@ std::vector<Result> run_suite(const Suite& suite, Runner& runner, Report& report
 
 ExitStatus benchmark(const Request& request) {
   const Restrictions restrictions = restrict_ranvier(request.restrictions);
+  if (request.backend) set_backend(*request.backend);
+  if (request.tune) set_tuning(Tuning::on);
   std::vector<Suite> suites = read_arguments(request.problems, request.modifiers);
   if (request.random_count > 0) {
     suites.push_back(draw_suite(request.random_count, request.seed, request.modifiers));

@@ -27,3 +27,7 @@ set_source_files_properties(support/array.cc PROPERTIES
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "-Threads*")
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIES LABELS threads)
+
+add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
+  "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/xsmm_configuration.cmake)

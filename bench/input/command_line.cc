@@ -49,6 +49,13 @@ std::optional<Request> parse_command_line(int argc, const char* const* argv) {
   auto* candidate = app.add_option("--candidate", method.candidate, "Force one of Ranvier's");
   app.add_flag("--candidates", method.all_candidates, "Time all of Ranvier's side by side")
       ->excludes(candidate);
+  app.add_option_function<std::string>(
+         "--backend",
+         [&](const std::string& text) { request.backend = parse<Backend>(text, "--backend"); },
+         "Have Ranvier use a back end where it can, such as xsmm")
+      ->excludes(candidate);
+  app.add_flag("--tune", request.tune, "Have Ranvier choose by timing its candidates")
+      ->excludes(candidate);
   app.add_flag("--overhead", request.overhead, "Time planning, and runs of one element")
       ->excludes(candidate);
   app.add_option("--rounds", method.schedule.rounds, "The least number of rounds")

@@ -15,6 +15,8 @@ struct Request {
   Modifiers modifiers;
   Method method;
   Restrictions restrictions;
+  std::optional<Backend> backend;
+  bool tune = false;
   int random_count = 0;
   std::uint64_t seed = 1;
   bool overhead = false;

@@ -38,6 +38,8 @@ class JsonReport final : public Report {
              {"cpu", conditions.cpu},
              {"isa", name(isa())},
              {"threads", num_threads()},
+             {"backend", name(backend())},
+             {"tuned", tuning() == Tuning::on},
              {"cold", conditions.method.cache == Cache::cold},
              {"peak_gflops", conditions.peak_flops / 1e9},
              {"peers", Json::object()},

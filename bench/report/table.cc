@@ -62,7 +62,9 @@ class Table final : public Report {
     out_ << "\n"
          << conditions.cpu << ", " << name(isa()) << ", " << counted(num_threads(), "thread")
          << ", measured float32 peak " << three_digits(conditions.peak_flops / 1e9) << " GFLOP/s"
-         << (conditions.method.cache == Cache::cold ? ", weights out of cache" : "") << "\n";
+         << (conditions.method.cache == Cache::cold ? ", weights out of cache" : "")
+         << (backend() != Backend::automatic ? concat(", back end ", name(backend())) : "")
+         << (tuning() == Tuning::on ? ", tuned" : "") << "\n";
   }
 
   void begin_suite(const std::string& title, const std::vector<std::string>& peers) override {

@@ -15,6 +15,6 @@ foreach(script IN ITEMS errors json kinds table)
   add_test(NAME bench.${script} COMMAND ${CMAKE_COMMAND}
     "-DEMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}"
     -DBENCH=$<TARGET_FILE:ranvier-bench> -DWRONG_PEER=$<TARGET_FILE:ranvier_bench_wrong_peer>
-    -DHAS_PEER=${dnnl_FOUND} -DHAS_XSMM=${has_xsmm}
+    -DHAS_PEER=${dnnl_FOUND} -DHAS_XSMM=${has_xsmm} -DHAS_XSMM_BACKEND=${RANVIER_HAS_XSMM}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/${script}.cmake)
 endforeach()

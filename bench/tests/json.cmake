@@ -19,5 +19,12 @@ endif()
 run(0 --json --candidate reference 2x2:2x2)
 expect_json(reference suites 0 results 0 candidates 0 method)
 
+run(0 --json --backend reference 2x2:2x2)
+expect_json(reference backend)
+expect_json(reference suites 0 results 0 candidates 0 method)
+
+run(0 --json --tune 2x2:2x2)
+expect_json(ON tuned)
+
 run(0 --json --overhead)
 expect_json("new plan: conv" suites 0 results 0 name)

@@ -10,5 +10,8 @@ endif()
 
 run(0 --candidates mb1ic16ih9oc16kh3ph1 5x9:9x20)
 expect_match("${out}" "within 10% of the best on [0-2] of 2")
+if(HAS_XSMM AND HAS_XSMM_BACKEND AND NOT out MATCHES "baseline")
+  expect_match("${out}" " xsmm_direct .* xsmm .* xsmm_tiled ")
+endif()
 run(0 --cold --weights=packed,raw mb1ic16ih9oc16kh3ph1)
 expect_match("${out}" "weights out of cache.*2 problems")

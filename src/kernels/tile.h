@@ -51,6 +51,22 @@ struct TileArguments {
   /// Where the next call's B starts, or 0. As many rows as this call reads are fetched from there.
   std::uintptr_t next_b = 0;
   Lookahead* lookahead = nullptr;
+  /// The call is a rehearsal for a `GeneratedTile`: it has its sizes and offsets, but no data.
+  bool rehearsal = false;
+};
+
+/// A kernel whose code is generated for each shape of call. Running may not generate any, so a plan
+/// rehearses every call that it will make. The segments of a call are all of one length, and an
+/// element's sum may depend on how the rows are cut.
+class GeneratedTile {
+ public:
+  GeneratedTile() = default;
+  GeneratedTile(const GeneratedTile&) = delete;
+  GeneratedTile& operator=(const GeneratedTile&) = delete;
+  virtual ~GeneratedTile() = default;
+
+  virtual void prepare(const TileArguments& rehearsal) = 0;
+  virtual void run(const TileArguments& arguments) const = 0;
 };
 
 /// A kernel, with its geometry as data. Each element of C is summed in the order of the steps,
@@ -65,6 +81,8 @@ struct Tile {
   bool lanewise = false;
   int words = 1;             ///< The 32-bit words of A in a step.
   int vectors_per_load = 1;  ///< That share one load of A.
+  /// If set, `loops::multiply` runs this in place of `run`. It must outlive the plan.
+  GeneratedTile* generated = nullptr;
 
   Index max_columns() const { return Index{lanes} * max_vectors; }
   Index step_elements() const { return words * step_bytes / size_of(type); }
@@ -81,5 +99,12 @@ Tile lanewise_tile(Isa isa, LaneGroups groups);
 /// `group_width` is the inputs, and the outputs, of each group; or 0 if all columns share their
 /// inputs. There is none for widths that do not divide its panel.
 std::optional<Tile> quad_tile(Isa isa, Index group_width);
+
+/// Takes `rows` rows of sums, `stride` floats apart, through `arguments.finish` into the rows of C
+/// from `first_row` on.
+using FinishRows = void (*)(const float* sums, Index stride, const TileArguments& arguments,
+                            Index first_row, Index rows);
+
+FinishRows finish_rows_kernel(Isa isa);
 
 }  // namespace ranvier::kernels

@@ -150,6 +150,17 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
   copy(isa_, box.extent, {source, operand_.layout, box.origin}, {to, read_});
 }
 
+void Panels::rehearse(FunctionRef<void(kernels::TileArguments&)> multiply) const {
+  static constexpr std::byte nothing{};  // Offsets are added to B, so it cannot be null.
+  for (Index panel = std::max<Index>(per_group_ - 2, 0); panel < per_group_; ++panel) {
+    kernels::TileArguments arguments{.b = &nothing,
+                                     .b_stride = stride_bytes(operand_.run_dim),
+                                     .columns = columns(panel).count,
+                                     .rehearsal = true};
+    multiply(arguments);
+  }
+}
+
 void Panels::foresee_after(Index panel, kernels::Lookahead& lookahead,
                            const std::byte* source) const {
   // A larger panel would push itself out of L2 before it is packed.

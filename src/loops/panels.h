@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/function_ref.h"
 #include "kernels/tile.h"
 #include "loops/grid.h"
 #include "runtime/team.h"
@@ -65,6 +66,9 @@ class Panels {
   };
   /// Points `arguments` at one panel, which it first packs if need be.
   void select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const;
+
+  /// Calls `multiply` with the arguments of a rehearsal, for each width that a panel has.
+  void rehearse(FunctionRef<void(kernels::TileArguments&)> multiply) const;
 
   /// Adds the source of the next panel, if its task is to pack it.
   void foresee_after(Index panel, kernels::Lookahead& lookahead, const std::byte* source) const;

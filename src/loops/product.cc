@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-
-#include "loops/grid.h"
+#include <vector>
 
 namespace ranvier::loops {
 namespace {
@@ -12,6 +11,16 @@ using kernels::Segment;
 using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
+
+void run_tile(const Tile& tile, const TileArguments& arguments) {
+  if (tile.generated == nullptr) [[likely]] {
+    tile.run(arguments);
+  } else if (arguments.rehearsal) {
+    tile.generated->prepare(arguments);
+  } else {
+    tile.generated->run(arguments);
+  }
+}
 
 /// Joins loops whose runs continue each other in both A and B.
 void join_runs(Depth& depth, Index a_stride, Index b_stride) {
@@ -24,7 +33,8 @@ void join_runs(Depth& depth, Index a_stride, Index b_stride) {
   }
 }
 
-/// Hands out the depth as chains of nearly equal length.
+/// Hands out the depth as chains of nearly equal length. For a generated tile, a chain is whole
+/// runs or a piece of one run, so that its segments are alike and few lengths occur.
 class Chains {  // NOLINT(*-member-init): the segments are written before they are read.
  public:
   Chains(const Tile& tile, const Depth& depth, Index b_stride)  // NOLINT(*-member-init)
@@ -33,19 +43,27 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
         b_stride_(b_stride),
         left_(depth.steps()) {
     if (left_ <= max_chain_steps) return;
+    if (tile.generated != nullptr) {
+      within_runs_ = depth.run_steps > max_chain_steps;
+      if (!within_runs_) chain_steps_ -= chain_steps_ % depth.run_steps;
+      return;
+    }
     chain_steps_ = ceil_div(left_, ceil_div(left_, max_chain_steps));
     // A lanewise tile tells its inputs apart by their place in the segment.
     if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
   }
 
   bool done() const { return left_ == 0; }
-  bool too_many_for_float() const { return left_ > max_float_chains * chain_steps_; }
+  bool too_many_for_float() const {
+    if (!within_runs_) return left_ > max_float_chains * chain_steps_;
+    return left_ / depth_.run_steps * ceil_div(depth_.run_steps, chain_steps_) > max_float_chains;
+  }
 
   /// Sets the segments of the next chain, and returns the offset in B of the chain after it.
   Index next(TileArguments& arguments) {
     int count = 0;
 
-    arguments.steps = std::min(chain_steps_, left_);
+    arguments.steps = std::min(chain_steps_, within_runs_ ? depth_.run_steps - within_run_ : left_);
     for (Index room = arguments.steps; room > 0;) {
       const Index steps = std::min(room, depth_.run_steps - within_run_);
       segments_[count++] = {a_offset_ + within_run_ * a_stride_,
@@ -80,6 +98,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
   Index b_stride_;
   Index left_;
   Index chain_steps_ = max_chain_steps;
+  bool within_runs_ = false;
   std::array<Index, 3> position_{};
   Index a_offset_ = 0;
   Index b_offset_ = 0;
@@ -100,7 +119,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     const bool last = chains.done() || chain == max_float_chains;
     arguments.finish = last ? finish : kernels::Finish{};
     arguments.finish.addend = addend;
-    tile.run(arguments);
+    run_tile(tile, arguments);
     if (last) break;
     addend = arguments.c;
   }
@@ -132,8 +151,10 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     std::fill_n(totals.begin(), count, 0.0);
     for (Chains chains(tile, depth, whole.b_stride); !chains.done();) {
       sum_chains(tile, chains, part);
+      if (whole.rehearsal) continue;
       for (Index i = 0; i < count; ++i) totals[i] += batch[i];
     }
+    if (whole.rehearsal) continue;
     for (Index row = 0; row < rows.count; ++row) {
       const Index offset = whole.c_rows[rows.first + row];
       for (Index column = 0; column < columns; ++column) {
@@ -147,19 +168,52 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   TileArguments finishing = whole;
   finishing.segment_count = 0;
   finishing.finish.addend = whole.c;
-  tile.run(finishing);
+  run_tile(tile, finishing);
 }
 
 }  // namespace
 
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
-  if (!tile.lanewise) join_runs(depth, tile.words * step_bytes, arguments.b_stride);
+  // Joined runs make the rows of A overlap, which generated kernels do not allow.
+  if (!tile.lanewise && tile.generated == nullptr)
+    join_runs(depth, tile.words * step_bytes, arguments.b_stride);
   Chains chains(tile, depth, arguments.b_stride);
   if (chains.too_many_for_float()) {
     sum_in_float64(tile, depth, arguments);
   } else {
     sum_chains(tile, chains, arguments);
   }
+}
+
+Grid row_grid(const Tile& tile, const Dims& shape, const Dims& block) {
+  const Grid grid(shape, block);
+  return tile.generated == nullptr ? grid : Grid(shape, grid.largest(), grid.largest());
+}
+
+void for_each_kind_of_box(const Dims& shape, const Dims& block,
+                          FunctionRef<std::optional<Index>(int, Range)> kind,
+                          FunctionRef<void(const Box&)> visit) {
+  std::vector<std::vector<Range>> ranges(static_cast<std::size_t>(shape.size()));
+  Dims counts = shape;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    std::optional<Index> previous;
+    for (Index first = 0; first < shape[dim]; first += block[dim]) {
+      const Range range{first, std::min(block[dim], shape[dim] - first)};
+      const std::optional<Index> current = kind(dim, range);
+      if (!current || current != previous || range.count != block[dim])
+        ranges[dim].push_back(range);
+      previous = current;
+    }
+    counts[dim] = std::ssize(ranges[dim]);
+  }
+  for_each_index(counts, [&](const Dims& index) {
+    Box box{shape, shape};
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      box.origin[dim] = ranges[dim][index[dim]].first;
+      box.extent[dim] = ranges[dim][index[dim]].count;
+    }
+    visit(box);
+  });
 }
 
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {

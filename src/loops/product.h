@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
+#include "core/function_ref.h"
 #include "kernels/tile.h"
+#include "loops/grid.h"
 
 namespace ranvier::loops {
 
@@ -33,6 +36,17 @@ struct Depth {
 /// depth is cut into short chains, and many chains are added up in float64, which keeps every
 /// element within 1e-5 of that sum. The cuts depend on the depth alone.
 void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
+
+/// The boxes of a product's rows. Those for a generated tile cannot be refined, so that it gets the
+/// calls that were rehearsed, and gives the same bits, on any number of threads.
+Grid row_grid(const kernels::Tile& tile, const Dims& shape, const Dims& block);
+
+/// Visits enough boxes of such a grid, whose largest is `block`, to rehearse them all. Neighbours
+/// of one size along a dimension make the same calls if `kind(dim, range)` gives both the same
+/// value.
+void for_each_kind_of_box(const Dims& shape, const Dims& block,
+                          FunctionRef<std::optional<Index>(int, Range)> kind,
+                          FunctionRef<void(const Box&)> visit);
 
 /// Spreads `lookahead` over the tiles of `products` such products. Null if it has nothing to fetch.
 inline kernels::Lookahead* paced(kernels::Lookahead& lookahead, const kernels::Tile& tile,

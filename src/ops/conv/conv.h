@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/tile.h"
 #include "ops/operator.h"
 
 namespace ranvier::ops::conv {
@@ -23,5 +24,8 @@ Planner plan_pointwise_dots;
 Planner plan_winograd_2;
 Planner plan_winograd_4;
 Planner plan_winograd_6;
+
+/// `plan_direct`, on a back end's tile.
+Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu);
 
 }  // namespace ranvier::ops::conv

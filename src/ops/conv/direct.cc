@@ -3,6 +3,7 @@
 // panels of filters.
 
 #include <utility>
+#include <vector>
 
 #include "loops/copy.h"
 #include "loops/tasks.h"
@@ -35,7 +36,7 @@ class Direct final : public Computation {
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
-        grid_(g_.pixel_shape(), choose_block(cpu)),
+        grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu) {
     // With little work for each line of input, the CPU's own prefetcher does better.
@@ -55,6 +56,7 @@ class Direct final : public Computation {
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
     needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
               finisher_.heap_bytes()};
+    if (tile.generated != nullptr) rehearse();
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -90,6 +92,26 @@ class Direct final : public Computation {
     if (staged_ && rows > 1)
       shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
     return loops::trailing_block(shape, pixels);
+  }
+
+  void rehearse() const {
+    const auto room = static_cast<std::size_t>(product(grid_.largest()) + 1);
+    std::vector<Region> regions(room);
+    std::vector<Index> offsets(2 * room);
+    const PixelRows rows{regions.data(), offsets.data(), offsets.data() + room};
+    const auto shared_taps = [&](int dim, Range outputs) -> std::optional<Index> {
+      if (dim < first_axis_dim) return 0;
+      const loops::Window& window = windows_[dim - first_axis_dim];
+      if (window.end_of_same_taps(outputs.first, outputs.end()) != outputs.end()) return {};
+      return window.taps(outputs.first).count;
+    };
+    loops::for_each_kind_of_box(
+        g_.pixel_shape(), grid_.largest(), shared_taps, [&](const Box& box) {
+          list_regions(windows_, patch_, 0, box, values_.strides, rows);
+          panels_.rehearse([&](kernels::TileArguments& arguments) {
+            multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
+          });
+        });
   }
 
   double estimate_cycles(const Problem& problem) const {
@@ -172,9 +194,12 @@ class Direct final : public Computation {
 
 }  // namespace
 
+Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Direct>(problem, cpu, Geometry(problem), tile, false);
+}
+
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer<Direct>(problem, cpu, Geometry(problem),
-                       kernels::broadcast_tile(cpu.isa, DataType::float32), false);
+  return offer_direct_on(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
 }
 
 Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/tile.h"
 #include "ops/operator.h"
 
 namespace ranvier::ops::matmul {
@@ -15,6 +16,9 @@ Planner plan_tiled_swapped;
 Planner plan_dots;
 /// Register tiles on the operands as they lie, with nothing to set up.
 Planner plan_small;
+
+/// `plan_tiled`, on a back end's tile.
+Offer offer_tiled_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu);
 
 // For other operators, whose problem is the product that `geometry` describes.
 struct Geometry;

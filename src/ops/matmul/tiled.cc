@@ -1,6 +1,7 @@
 // The blocked product. A task takes a box of rows, which stays in L2, through a range of panels.
 
 #include <cstring>
+#include <vector>
 
 #include "loops/copy.h"
 #include "loops/panels.h"
@@ -18,9 +19,13 @@ using loops::Box;
 class Tiled final : public Computation {
  public:
   Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
+      : Tiled(problem, cpu, geometry, kernels::broadcast_tile(cpu.isa, geometry.a.type)) {}
+
+  Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+        const kernels::Tile& tile)
       : g_(geometry),
         isa_(cpu.isa),
-        tile_(kernels::broadcast_tile(cpu.isa, geometry.a.type)),
+        tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         panels_(tile_, cpu.isa, b_operand(problem, geometry)),
         steps_(ceil_div(geometry.depth, tile_.step_elements())) {
@@ -50,8 +55,9 @@ class Tiled final : public Computation {
         loops::trailing_block(g_.matrix_extent(all_rows), static_cast<Index>(20'000 / box_cycles));
     for (int dim = 0; dim < columns; ++dim)
       block[dim] = g_.selects_matrix(dim) ? stack[dim] : block[dim];
-    grid_ = loops::Grid(all_rows, block);
+    grid_ = loops::row_grid(tile_, all_rows, block);
     lay_out_scratch(largest);
+    if (tile_.generated != nullptr) rehearse();
 
     const bool packs_first = panels_.packed_bytes() > 0 && !problem.constant_weights;
     needs_.cycles = box_cycles * static_cast<double>(boxes * matrices) +
@@ -75,8 +81,7 @@ class Tiled final : public Computation {
       const bool prepared = worker.scratch_holds == tasks.box_index(task);
       worker.scratch_holds = tasks.box_index(task);
       if (!prepared) {
-        loops::list_offsets(rows.extent, (stages_a_ ? staged_ : g_.a).strides, size_of(tile_.type),
-                            0, a_rows_.in(worker.scratch));
+        list_a_rows(rows.extent, a_rows_.in(worker.scratch));
         loops::list_offsets(rows.extent, values_.strides, 1, 0, c_rows_.in(worker.scratch));
       }
       const bool staged = prepared && product(stack) == 1;
@@ -113,6 +118,27 @@ class Tiled final : public Computation {
           checked_product(rows, largest[g_.column_dim()] * size_of(tile_.type)));
     }
     needs_.worker_bytes = scratch.bytes();
+  }
+
+  void list_a_rows(const Dims& extent, Index* offsets) const {
+    loops::list_offsets(extent, (stages_a_ ? staged_ : g_.a).strides, size_of(tile_.type), 0,
+                        offsets);
+  }
+
+  void rehearse() const {
+    const auto all_alike = [](int /*dim*/, loops::Range /*rows*/) {
+      return std::optional<Index>(0);
+    };
+    loops::for_each_kind_of_box(
+        g_.row_extent(g_.shape), grid_.largest(), all_alike, [&](const Box& box) {
+          std::vector<Index> rows(static_cast<std::size_t>(product(box.extent)));
+          list_a_rows(box.extent, rows.data());
+          panels_.rehearse([&](kernels::TileArguments& arguments) {
+            arguments.a_rows = rows.data();
+            arguments.rows = std::ssize(rows);
+            loops::multiply(tile_, {.run_steps = steps_}, arguments);
+          });
+        });
   }
 
   double cycles_for(Index row_count, bool packs) const {
@@ -197,6 +223,10 @@ class Tiled final : public Computation {
 
 Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
   return offer<Tiled>(problem, cpu, geometry);
+}
+
+Offer offer_tiled_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Tiled>(problem, cpu, Geometry(problem), tile);
 }
 
 Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
