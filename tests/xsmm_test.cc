@@ -98,7 +98,10 @@ class Xsmm : public testing::Test {
 // Without this, the other tests would pass just as well if every candidate refused.
 TEST_F(Xsmm, AcceptsCommonProblems) {
   for_each_isa([] {
-    if (isa() == Isa::baseline) return expect_fallback("RANVIER_MAX_ISA");
+    if (isa() == Isa::baseline) {
+      expect_fallback("RANVIER_MAX_ISA");
+      return;
+    }
     EXPECT_EQ(refusal_of(small_product(), "xsmm"), "");
     EXPECT_EQ(refusal_of(small_product(DataType::bfloat16), "xsmm_tiled"), "");
     for (const Case& given : samples()) {

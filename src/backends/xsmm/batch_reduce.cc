@@ -43,7 +43,10 @@ class BatchReduce final : public kernels::GeneratedTile {
 
   // The sums start from zero in a buffer: added onto C, small terms would be lost.
   void run(const TileArguments& arguments) const override {
-    if (arguments.segment_count == 0) return own_.run(arguments);
+    if (arguments.segment_count == 0) {
+      own_.run(arguments);
+      return;
+    }
     // NOLINTBEGIN(*-member-init): all are written before they are read.
     alignas(64) std::array<float, max_run_rows * max_columns> sums;
     std::array<Index, loops::max_chain_steps> a_offsets;
