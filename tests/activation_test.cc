@@ -65,7 +65,7 @@ std::vector<float> arguments() {
   for (std::uint32_t bits = 0; bits < 0x30000000; bits += stride) {
     values.push_back(std::bit_cast<float>(bits));
   }
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   for (const float end : {4.0F, 16.0F, 120.0F}) {
     std::uniform_real_distribution<float> uniform(0, end);
     std::generate_n(std::back_inserter(values), test::case_count(8000),

@@ -16,6 +16,7 @@ Array run_serially(const Case& given, const Plan& plan) {
 }
 
 TEST(Samples, ReachEveryCandidateOnSeveralThreads) {
+  if (case_count(100) < 100) GTEST_SKIP() << "it takes all the samples";
   std::set<std::pair<const void*, std::string_view>> threaded;
   HostPool pool(4, in_order);
   const auto table_of = [](const Case& given) { return dispatch::family_of(given.op).candidates; };

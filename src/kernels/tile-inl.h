@@ -110,15 +110,19 @@ HWY_INLINE void add_block(const std::byte* const* rows, Index at, const std::byt
   });
 }
 
+/// The lines of the next B to fetch at each step. A short tile has loads to spare and few tiles
+/// after it. One of a single vector has none.
+constexpr int lines_per_step(int rows, int vectors) {
+  if (vectors == 1) return 0;
+  const int row_lines = (vectors * std::min(HWY_MAX_BYTES, 64) + 63) / 64;
+  return rows <= 4 ? row_lines : std::min(row_lines, 2);
+}
+
 /// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
 template <class Step, int Vectors, class Count, int... I, class... Sums>
 HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher prefetcher,
                          std::integer_sequence<int, I...> indices, Sums... sums) {
-  // A short tile has loads to spare and few tiles after it. One of a single vector has none.
-  constexpr int row_lines = (Vectors * std::min(HWY_MAX_BYTES, 64) + 63) / 64;
-  constexpr int lines = !Step::prefetches || Vectors == 1 ? 0
-                        : sizeof...(I) / Vectors <= 4     ? row_lines
-                                                          : std::min(row_lines, 2);
+  constexpr int lines = Step::prefetches ? lines_per_step(sizeof...(I) / Vectors, Vectors) : 0;
   const Index last = arguments.columns - (Vectors - 1) * float_lanes();
   Count operand_lanes{};
   if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;

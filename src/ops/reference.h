@@ -20,12 +20,13 @@ class ElementReference : public Computation {
   void run(const Call& call) const final;
 
  protected:
-  virtual double element(const Call& call, const Dims& index) const = 0;
-
   /// The element of an input, broadcast to the rank of `index`.
   double broadcast_input(const Call& call, int input, const Dims& index) const;
 
   const Problem& problem_;
+
+ private:
+  virtual double element(const Call& call, const Dims& index) const = 0;
 };
 
 }  // namespace ranvier::ops

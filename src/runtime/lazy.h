@@ -21,7 +21,7 @@ class Lazy {
   }
 
   /// For a forked child, in which the object may be half changed. The next `get` makes another.
-  void abandon() { object_.store(nullptr); }
+  void abandon() noexcept { object_.store(nullptr); }
 
  private:
   std::atomic<T*> object_ = nullptr;
