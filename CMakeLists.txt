@@ -34,6 +34,7 @@ ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
 
 add_subdirectory(src)
 include(cmake/xsmm.cmake)
+include(cmake/acl.cmake)
 include(cmake/install.cmake)
 
 if(RANVIER_BUILD_TESTS)

@@ -62,12 +62,13 @@ lint: .env/lint/installed .env/python/installed
 	$(MAKE) --no-print-directory tidy
 
 # clang-tidy reads the same standard library as the compiler does.
-tidy: .env/lint/installed configure-release
+tidy: .env/lint/installed .env/acl/installed configure-release
 	printf '%s\n' $(FILES) | xargs --max-args=1 --max-procs=$(JOBS) \
 	  $(LINT_BIN)/clang-tidy --quiet -p build/release \
 	  --extra-arg=--target=$(MACHINE)-conda-linux-gnu \
 	  --extra-arg=--gcc-toolchain=$(CURDIR)/.env/build \
 	  --extra-arg=-isystem$(CURDIR)/.env/build/include \
+	  --extra-arg=-isystem$(CURDIR)/.env/acl/usr/include/aarch64-linux-gnu \
 	  --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
 
 format: .env/lint/installed
@@ -88,7 +89,11 @@ configure-%: .env/build/installed
 
 configure-release: .env/python/installed
 configure-demo configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
-configure-aarch64: .env/aarch64/installed .env/googletest/installed
+configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
+
+.env/acl/installed: tools/fetch_acl.sh
+	$< $(@D)
+	touch $@
 
 # GoogleTest's sources, for the cross-build: the machine's own, or else Debian's package.
 .env/googletest/installed:

@@ -11,6 +11,9 @@ endif()
 include(GoogleTest)
 
 file(GLOB sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+if(NOT RANVIER_WITH_ACL)
+  list(FILTER sources EXCLUDE REGEX "/acl_[a-z_]+\\.cc$")
+endif()
 add_executable(ranvier_tests ${sources})
 target_include_directories(ranvier_tests PRIVATE .)
 target_link_libraries(ranvier_tests PRIVATE ranvier_objects GTest::gtest_main)
@@ -31,3 +34,5 @@ gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIE
 add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
   "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/xsmm_configuration.cmake)
+add_test(NAME acl.configuration
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/cmake/find_acl_test.cmake)

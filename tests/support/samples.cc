@@ -79,7 +79,10 @@ std::vector<Case> samples() {
 void for_each_sample(const std::function<void(const Case&, const Plan&)>& visit) {
   for (const Case& given : some_of(samples())) {
     SCOPED_TRACE(to_string(given.problem()));
-    for_each_plan(given, [&](const Plan& plan) { visit(given, plan); });
+    for_each_plan(given, [&](const Plan& plan) {
+      // These tests compare bits and count allocations, which that back end waives.
+      if (!plan.candidate().starts_with("acl")) visit(given, plan);
+    });
   }
 }
 
