@@ -27,7 +27,7 @@ T from_environment(const char* variable, T fallback) {
   } else {
     T value{};
     const char* const end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    const auto [stop, error] = std::from_chars(found, end, value);
     if (error != std::errc() || stop != end) {
       fail(variable, " is \"", text, "\", which is not a whole number in range");
     }
