@@ -139,8 +139,10 @@ TEST(Sandbox, NoExecutablePagesAreNeeded) {
   constexpr unsigned long refuse_exec_gain = 1;
   if (prctl(get_mdwe, 0UL, 0UL, 0UL, 0UL) < 0) GTEST_SKIP() << "it takes Linux 6.3";
   std::vector<Array> expected;
-  for_each_sample(
-      [&](const Case& given, const Plan& plan) { expected.push_back(given.run(plan)); });
+  for_each_sample([&](const Case& given, const Plan& plan) {
+    // LIBXSMM's candidates do need them, and refuse in the sandbox.
+    if (!plan.candidate().starts_with("xsmm")) expected.push_back(given.run(plan));
+  });
   EXPECT_TRUE(passes_in_child([&] {
     ASSERT_EQ(prctl(set_mdwe, refuse_exec_gain, 0UL, 0UL, 0UL), 0);
     // NOLINTNEXTLINE(*.MmapWriteExec): this shows that the sandbox is in force.
