@@ -121,7 +121,7 @@ class Winograd final : public Gemm {
   }
 
   arm::Status validate(const Piece& piece, Ports& ports) const override {
-    const arm::Status direct = Gemm::validate(piece, ports);
+    arm::Status direct = Gemm::validate(piece, ports);
     if (!direct) return direct;
     return CpuWinogradConv2d::validate(ports.input.info(), ports.second.info(), nullptr,
                                        ports.output.info(), pads(piece));

@@ -36,6 +36,7 @@ void Function::adopt(std::unique_ptr<AclOperator> configured, Index scratch_byte
 void Function::place(std::byte* scratch) {
   for (Workspace& workspace : workspaces_) {
     const auto& [needs, port, own, offset] = workspace;
+    // NOLINTNEXTLINE(misc-const-correctness): std::align takes it by reference.
     void* start = offset >= 0 ? scratch + offset : own.data();
     std::size_t room = needs.size + needs.alignment;
     workspace.port.point_at(
