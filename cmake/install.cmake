@@ -8,6 +8,6 @@ install(TARGETS ranvier EXPORT ranvier-targets INCLUDES DESTINATION ${CMAKE_INST
 install(DIRECTORY include/ranvier TYPE INCLUDE)
 install(EXPORT ranvier-targets NAMESPACE ranvier:: DESTINATION ${package_folder})
 
-write_basic_package_version_file(ranvier-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(ranvier-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/ranvier-config.cmake ${PROJECT_BINARY_DIR}/ranvier-config-version.cmake
   DESTINATION ${package_folder})

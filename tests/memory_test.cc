@@ -81,6 +81,7 @@ TEST(Memory, ASecondCallOrLayerCallAllocatesNothing) {
 
 TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
   for (const Case& given : samples()) {
+    if (given.op > Operator::reorder) continue;  // These have no image, or tests of their own.
     for_each_plan(given, [&](const Plan& plan) {
       // These refuse so large a problem. The tests of pooling check the bound of "widened".
       if (plan.candidate() == "widened" || plan.candidate() == "small") return;

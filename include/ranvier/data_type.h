@@ -14,16 +14,17 @@ enum class DataType : std::uint8_t {
   float32,
   bfloat16,
   int64,
+  boolean,  ///< One byte. Any value but 0 is true, and results are 0 or 1.
 };
 
 template <>
 struct Names<DataType> {
-  static constexpr std::string_view values[] = {"none", "float32", "bfloat16", "int64"};
+  static constexpr std::string_view values[] = {"none", "float32", "bfloat16", "int64", "bool"};
 };
 
 /// The bytes in one element.
 constexpr std::int64_t size_of(DataType type) {
-  constexpr std::int64_t sizes[] = {0, 4, 2, 8};
+  constexpr std::int64_t sizes[] = {0, 4, 2, 8, 1};
   return sizes[static_cast<int>(type)];
 }
 
@@ -46,6 +47,7 @@ template <class T>
 inline constexpr DataType data_type_of = std::is_same_v<T, float>          ? DataType::float32
                                          : std::is_same_v<T, BFloat16>     ? DataType::bfloat16
                                          : std::is_same_v<T, std::int64_t> ? DataType::int64
+                                         : std::is_same_v<T, bool>         ? DataType::boolean
                                                                            : DataType::none;
 
 /// A C++ type that a tensor can hold.

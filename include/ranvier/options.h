@@ -1,176 +1,149 @@
 #pragma once
 
-// Each operator's options: plain structs with no shapes.
+// Every operator, and its options: a plain struct with no shapes.
 //
 // A struct's `fields` is the one list that drives cache keys, printing and bindings. Its
 // structured binding stops compiling when a member is added and not listed.
 
 #include <cstdint>
-#include <initializer_list>
 #include <string_view>
 #include <variant>
 
-#include "ranvier/epilogue.h"
-#include "ranvier/inline_vector.h"
 #include "ranvier/names.h"
+#include "ranvier/options/axes.h"
+#include "ranvier/options/elementwise.h"
+#include "ranvier/options/images.h"
+#include "ranvier/options/movement.h"
+#include "ranvier/options/norms.h"
+#include "ranvier/options/products.h"
+#include "ranvier/options/sequences.h"
+
+/// Each operator's name, its options and the family that computes it, below its inputs and outputs.
+/// An epilogue's operands follow the inputs. An optional input that is left out keeps its place, as
+/// a default description or view, unless it is last.
+// clang-format off
+#define RANVIER_OPERATORS(X)                                                              \
+  /* input, weight, bias -> output */                                                     \
+  X(conv1d, ConvOptions, conv)                                                            \
+  X(conv2d, ConvOptions, conv)                                                            \
+  X(conv3d, ConvOptions, conv)                                                            \
+  X(conv_transpose1d, ConvTransposeOptions, conv_transpose)                               \
+  X(conv_transpose2d, ConvTransposeOptions, conv_transpose)                               \
+  X(conv_transpose3d, ConvTransposeOptions, conv_transpose)                               \
+  X(matmul, MatmulOptions, matmul)                                                        \
+  X(linear, MatmulOptions, linear)                                                        \
+  /* input -> output, and indices if asked for */                                         \
+  X(max_pool1d, PoolOptions, pool)                                                        \
+  X(max_pool2d, PoolOptions, pool)                                                        \
+  X(max_pool3d, PoolOptions, pool)                                                        \
+  X(avg_pool1d, PoolOptions, pool)                                                        \
+  X(avg_pool2d, PoolOptions, pool)                                                        \
+  X(avg_pool3d, PoolOptions, pool)                                                        \
+  X(adaptive_max_pool1d, AdaptivePoolOptions, pool)                                       \
+  X(adaptive_max_pool2d, AdaptivePoolOptions, pool)                                       \
+  X(adaptive_max_pool3d, AdaptivePoolOptions, pool)                                       \
+  X(adaptive_avg_pool1d, AdaptivePoolOptions, pool)                                       \
+  X(adaptive_avg_pool2d, AdaptivePoolOptions, pool)                                       \
+  X(adaptive_avg_pool3d, AdaptivePoolOptions, pool)                                       \
+  /* input -> output */                                                                   \
+  X(elementwise, ElementwiseOptions, elementwise)                                         \
+  X(reorder, ReorderOptions, reorder)                                                     \
+  X(cast, CastOptions, reorder)                                                           \
+  X(interpolate, InterpolateOptions, interpolate)                                         \
+  X(softmax, SoftmaxOptions, softmax)                                                     \
+  X(log_softmax, SoftmaxOptions, softmax)                                                 \
+  X(cumsum, DimOptions, cumsum)                                                           \
+  X(isnan, MapOptions, unary)                                                             \
+  X(isinf, MapOptions, unary)                                                             \
+  X(logical_not, MapOptions, unary)                                                       \
+  X(pad, PadOptions, rearrange)                                                           \
+  X(channel_shuffle, ShuffleOptions, rearrange)                                           \
+  X(pixel_shuffle, ShuffleOptions, rearrange)                                             \
+  X(pixel_unshuffle, ShuffleOptions, rearrange)                                           \
+  X(tile, TileOptions, rearrange)                                                         \
+  X(roll, RollOptions, rearrange)                                                         \
+  /* input, other -> output */                                                            \
+  X(add, MapOptions, binary)                                                              \
+  X(sub, MapOptions, binary)                                                              \
+  X(mul, MapOptions, binary)                                                              \
+  X(div, MapOptions, binary)                                                              \
+  X(remainder, MapOptions, binary)                                                        \
+  X(fmod, MapOptions, binary)                                                             \
+  X(pow, MapOptions, binary)                                                              \
+  X(minimum, MapOptions, binary)                                                          \
+  X(maximum, MapOptions, binary)                                                          \
+  X(eq, MapOptions, binary)                                                               \
+  X(ne, MapOptions, binary)                                                               \
+  X(lt, MapOptions, binary)                                                               \
+  X(le, MapOptions, binary)                                                               \
+  X(gt, MapOptions, binary)                                                               \
+  X(ge, MapOptions, binary)                                                               \
+  X(logical_and, MapOptions, binary)                                                      \
+  X(logical_or, MapOptions, binary)                                                       \
+  X(logical_xor, MapOptions, binary)                                                      \
+  /* input, weight -> output */                                                           \
+  X(prelu, MapOptions, prelu)                                                             \
+  /* condition, input, other -> output */                                                 \
+  X(where, MapOptions, where)                                                             \
+  /* tensors... -> output */                                                              \
+  X(scaled_sum, ScaledSumOptions, scaled_sum)                                             \
+  X(cat, DimOptions, cat)                                                                 \
+  /* input -> output, and indices if asked for */                                         \
+  X(sum, ReduceOptions, reduce)                                                           \
+  X(mean, ReduceOptions, reduce)                                                          \
+  X(prod, ReduceOptions, reduce)                                                          \
+  X(amin, ReduceOptions, reduce)                                                          \
+  X(amax, ReduceOptions, reduce)                                                          \
+  X(argmin, ReduceOptions, reduce)                                                        \
+  X(argmax, ReduceOptions, reduce)                                                        \
+  X(vector_norm, ReduceOptions, reduce)                                                   \
+  X(any, ReduceOptions, reduce)                                                           \
+  X(all, ReduceOptions, reduce)                                                           \
+  /* input, weight, bias, skip -> output, and the sum if asked for */                     \
+  X(layer_norm, LayerNormOptions, layer_norm)                                             \
+  X(rms_norm, LayerNormOptions, layer_norm)                                               \
+  X(group_norm, GroupNormOptions, group_norm)                                             \
+  /* input, running_mean, running_var, weight, bias, skip -> the same, then statistics */ \
+  X(batch_norm, BatchNormOptions, batch_norm)                                             \
+  X(instance_norm, InstanceNormOptions, batch_norm)                                       \
+  /* input, skip -> output, and the sum if asked for */                                   \
+  X(local_response_norm, LocalResponseNormOptions, local_response_norm)                   \
+  /* input (the indices), weight -> output */                                             \
+  X(embedding, IndexOptions, embedding)                                                   \
+  /* input, index -> output */                                                            \
+  X(gather, IndexOptions, gather)                                                         \
+  X(index_select, IndexOptions, gather)                                                   \
+  /* input, index, src -> output */                                                       \
+  X(scatter, IndexOptions, scatter)                                                       \
+  X(scatter_add, IndexOptions, scatter)                                                   \
+  X(index_copy, IndexOptions, scatter)                                                    \
+  /* query, key, value, attn_mask -> output */                                            \
+  X(scaled_dot_product_attention, AttentionOptions, attention)                            \
+  /* input, hx, cx (lstm only), params... -> output, h_n, and c_n for lstm */             \
+  X(rnn, RecurrentOptions, recurrent)                                                     \
+  X(gru, RecurrentOptions, recurrent)                                                     \
+  X(lstm, RecurrentOptions, recurrent)
+// clang-format on
 
 namespace ranvier {
 
-/// One value for every spatial axis (`2`), or one for each (`{2, 1}`).
-struct PerAxis {
-  Dims values;
+using Options =
+    std::variant<ConvOptions, ConvTransposeOptions, MatmulOptions, PoolOptions, AdaptivePoolOptions,
+                 ElementwiseOptions, ReorderOptions, CastOptions, InterpolateOptions,
+                 SoftmaxOptions, DimOptions, MapOptions, PadOptions, ShuffleOptions, TileOptions,
+                 RollOptions, ScaledSumOptions, ReduceOptions, LayerNormOptions, GroupNormOptions,
+                 BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, IndexOptions,
+                 AttentionOptions, RecurrentOptions>;
 
-  PerAxis() = default;
-  PerAxis(std::int64_t all) : values{all} {}
-  PerAxis(std::initializer_list<std::int64_t> each) : values(each) {}
-  explicit PerAxis(const Dims& each) : values(each) {}
+#define RANVIER_ENUMERATOR(name, options, family) name,
+enum class Operator : std::uint8_t { RANVIER_OPERATORS(RANVIER_ENUMERATOR) };
+#undef RANVIER_ENUMERATOR
 
-  std::int64_t operator[](int axis) const { return values[values.size() == 1 ? 0 : axis]; }
-};
-
-enum class PaddingMode : std::uint8_t {
-  given,
-  same,        ///< The output has ceil(input / stride) positions. An odd pad goes after.
-  same_lower,  ///< The same, but an odd pad goes before.
-};
-
+#define RANVIER_NAME(name, options, family) #name,
 template <>
-struct Names<PaddingMode> {
-  static constexpr std::string_view values[] = {"given", "same", "same_lower"};
+struct Names<Operator> {
+  static constexpr std::string_view values[] = {RANVIER_OPERATORS(RANVIER_NAME)};
 };
-
-/// `1`, `{1, 2}`, `Padding::same()` or `Padding::asymmetric({0, 0}, {1, 1})`.
-struct Padding {
-  PaddingMode mode = PaddingMode::given;
-  PerAxis before = 0;
-  PerAxis after = 0;
-
-  Padding() = default;
-  Padding(std::int64_t all) : before(all), after(all) {}
-  Padding(std::initializer_list<std::int64_t> each) : before(each), after(each) {}
-
-  static Padding asymmetric(const PerAxis& leading, const PerAxis& trailing) {
-    Padding padding;
-    padding.before = leading;
-    padding.after = trailing;
-    return padding;
-  }
-  static Padding same(PaddingMode which = PaddingMode::same) {
-    Padding padding;
-    padding.mode = which;
-    return padding;
-  }
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [mode, before, after] = self;
-    visit("mode", mode);
-    visit("before", before);
-    visit("after", after);
-  }
-};
-
-enum class Algorithm : std::uint8_t {
-  automatic,
-  direct,    ///< Each output is a plain sum of its own products.
-  winograd,  ///< Winograd wherever it applies, direct elsewhere.
-};
-
-template <>
-struct Names<Algorithm> {
-  static constexpr std::string_view values[] = {"auto", "direct", "winograd"};
-};
-
-/// The result is `activation(epilogue(convolution + bias))`.
-struct ConvOptions {
-  PerAxis stride = 1;
-  Padding padding{};
-  PerAxis dilation = 1;
-  std::int64_t groups = 1;
-  Epilogue epilogue{};
-  ActivationFn activation{};
-  Algorithm algorithm = Algorithm::automatic;
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [stride, padding, dilation, groups, epilogue, activation, algorithm] = self;
-    visit("stride", stride);
-    visit("padding", padding);
-    visit("dilation", dilation);
-    visit("groups", groups);
-    visit("epilogue", epilogue);
-    visit("activation", activation);
-    visit("algorithm", algorithm);
-  }
-};
-
-/// For matmul and linear. The result is `activation(epilogue(product + bias))`.
-struct MatmulOptions {
-  bool transpose_a = false;  ///< Swap the last two dimensions of the first operand.
-  bool transpose_b = false;  ///< The same for the second. Linear then takes (in, out) weights.
-  Epilogue epilogue{};
-  ActivationFn activation{};
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [transpose_a, transpose_b, epilogue, activation] = self;
-    visit("transpose_a", transpose_a);
-    visit("transpose_b", transpose_b);
-    visit("epilogue", epilogue);
-    visit("activation", activation);
-  }
-};
-
-struct PoolOptions {
-  PerAxis kernel_size{};
-  PerAxis stride{};  ///< The kernel size, if left out.
-  Padding padding{};
-  PerAxis dilation = 1;
-  bool ceil_mode = false;
-  bool count_include_pad = true;      ///< Average only.
-  std::int64_t divisor_override = 0;  ///< Average only. Zero means the window's size.
-  bool return_indices = false;        ///< Max only. Adds an int64 output: positions in the plane.
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, divisor_override,
-           return_indices] = self;
-    visit("kernel_size", kernel_size);
-    visit("stride", stride);
-    visit("padding", padding);
-    visit("dilation", dilation);
-    visit("ceil_mode", ceil_mode);
-    visit("count_include_pad", count_include_pad);
-    visit("divisor_override", divisor_override);
-    visit("return_indices", return_indices);
-  }
-};
-
-struct AdaptivePoolOptions {
-  PerAxis output_size = 1;      ///< The default is global pooling.
-  bool return_indices = false;  ///< Max only.
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [output_size, return_indices] = self;
-    visit("output_size", output_size);
-    visit("return_indices", return_indices);
-  }
-};
-
-/// The result is `activation(epilogue(input))`.
-struct ElementwiseOptions {
-  Epilogue epilogue{};
-  ActivationFn activation{};
-
-  static void fields(auto& self, auto&& visit) {
-    auto& [epilogue, activation] = self;
-    visit("epilogue", epilogue);
-    visit("activation", activation);
-  }
-};
-
-/// A reorder is described by its two tensors alone.
-struct ReorderOptions {
-  static void fields(auto& /*self*/, auto&& /*visit*/) {}
-};
-
-using Options = std::variant<ConvOptions, MatmulOptions, PoolOptions, AdaptivePoolOptions,
-                             ElementwiseOptions, ReorderOptions>;
+#undef RANVIER_NAME
 
 }  // namespace ranvier

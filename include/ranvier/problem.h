@@ -1,70 +1,26 @@
 #pragma once
 
-#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ranvier/export.h"
 #include "ranvier/list.h"
-#include "ranvier/names.h"
+
 #include "ranvier/options.h"
 #include "ranvier/tensor_desc.h"
 
 namespace ranvier {
 
-/// Each operator's options, inputs and outputs. An epilogue's operands follow the inputs.
-/// A bias that is left out keeps its place, as a default description or view, unless it is last.
-enum class Operator : std::uint8_t {
-  // ConvOptions; input, weight, bias -> output
-  conv1d,
-  conv2d,
-  conv3d,
-  // MatmulOptions; input, other (or weight), bias -> output
-  matmul,
-  linear,
-  // PoolOptions; input -> output, and indices if asked for
-  max_pool1d,
-  max_pool2d,
-  max_pool3d,
-  avg_pool1d,
-  avg_pool2d,
-  avg_pool3d,
-  // AdaptivePoolOptions; input -> output, and indices if asked for
-  adaptive_max_pool1d,
-  adaptive_max_pool2d,
-  adaptive_max_pool3d,
-  adaptive_avg_pool1d,
-  adaptive_avg_pool2d,
-  adaptive_avg_pool3d,
-  // ElementwiseOptions; input -> output
-  elementwise,
-  // ReorderOptions; input -> output
-  reorder,
+/// What a binding needs to know of an operator.
+struct Signature {
+  Options defaults;
+  std::span<const std::string_view> inputs;
+  bool variadic = false;  ///< The last input stands for any number of tensors.
 };
 
-template <>
-struct Names<Operator> {
-  static constexpr std::string_view values[] = {"conv1d",
-                                                "conv2d",
-                                                "conv3d",
-                                                "matmul",
-                                                "linear",
-                                                "max_pool1d",
-                                                "max_pool2d",
-                                                "max_pool3d",
-                                                "avg_pool1d",
-                                                "avg_pool2d",
-                                                "avg_pool3d",
-                                                "adaptive_max_pool1d",
-                                                "adaptive_max_pool2d",
-                                                "adaptive_max_pool3d",
-                                                "adaptive_avg_pool1d",
-                                                "adaptive_avg_pool2d",
-                                                "adaptive_avg_pool3d",
-                                                "elementwise",
-                                                "reorder"};
-};
+RANVIER_API Signature signature(Operator op);
 
 /// Everything that a plan depends on, apart from the CPU and the settings.
 struct Problem {

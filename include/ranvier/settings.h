@@ -8,9 +8,10 @@
 #include <string_view>
 #include <vector>
 
+#include "ranvier/algorithm.h"
 #include "ranvier/export.h"
+#include "ranvier/isa.h"
 #include "ranvier/names.h"
-#include "ranvier/options.h"
 #include "ranvier/thread_pool.h"
 
 namespace ranvier {
@@ -25,16 +26,7 @@ RANVIER_API int num_threads();
 /// as does `fork` in the child.
 RANVIER_API void set_thread_pool(ThreadPool* pool);
 
-/// Instruction sets, in rising order within each architecture.
-enum class Isa : std::uint8_t { baseline, avx2, avx512, avx512_bf16, neon, sve };
-
-template <>
-struct Names<Isa> {
-  static constexpr std::string_view values[] = {"baseline",    "avx2", "avx512",
-                                                "avx512_bf16", "neon", "sve"};
-};
-
-/// Those that this CPU runs, lowest first. On AArch64, NEON is the baseline.
+/// The instruction sets that this CPU runs, lowest first. On AArch64, NEON is the baseline.
 RANVIER_API std::vector<Isa> supported_isas();
 /// RANVIER_MAX_ISA. A cap above what the CPU has changes nothing.
 RANVIER_API void set_max_isa(Isa cap);

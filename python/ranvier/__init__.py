@@ -1,138 +1,16 @@
 """Neural-network primitives for CPUs, with the names and meaning of torch.nn.functional."""
 
-from ranvier._activations import (
-    abs,
-    clamp,
-    clip,
-    elementwise,
-    elu,
-    exp,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    log,
-    mish,
-    pow,
-    relu,
-    relu6,
-    round,
-    sigmoid,
-    silu,
-    softplus,
-    sqrt,
-    square,
-    tanh,
-)
-from ranvier._arrays import Blocked
-from ranvier._core import (
-    Accumulate,
-    Activation,
-    __version__,
-    available_backends,
-    get_algorithm,
-    get_backend,
-    get_cache_bytes,
-    get_cache_bytes_used,
-    get_isa,
-    get_num_threads,
-    get_tuning,
-    get_verbose,
-    set_algorithm,
-    set_backend,
-    set_cache_bytes,
-    set_max_isa,
-    set_num_threads,
-    set_tuning,
-    set_verbose,
-    supported_isas,
-)
-from ranvier._layers import Conv1d, Conv2d, Conv3d, Linear
-from ranvier._native import candidates
-from ranvier._pooling import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_avg_pool3d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    adaptive_max_pool3d,
-    avg_pool1d,
-    avg_pool2d,
-    avg_pool3d,
-    max_pool1d,
-    max_pool2d,
-    max_pool3d,
-)
-from ranvier._products import conv1d, conv2d, conv3d, linear, matmul
-from ranvier._reorder import reorder
+# Each module's `__all__` says what it adds.
+# ruff: noqa: F403
 
-__all__ = [
-    "Accumulate",
-    "Activation",
-    "Blocked",
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "Linear",
-    "__version__",
-    "abs",
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "adaptive_max_pool3d",
-    "available_backends",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
-    "candidates",
-    "clamp",
-    "clip",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "elementwise",
-    "elu",
-    "exp",
-    "gelu",
-    "get_algorithm",
-    "get_backend",
-    "get_cache_bytes",
-    "get_cache_bytes_used",
-    "get_isa",
-    "get_num_threads",
-    "get_tuning",
-    "get_verbose",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "leaky_relu",
-    "linear",
-    "log",
-    "matmul",
-    "max_pool1d",
-    "max_pool2d",
-    "max_pool3d",
-    "mish",
-    "pow",
-    "relu",
-    "relu6",
-    "reorder",
-    "round",
-    "set_algorithm",
-    "set_backend",
-    "set_cache_bytes",
-    "set_max_isa",
-    "set_num_threads",
-    "set_tuning",
-    "set_verbose",
-    "sigmoid",
-    "silu",
-    "softplus",
-    "sqrt",
-    "square",
-    "supported_isas",
-    "tanh",
-]
+from ranvier._activations import *
+from ranvier._arrays import Blocked as Blocked
+from ranvier._core import Accumulate as Accumulate
+from ranvier._core import Activation as Activation
+from ranvier._core import __version__ as __version__
+from ranvier._layers import *
+from ranvier._native import candidates as candidates
+from ranvier._pooling import *
+from ranvier._products import *
+from ranvier._reorder import *
+from ranvier._settings import *

@@ -6,6 +6,32 @@ from typing import Literal
 from ranvier._native import native, native_activation
 from ranvier._types import ActivationLike, Array, ArrayT, Epilogue
 
+__all__ = [
+    "abs",
+    "clamp",
+    "clip",
+    "elementwise",
+    "elu",
+    "exp",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log",
+    "mish",
+    "pow",
+    "relu",
+    "relu6",
+    "round",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "sqrt",
+    "square",
+    "tanh",
+]
+
 
 @native
 def elementwise(

@@ -10,6 +10,8 @@ from typing import ClassVar
 from ranvier._core import Layer
 from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis
 
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "Linear"]
+
 
 class _Conv(Layer):
     _operator: ClassVar[str]

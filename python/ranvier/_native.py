@@ -52,6 +52,11 @@ def native(declaration: FunctionT) -> FunctionT:
     return _build(declaration, declaration.__name__, {}, {})
 
 
+def native_as(operator: str, /, **targets: str) -> Callable[[FunctionT], FunctionT]:
+    """The same for another name. `groups="factor"` says what C++ calls a parameter."""
+    return lambda declaration: _build(declaration, operator, targets, {})
+
+
 def native_activation(name: str, **parameters: str) -> Callable[[FunctionT], FunctionT]:
     """Implement a declaration with an activation. `alpha="slope"` says which parameter is which."""
     renamed = {parameter: f"activation.{field}" for field, parameter in parameters.items()}

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from ranvier._native import native
 from ranvier._types import ActivationLike, Algorithm, Array, ArrayT, Epilogue, Padding, PerAxis
 
+__all__ = ["conv1d", "conv2d", "conv3d", "linear", "matmul"]
+
 
 @native
 def conv1d(

@@ -7,6 +7,8 @@ import numpy as np
 from ranvier import _core
 from ranvier._types import Array
 
+__all__ = ["reorder"]
+
 
 def reorder(
     input: Array, layout: str | None = None, *, dtype: object = None, out: Array | None = None

@@ -18,10 +18,11 @@ struct TypePair {
   DLDataType theirs;
 };
 
-constexpr std::array<TypePair, 3> type_pairs = {{
+constexpr std::array<TypePair, 4> type_pairs = {{
     {DataType::float32, {kDLFloat, 32, 1}},
     {DataType::bfloat16, {kDLBfloat, 16, 1}},
     {DataType::int64, {kDLInt, 64, 1}},
+    {DataType::boolean, {kDLBool, 8, 1}},
 }};
 
 DLDataType to_dlpack(DataType type) {

@@ -57,14 +57,17 @@ void Arrays::set_input(int position, nb::handle array, std::string_view argument
   if (result_kind_->blocked) result_kind_ = &kind_of(array.attr("data"), argument);
 }
 
+void Arrays::set_inputs_from(int position, nb::handle arrays, std::string_view argument) {
+  for (const nb::handle array : keep_items(arrays, argument))
+    set_input(position++, array, argument);
+}
+
 void Arrays::add_operand(nb::handle array, std::string_view argument) {
   add_input(std::max(inputs_.size(), input_count_), array, argument);
 }
 
 void Arrays::add_operands(nb::handle arrays, std::string_view argument) {
-  if (!is_sequence(arrays)) refuse_type(argument, "a tuple or a list of arrays", arrays);
-  // Another thread could empty a list while the call runs.
-  for (const nb::handle array : keep(nb::tuple(arrays))) add_operand(array, argument);
+  for (const nb::handle array : keep_items(arrays, argument)) add_operand(array, argument);
 }
 
 void Arrays::set_outputs(nb::handle out, std::string_view argument) {
@@ -173,6 +176,12 @@ nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::s
   if (!is_true(PyObject_CallOneArg(kind.is_neg.ptr(), tensor.ptr()))) return tensor;
   if (access == Access::write) refuse(argument, "is a negated view, which cannot be written");
   return keep(tensor.attr("resolve_neg")());
+}
+
+nb::handle Arrays::keep_items(nb::handle arrays, std::string_view argument) {
+  if (!is_sequence(arrays)) refuse_type(argument, "a tuple or a list of arrays", arrays);
+  // Another thread could empty a list while the call runs.
+  return keep(nb::tuple(arrays));
 }
 
 nb::handle Arrays::keep(nb::object object) { return kept_objects_.emplace_back(std::move(object)); }

@@ -28,6 +28,8 @@ class Arrays {
   explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
 
   void set_input(int position, nb::handle array, std::string_view argument);
+  /// A list of arrays, as all the inputs from `position` on.
+  void set_inputs_from(int position, nb::handle arrays, std::string_view argument);
   void add_operand(nb::handle array, std::string_view argument);
   void add_operands(nb::handle arrays, std::string_view argument);
   /// One array, or a tuple of them.
@@ -54,6 +56,7 @@ class Arrays {
                           Access access);
   void add_input(std::size_t position, nb::handle array, std::string_view argument);
   void add_output(nb::handle array, std::string_view argument);
+  nb::handle keep_items(nb::handle arrays, std::string_view argument);
   nb::handle keep(nb::object object);
 
   std::size_t input_count_;

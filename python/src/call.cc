@@ -28,7 +28,11 @@ bool may_enlarge(const Options& options) {
   };
   return std::visit(
       [&](const auto& each) {
-        if constexpr (requires { each.padding; })
+        if constexpr (
+            requires { each.output_padding; } || requires { each.scale_factor; } ||
+            requires { each.pad; } || requires { each.dims; })
+          return true;
+        else if constexpr (requires { each.padding; })
           return is_large(each.padding.before) || is_large(each.padding.after);
         else if constexpr (requires { each.output_size; })
           return is_large(each.output_size);
@@ -115,14 +119,19 @@ nb::object Call::run() const {
   return arrays.result(made);
 }
 
-int input_position(std::string_view target) {
-  if (target == "input") return 0;
-  if (target == "weight" || target == "other") return 1;
-  return target == "bias" ? 2 : -1;
+int input_position(Operator op, std::string_view target) {
+  const std::span inputs = signature(op).inputs;
+  const auto found = std::ranges::find(inputs, target);
+  return found == inputs.end() ? -1 : static_cast<int>(found - inputs.begin());
 }
 
 Binder binder_for(Operator op, std::string_view target) {
-  if (const int position = input_position(target); position >= 0) {
+  if (const int position = input_position(op, target); position >= 0) {
+    if (signature(op).variadic && target == signature(op).inputs.back()) {
+      return [position](Call& call, nb::handle value, std::string_view argument) {
+        call.arrays.set_inputs_from(position, value, argument);
+      };
+    }
     return [position](Call& call, nb::handle value, std::string_view argument) {
       call.arrays.set_input(position, value, argument);
     };

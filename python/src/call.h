@@ -26,7 +26,7 @@ struct Call {
 using Binder = std::function<void(Call& call, nb::handle value, std::string_view argument)>;
 
 /// The position among an operator's inputs of the parameter `target`, or -1 if it is no input.
-int input_position(std::string_view target);
+int input_position(Operator op, std::string_view target);
 
 /// `target` is an input, an argument that only Python has, or else a field of `op`'s options.
 Binder binder_for(Operator op, std::string_view target);

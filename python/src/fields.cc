@@ -1,37 +1,10 @@
 #include "fields.h"
 
-#include <stdexcept>
 #include <variant>
 
 #include "values.h"
 
 namespace ranvier::python {
-
-Options default_options(Operator op) {
-  using enum Operator;
-  switch (op) {
-    case conv1d:
-    case conv2d:
-    case conv3d: return ConvOptions{};
-    case matmul:
-    case linear: return MatmulOptions{};
-    case max_pool1d:
-    case max_pool2d:
-    case max_pool3d:
-    case avg_pool1d:
-    case avg_pool2d:
-    case avg_pool3d: return PoolOptions{};
-    case adaptive_max_pool1d:
-    case adaptive_max_pool2d:
-    case adaptive_max_pool3d:
-    case adaptive_avg_pool1d:
-    case adaptive_avg_pool2d:
-    case adaptive_avg_pool3d: return AdaptivePoolOptions{};
-    case elementwise: return ElementwiseOptions{};
-    case reorder: return ReorderOptions{};
-  }
-  throw std::logic_error("an operator has no options");
-}
 
 void Field::find(auto& parent, std::string_view path, const Options& root) {
   const std::size_t dot = path.find('.');
@@ -49,7 +22,7 @@ void Field::find(auto& parent, std::string_view path, const Options& root) {
 }
 
 Field::Field(Operator op, std::string_view path) {
-  Options options = default_options(op);
+  Options options = signature(op).defaults;
   std::visit([&](auto& typed) { find(typed, path, options); }, options);
   if (!assign_) refuse(name(op), "has no option " + std::string(path), Error::Kind::type);
 }

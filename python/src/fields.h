@@ -8,9 +8,6 @@
 
 namespace ranvier::python {
 
-/// The options that `op` takes, with their defaults.
-Options default_options(Operator op);
-
 /// Sets one field of an operator's options. It is found by name once, and then costs one call.
 class Field {
  public:

@@ -110,11 +110,11 @@ Function::Function(nb::handle signature)
                            .bind = binder_for(op_, to_text(target, "target")),
                            .required = required,
                            .none_is_default = !required && defaults[target].is_none()});
-    input_count_ = std::max(input_count_, input_position(to_text(target, "target")) + 1);
+    input_count_ = std::max(input_count_, input_position(op_, to_text(target, "target")) + 1);
   }
   if (parameters_.size() > max_parameters) refuse(name_, "has too many parameters");
 
-  Call blank{op_, default_options(op_), Arrays(input_count_)};
+  Call blank{op_, ranvier::signature(op_).defaults, Arrays(input_count_)};
   for (const auto [target, value] : defaults) {
     const std::string_view text = to_text(target, "target");
     if (!value.is_none()) binder_for(op_, text)(blank, value, text);

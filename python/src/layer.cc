@@ -16,7 +16,7 @@ namespace {
 using namespace nb::literals;
 
 Options make_options(Operator op, nb::handle residual, const nb::dict& given) {
-  Options options = default_options(op);
+  Options options = signature(op).defaults;
   in_function(name(op), [&] {
     for (const auto [key, value] : given) {
       const std::string_view argument = to_text(key, "an option");

@@ -11,6 +11,15 @@ nb::tuple items_of(nb::handle value, std::string_view argument) {
   return nb::tuple(value);
 }
 
+template <class Number>
+std::vector<Number> one_or_several(nb::handle value, std::string_view argument) {
+  if (!is_sequence(value)) return {from_python<Number>(value, argument)};
+  std::vector<Number> numbers;
+  for (const nb::handle item : nb::tuple(value))
+    numbers.push_back(from_python<Number>(item, argument));
+  return numbers;
+}
+
 Padding named_padding(std::string_view text, std::string_view argument) {
   if (text == "valid") return {};
   if (text == "same") return Padding::same();
@@ -58,13 +67,27 @@ void assign(std::int64_t& field, nb::handle value, std::string_view argument) {
   }
 }
 
-void assign(float& field, nb::handle value, std::string_view argument) {
+void assign(double& field, nb::handle value, std::string_view argument) {
   // An array of one element converts to a float too, but would mean broadcasting to PyTorch.
   const bool is_number = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value) ||
                          nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
-  double number = 0;
-  if (!is_number || !nb::try_cast(value, number)) refuse_type(argument, "a number", value);
-  field = static_cast<float>(number);
+  if (!is_number || !nb::try_cast(value, field)) refuse_type(argument, "a number", value);
+}
+
+void assign(float& field, nb::handle value, std::string_view argument) {
+  field = static_cast<float>(from_python<double>(value, argument));
+}
+
+void assign(std::optional<double>& field, nb::handle value, std::string_view argument) {
+  field = from_python<double>(value, argument);
+}
+
+void assign(std::vector<double>& field, nb::handle value, std::string_view argument) {
+  field = one_or_several<double>(value, argument);
+}
+
+void assign(std::vector<std::int64_t>& field, nb::handle value, std::string_view argument) {
+  field = one_or_several<std::int64_t>(value, argument);
 }
 
 void assign(Dims& field, nb::handle value, std::string_view argument) {

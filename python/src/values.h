@@ -3,7 +3,9 @@
 // Python values to option values. Errors name `argument`.
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "errors.h"
 #include "ranvier/options.h"
@@ -18,6 +20,10 @@ std::string_view to_text(nb::handle value, std::string_view argument);
 void assign(bool& field, nb::handle value, std::string_view argument);
 void assign(std::int64_t& field, nb::handle value, std::string_view argument);
 void assign(float& field, nb::handle value, std::string_view argument);
+void assign(double& field, nb::handle value, std::string_view argument);
+void assign(std::optional<double>& field, nb::handle value, std::string_view argument);
+void assign(std::vector<double>& field, nb::handle value, std::string_view argument);
+void assign(std::vector<std::int64_t>& field, nb::handle value, std::string_view argument);
 void assign(Dims& field, nb::handle value, std::string_view argument);
 void assign(PerAxis& field, nb::handle value, std::string_view argument);
 void assign(Padding& field, nb::handle value, std::string_view argument);

@@ -43,8 +43,10 @@ template <class T>
 std::string describe(const T& value) {
   if constexpr (std::same_as<T, PerAxis>) {
     return value.values.size() == 1 ? concatenate(value[0]) : to_string(value.values);
-  } else if constexpr (std::same_as<T, Epilogue>) {
-    return concatenate("[", join(value, ", ", describe<Step>), "]");
+  } else if constexpr (std::same_as<T, std::optional<double>>) {
+    return value ? describe(*value) : "none";
+  } else if constexpr (requires { value.begin(); }) {
+    return concatenate("[", join(value, ", ", describe<typename T::value_type>), "]");
   } else if constexpr (std::is_class_v<T>) {
     return concatenate("{", describe_fields(value), "}");
   } else {

@@ -8,10 +8,17 @@ namespace ranvier {
 
 Error::Error(const std::string& message, Kind kind) : std::runtime_error(message), kind_(kind) {}
 
-std::string shortest_text(float value) {
+namespace {
+
+std::string shortest_text_of(auto value) {
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
+
+}  // namespace
+
+std::string shortest_text(float value) { return shortest_text_of(value); }
+std::string shortest_text(double value) { return shortest_text_of(value); }
 
 void detail::throw_list_too_long(int capacity) {
   fail("a shape, stride or block list has more than the limit of ", capacity, " entries");

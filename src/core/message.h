@@ -11,6 +11,7 @@
 namespace ranvier {
 
 std::string shortest_text(float value);
+std::string shortest_text(double value);
 
 /// False for a number that was cast to the enum and is none of its enumerators.
 template <NamedEnum Enum>
@@ -29,7 +30,7 @@ void append(std::string& text, const T& value) {
   } else if constexpr (std::integral<T>) {
     text += std::to_string(value);
   } else if constexpr (std::floating_point<T>) {
-    text += shortest_text(static_cast<float>(value));
+    text += shortest_text(value);
   } else {
     text += to_string(value);
   }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <variant>
-
-#include "ranvier/problem.h"
+#include "ranvier/options.h"
 
 namespace ranvier {
 
@@ -11,16 +9,7 @@ struct Steps {
   const Epilogue* epilogue = nullptr;
   ActivationFn activation;
 
-  explicit Steps(const Options& options) {
-    std::visit(
-        [&](const auto& each) {
-          if constexpr (requires { each.epilogue; }) {
-            epilogue = &each.epilogue;
-            activation = each.activation;
-          }
-        },
-        options);
-  }
+  explicit Steps(const Options& options);
 
   int size() const {
     return (epilogue == nullptr ? 0 : static_cast<int>(epilogue->size())) +

@@ -5,19 +5,28 @@
 
 #include "core/overlap.h"
 #include "core/steps.h"
+#include "dispatch/catalog.h"
 #include "ops/checks.h"
 #include "ranvier/tensor.h"
 
 namespace ranvier::dispatch {
 namespace {
 
-std::string input_name(const ops::Family& family, std::size_t index) {
-  const std::size_t own = family.input_names.size();
-  return index < own ? std::string(family.input_names[index])
-                     : concatenate("residual or epilogue operand ", index - own);
+/// How many of a problem's inputs are the operator's own, and not its epilogue's.
+std::size_t own_inputs(const Problem& problem, const ops::Family& family) {
+  if (!family.variadic) return family.input_names.size();
+  const auto operands = static_cast<std::size_t>(Steps(problem.options).operand_count());
+  return std::max(problem.inputs.size(), family.input_names.size() + operands) - operands;
 }
 
-std::string_view output_name(std::size_t index) { return index == 0 ? "output" : "indices"; }
+std::string input_name(const Problem& problem, const ops::Family& family, std::size_t index) {
+  const std::size_t own = own_inputs(problem, family);
+  const std::size_t last = family.input_names.size() - 1;
+  if (index >= own) return concatenate("residual or epilogue operand ", index - own);
+  if (family.variadic && index >= last)
+    return concatenate(family.input_names[last], "[", index - last, "]");
+  return std::string(family.input_names[index]);
+}
 
 bool is_aligned(const void* data, Index alignment) {
   return (reinterpret_cast<std::uintptr_t>(data) & static_cast<std::uintptr_t>(alignment - 1)) == 0;
@@ -44,18 +53,18 @@ void check_given_outputs(const std::vector<TensorDesc>& given,
     fail("there are ", given.size(), " outputs, but there must be ", inferred.size());
   }
   for (std::size_t i = 0; i < given.size(); ++i) {
-    if (i == 0 && family.converts_output && inferred[i].type() != DataType::int64) {
-      ops::check_floating(output_name(i), given[i]);
+    if (i == 0 && family.converts_output && ops::is_floating(inferred[i].type())) {
+      ops::check_floating(family.output_names[i], given[i]);
     } else if (given[i].type() != inferred[i].type()) {
-      fail_type(output_name(i), " has the type ", given[i].type(), ", but must be ",
+      fail_type(family.output_names[i], " has the type ", given[i].type(), ", but must be ",
                 inferred[i].type());
     }
     if (given[i].shape() != inferred[i].shape()) {
-      fail(output_name(i), " has the shape ", given[i].shape(), ", but must have ",
+      fail(family.output_names[i], " has the shape ", given[i].shape(), ", but must have ",
            inferred[i].shape());
     }
     if (may_overlap_itself(given[i])) {
-      fail(output_name(i), " is ", given[i], ", whose elements may share memory");
+      fail(family.output_names[i], " is ", given[i], ", whose elements may share memory");
     }
   }
 }
@@ -77,8 +86,10 @@ void check_steps(const Options& options) {
 }
 
 void complete(Problem& problem, const ops::Family& family) {
+  if (problem.options.index() != default_options(problem.op).index())
+    fail_type("options is the options struct of another operator");
   check_steps(problem.options);
-  const std::size_t own = family.input_names.size();
+  const std::size_t own = own_inputs(problem, family);
   const auto operands = static_cast<std::size_t>(Steps(problem.options).operand_count());
   if (operands == 0 && problem.inputs.size() < own) problem.inputs.resize(own);
   if (problem.inputs.size() != own + operands) {
@@ -86,13 +97,15 @@ void complete(Problem& problem, const ops::Family& family) {
          operands, " for the epilogue's add and mul steps");
   }
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-    const bool optional = std::cmp_greater_equal(i, family.required_inputs) && i < own;
-    if (!optional && !problem.inputs[i].present()) fail(input_name(family, i), " is missing");
+    const std::size_t named = family.variadic ? family.input_names.size() - 1 : own;
+    const bool optional = std::cmp_greater_equal(i, family.required_inputs) && i < named;
+    if (!optional && !problem.inputs[i].present())
+      fail(input_name(problem, family, i), " is missing");
   }
 
   std::vector<TensorDesc> inferred = family.infer_outputs(problem);
   for (std::size_t i = own; i < problem.inputs.size(); ++i) {
-    const std::string argument = input_name(family, i);
+    const std::string argument = input_name(problem, family, i);
     ops::check_floating(argument, problem.inputs[i]);
     ops::check_broadcasts_to(argument, problem.inputs[i], inferred[0].shape());
   }
@@ -105,7 +118,7 @@ void complete(Problem& problem, const ops::Family& family) {
 
 void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
                  const TensorDesc& planned) {
-  check_view(view, planned, [&] { return input_name(family, index); });
+  check_view(view, planned, [&] { return family.input_names[index]; });
 }
 
 [[gnu::flatten]] void check_views(const Problem& problem, const ops::Family& family,
@@ -117,25 +130,28 @@ void check_input(const ops::Family& family, std::size_t index, const ConstView& 
   }
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     if (i < inputs.size()) {
-      check_input(family, i, inputs[i], problem.inputs[i]);
+      check_view(inputs[i], problem.inputs[i], [&] { return input_name(problem, family, i); });
     } else if (problem.inputs[i].present()) {
-      fail(input_name(family, i), " is missing");
+      fail(input_name(problem, family, i), " is missing");
     }
   }
   for (std::size_t o = 0; o < outputs.size(); ++o) {
     const View& output = outputs[o];
-    check_view(output, problem.outputs[o], [&] { return output_name(o); });
+    check_view(output, problem.outputs[o], [&] { return family.output_names[o]; });
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const ConstView& input = inputs[i];
       if (!may_overlap(input.data, input.desc, output.data, output.desc)) continue;
-      const bool elementwise = i >= family.input_names.size() || family.works_in_place;
+      const bool elementwise = i >= own_inputs(problem, family)
+                                   ? o == 0
+                                   : family.in_place != nullptr && family.in_place(i, o);
       if (!elementwise || input.data != output.data || !same_arrangement(input.desc, output.desc)) {
-        fail(output_name(o), " overlaps ", input_name(family, i), " in memory",
+        fail(family.output_names[o], " overlaps ", input_name(problem, family, i), " in memory",
              elementwise ? ", and is not exactly the same tensor" : "");
       }
     }
-    if (o > 0 && may_overlap(outputs[0].data, outputs[0].desc, output.data, output.desc)) {
-      fail(output_name(o), " overlaps output in memory");
+    for (std::size_t earlier = 0; earlier < o; ++earlier) {
+      if (may_overlap(outputs[earlier].data, outputs[earlier].desc, output.data, output.desc))
+        fail(family.output_names[o], " overlaps ", family.output_names[earlier], " in memory");
     }
   }
 }

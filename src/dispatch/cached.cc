@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -48,6 +49,10 @@ class Key {  // NOLINT(*-member-init): clearing the bytes would cost more than a
   void add_one(const T& value) {
     if constexpr (std::is_same_v<T, float>) {
       add_numbers(std::bit_cast<std::uint32_t>(value));
+    } else if constexpr (std::is_same_v<T, double>) {
+      add_numbers(std::bit_cast<std::uint64_t>(value));
+    } else if constexpr (std::is_same_v<T, std::optional<double>>) {
+      add(value.has_value(), value.value_or(0));
     } else if constexpr (std::is_scalar_v<T>) {
       add_numbers(static_cast<std::uint64_t>(value));
     } else if constexpr (std::is_same_v<T, Dims>) {

@@ -2,37 +2,34 @@
 
 #include "backends/backends.h"
 #include "core/message.h"
-#include "ops/conv/conv.h"
-#include "ops/elementwise/elementwise.h"
-#include "ops/matmul/matmul.h"
-#include "ops/pool/pool.h"
-#include "ops/reorder/reorder.h"
 
 namespace ranvier::dispatch {
-const ops::Family& family_of(Operator op) {
-  switch (op) {
-    case Operator::conv1d:
-    case Operator::conv2d:
-    case Operator::conv3d: return ops::conv::family;
-    case Operator::matmul: return ops::matmul::matmul_family;
-    case Operator::linear: return ops::matmul::linear_family;
-    case Operator::max_pool1d:
-    case Operator::max_pool2d:
-    case Operator::max_pool3d:
-    case Operator::avg_pool1d:
-    case Operator::avg_pool2d:
-    case Operator::avg_pool3d:
-    case Operator::adaptive_max_pool1d:
-    case Operator::adaptive_max_pool2d:
-    case Operator::adaptive_max_pool3d:
-    case Operator::adaptive_avg_pool1d:
-    case Operator::adaptive_avg_pool2d:
-    case Operator::adaptive_avg_pool3d: return ops::pool::family;
-    case Operator::elementwise: return ops::elementwise::family;
-    case Operator::reorder: return ops::reorder::family;
-  }
-  fail("op is ", static_cast<int>(op), ", which is no operator");
+namespace {
+
+struct Row {
+  const ops::Family* family;
+  Options (*defaults)();
+};
+
+#define RANVIER_ROW(name, options, family) {&ops::family##_family, defaults<options>},
+
+template <class Type>
+Options defaults() {
+  return Type{};
 }
+
+constexpr Row rows[] = {RANVIER_OPERATORS(RANVIER_ROW)};
+
+const Row& row_of(Operator op) {
+  if (!is_known(op)) fail("op is ", static_cast<int>(op), ", which is no operator");
+  return rows[static_cast<int>(op)];
+}
+
+}  // namespace
+
+const ops::Family& family_of(Operator op) { return *row_of(op).family; }
+
+Options default_options(Operator op) { return row_of(op).defaults(); }
 
 Candidates candidates_of(Operator op) {
   Candidates all;

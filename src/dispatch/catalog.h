@@ -5,6 +5,7 @@
 namespace ranvier::dispatch {
 
 const ops::Family& family_of(Operator op);
+Options default_options(Operator op);
 
 using Candidates = InlineVector<ops::Candidate, 24>;
 

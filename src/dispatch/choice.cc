@@ -1,6 +1,8 @@
 #include "dispatch/choice.h"
 
 #include <algorithm>
+#include <limits>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -43,7 +45,8 @@ bool is_eligible(const ops::Candidate& candidate, const Problem& problem, const 
   if (candidate.backend == Backend::native || candidate.backend == preferences.backend) return true;
   if (candidate.backend == Backend::reference || preferences.backend != Backend::automatic)
     return false;
-  return preferences.tuning == Tuning::on || (candidate.wins && candidate.wins(problem, cpu));
+  return preferences.tuning == Tuning::on ||
+         (candidate.wins != nullptr && candidate.wins(problem, cpu));
 }
 
 void log_offer(const Problem& problem, std::string_view candidate, const ops::Offer& offer) {
@@ -91,7 +94,7 @@ std::vector<Ranked> collect_offers(const Problem& problem, const runtime::Cpu& c
 
 /// The offers that are as welcome as `best`, and might be faster.
 std::vector<std::string_view> rivals_of(const Ranked& best, const std::vector<Ranked>& offers) {
-  double cheapest = max_size;
+  double cheapest = std::numeric_limits<double>::max();
   for (const Ranked& each : offers) {
     if (each.native && each.distance == best.distance) cheapest = std::min(cheapest, each.cycles());
   }

@@ -10,6 +10,11 @@
 
 namespace ranvier {
 
+Signature signature(Operator op) {
+  const ops::Family& family = dispatch::family_of(op);
+  return {dispatch::default_options(op), family.input_names, family.variadic};
+}
+
 std::vector<TensorDesc> infer_outputs(Operator op, const Options& options,
                                       List<TensorDesc> inputs) {
   Problem problem{.op = op, .options = options, .inputs = {inputs.begin(), inputs.end()}};

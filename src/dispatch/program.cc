@@ -51,6 +51,7 @@ Program::Program(Problem problem, std::string_view candidate, const Preferences&
     offer_ = std::move(choice.offer);
     needs_ = offer_.computation->needs();
     needs_.worker_bytes = round_up(needs_.worker_bytes, memory_alignment);
+    needs_.shared_bytes = round_up(needs_.shared_bytes, memory_alignment);
     needs_.packed_bytes = round_up(needs_.packed_bytes, memory_alignment);
     useful_threads_ = useful_threads(needs_.cycles);
   });
@@ -130,8 +131,10 @@ int Program::compute(runtime::Pointers<const void> inputs, runtime::Pointers<voi
   runtime::Call call{inputs,
                      outputs,
                      resources.packed.data(),
-                     {threads.pool, threads.count, scratch + shared_bytes(), needs_.worker_bytes}};
-  if (shared_bytes() > 0) {
+                     {threads.pool, threads.count, scratch + shared_bytes(), needs_.worker_bytes},
+                     scratch + repacked_bytes()};
+  naming(problem_.op, [&] { offer_.computation->check_values(call); });
+  if (repacked_bytes() > 0) {
     offer_.computation->pack(call.input(ops::weights_input), scratch, call.team);
     call.packed = scratch;
   }

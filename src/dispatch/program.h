@@ -49,8 +49,9 @@ class Program {
 
  private:
   void check_resources(const Resources& resources) const;
-  /// The scratch memory that all workers share: the packed form of weights that may change.
-  Index shared_bytes() const { return needs_.packed_bytes - packed_bytes(); }
+  /// The packed form of weights that may change. It starts the scratch memory.
+  Index repacked_bytes() const { return needs_.packed_bytes - packed_bytes(); }
+  Index shared_bytes() const { return repacked_bytes() + needs_.shared_bytes; }
 
   Problem problem_;
   const ops::Family* family_ = nullptr;

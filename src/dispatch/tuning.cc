@@ -68,6 +68,8 @@ std::string_view race(const Problem& problem, std::span<const std::string_view> 
   std::deque<Tensor> tensors;
   std::vector<ConstView> inputs;
   std::vector<View> outputs;
+  inputs.reserve(problem.inputs.size());
+  outputs.reserve(problem.outputs.size());
   for (const TensorDesc& desc : problem.inputs)
     inputs.emplace_back(tensors.emplace_back(zeros(desc)));
   for (const TensorDesc& desc : problem.outputs)
@@ -82,7 +84,7 @@ std::string_view race(const Problem& problem, std::span<const std::string_view> 
   if (verbose() == Verbosity::plans) {
     for (const Trial& trial : trials) {
       runtime::log("tune ", problem.op, ": ", trial.candidate(), " takes ",
-                   1e3 * trial.best().count(), " ms");
+                   static_cast<float>(1e3 * trial.best().count()), " ms");
     }
   }
   return std::ranges::min_element(trials, {}, &Trial::best)->candidate();

@@ -5,7 +5,7 @@
 #include "kernels/plane.h"
 #include "ranvier/data_type.h"
 #include "ranvier/epilogue.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

@@ -6,7 +6,7 @@
 #include "kernels/finish.h"
 
 #include "kernels/lookahead.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

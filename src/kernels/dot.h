@@ -4,7 +4,7 @@
 
 #include "core/integer.h"
 #include "ranvier/data_type.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

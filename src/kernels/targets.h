@@ -6,7 +6,7 @@
 
 #include <cstddef>
 
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 #ifndef RANVIER_EXTRA_TARGETS
 #define RANVIER_EXTRA_TARGETS 0

@@ -14,7 +14,7 @@
 #include "kernels/finish.h"
 #include "kernels/lookahead.h"
 #include "ranvier/data_type.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

@@ -8,7 +8,7 @@
 
 #include "core/integer.h"
 #include "kernels/finish.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 

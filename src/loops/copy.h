@@ -1,7 +1,7 @@
 #pragma once
 
 #include "loops/strided.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 #include "ranvier/view.h"
 
 namespace ranvier::loops {

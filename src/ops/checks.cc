@@ -7,8 +7,22 @@
 
 namespace ranvier::ops {
 
+int checked_dim(std::string_view argument, Index dim, int rank) {
+  const int count = std::max(rank, 1);
+  if (dim < -count || dim >= count) {
+    fail(argument, " is ", dim, ", but must be from ", -count, " to ", count - 1,
+         " for a tensor of ", rank, " dimensions");
+  }
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+void check_type(std::string_view argument, const TensorDesc& desc, DataType type) {
+  if (desc.type() != type)
+    fail_type(argument, " has the type ", desc.type(), ", but must be ", type);
+}
+
 void check_floating(std::string_view argument, const TensorDesc& desc) {
-  if (desc.type() != DataType::float32 && desc.type() != DataType::bfloat16) {
+  if (!is_floating(desc.type())) {
     fail_type(argument, " has the type ", desc.type(), ", but must be float32 or bfloat16");
   }
 }

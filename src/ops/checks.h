@@ -21,6 +21,16 @@ const Expected& options_of(const Problem& problem) {
 /// The N of convNd and of the pooling operators.
 constexpr int spatial_rank(Operator op) { return name(op)[name(op).size() - 2] - '0'; }
 
+constexpr bool is_floating(DataType type) {
+  return type == DataType::float32 || type == DataType::bfloat16;
+}
+
+/// A dimension of a tensor of this rank, which may count from the end. As in PyTorch, a tensor of
+/// rank 0 takes 0 and -1.
+int checked_dim(std::string_view argument, Index dim, int rank);
+
+void check_type(std::string_view argument, const TensorDesc& desc, DataType type);
+
 /// Float32 or bfloat16.
 void check_floating(std::string_view argument, const TensorDesc& desc);
 

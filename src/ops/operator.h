@@ -12,6 +12,7 @@
 
 #include "core/integer.h"
 #include "ranvier/plan.h"
+#include "ranvier/settings.h"
 #include "runtime/call.h"
 #include "runtime/cpu.h"
 
@@ -26,12 +27,14 @@ struct Needs {
   /// The expected time on one core. The cheapest candidate wins, and threads follow from it.
   double cycles = 0;
   Index worker_bytes = 0;  ///< Scratch memory for each worker.
+
   /// The size of a form derived from the weights. For weights that are not constant, the
   /// dispatcher packs it anew on each run.
   Index packed_bytes = 0;
   /// Computations on the same weights with the same value here can share that form.
   std::uint64_t packed_form = 0;
-  Index heap_bytes = 0;  ///< What the computation itself holds beyond its own object.
+  Index heap_bytes = 0;    ///< What the computation itself holds beyond its own object.
+  Index shared_bytes = 0;  ///< Scratch memory that all workers see.
   /// For work on two inputs that is too short for threads and needs no memory: a faster way to call
   /// `run`. Its first argument is the `Computation`.
   detail::BareRun* shortcut = nullptr;
@@ -48,6 +51,9 @@ class Computation {
 
   const Needs& needs() const { return needs_; }
 
+  /// Throws `Error` for a value in an input that cannot be used, such as an index out of range. It
+  /// comes before every run, and writes nothing.
+  virtual void check_values(const Call& /*call*/) const {}
   virtual void run(const Call& call) const = 0;
   /// Writes the derived form. The team's workers have no scratch memory.
   virtual void pack(const std::byte* /*weights*/, std::byte* /*packed*/,
@@ -86,13 +92,22 @@ struct Candidate {
   bool (*wins)(const Problem& problem, const runtime::Cpu& cpu) = nullptr;
 };
 
+inline constexpr std::string_view output_and_indices[] = {"output", "indices"};
+
+constexpr bool over_first_input(std::size_t input, std::size_t output) {
+  return input == 0 && output == 0;
+}
+
 /// The checks, the shape rule and the algorithms of a family of operators.
 struct Family {
   /// The inputs, as errors call them. An epilogue's operands follow.
   std::span<const std::string_view> input_names;
+  std::span<const std::string_view> output_names = output_and_indices;
   int required_inputs = 1;
-  /// The first input may be the output itself.
-  bool works_in_place = false;
+  /// The last input stands for any number of tensors.
+  bool variadic = false;
+  /// Whether an output may be the very same tensor as one of these inputs. Null means never.
+  bool (*in_place)(std::size_t input, std::size_t output) = nullptr;
   /// The first output may be float32 or bfloat16, whichever the shape rule gives.
   bool converts_output = true;
   /// Checks the options and the inputs, and describes the outputs.
@@ -105,5 +120,9 @@ struct Family {
   /// Plain float64 loops. They run when asked for, or when every candidate refuses.
   Planner* reference = nullptr;
 };
+
+#define RANVIER_DECLARE(name, options, family) extern const Family family##_family;
+RANVIER_OPERATORS(RANVIER_DECLARE)  // NOLINT(readability-redundant-declaration)
+#undef RANVIER_DECLARE
 
 }  // namespace ranvier::ops

@@ -9,12 +9,19 @@ namespace ranvier::ops {
 
 double load_element(const std::byte* data, DataType type, Index offset) {
   if (type == DataType::bfloat16) return reinterpret_cast<const BFloat16*>(data)[offset].to_float();
+  if (type == DataType::int64)
+    return static_cast<double>(reinterpret_cast<const Index*>(data)[offset]);
+  if (type == DataType::boolean) return data[offset] != std::byte{0} ? 1 : 0;
   return reinterpret_cast<const float*>(data)[offset];
 }
 
 void store_element(std::byte* data, DataType type, Index offset, double value) {
   if (type == DataType::bfloat16) {
     reinterpret_cast<BFloat16*>(data)[offset] = BFloat16::from_float(static_cast<float>(value));
+  } else if (type == DataType::int64) {
+    reinterpret_cast<Index*>(data)[offset] = static_cast<Index>(value);
+  } else if (type == DataType::boolean) {
+    data[offset] = std::byte{value != 0};
   } else {
     reinterpret_cast<float*>(data)[offset] = static_cast<float>(value);
   }

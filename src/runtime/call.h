@@ -12,7 +12,8 @@ namespace ranvier::runtime {
 template <class Void>
 class Pointers {
  public:
-  explicit Pointers(Void* const* bare) : first_(bare), stride_(sizeof(Void*)) {}
+  explicit Pointers(Void* const* bare)
+      : first_(static_cast<const void*>(bare)), stride_(sizeof(Void*)) {}
   explicit Pointers(List<BasicView<Void>> views)
       : first_(views.data()), stride_(sizeof(BasicView<Void>)) {
     static_assert(offsetof(BasicView<Void>, data) == 0);
@@ -33,6 +34,7 @@ struct Call {
   Pointers<void> outputs;
   const std::byte* packed;  ///< The form derived from the weights, if the plan has one.
   Team team;
+  std::byte* shared = nullptr;  ///< Scratch memory that all workers see.
 
   /// Only for an input that the problem has.
   template <class T = std::byte>

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/message.h"
+#include "ranvier/settings.h"
 #include "runtime/lazy.h"
 
 #ifdef __aarch64__

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/integer.h"
-#include "ranvier/settings.h"
+#include "ranvier/isa.h"
 
 namespace ranvier::runtime {
 

@@ -31,19 +31,6 @@ std::vector<Index> offsets_of(const TensorDesc& desc, const Dims& shape) {
   return offsets;
 }
 
-double load(const std::byte* data, DataType type, Index offset) {
-  if (type != DataType::int64) return ops::load_element(data, type, offset);
-  return static_cast<double>(reinterpret_cast<const Index*>(data)[offset]);
-}
-
-void store(std::byte* data, DataType type, Index offset, double value) {
-  if (type == DataType::int64) {
-    reinterpret_cast<Index*>(data)[offset] = static_cast<Index>(value);
-  } else {
-    ops::store_element(data, type, offset, value);
-  }
-}
-
 }  // namespace
 
 Array::Array(const TensorDesc& desc, Guard guard) : desc_(desc) {
@@ -68,25 +55,25 @@ Array::Array(const Dims& shape, const std::vector<double>& values)
 }
 
 double Array::get(const Dims& index) const {
-  return load(data_, desc_.type(), desc_.offset(index));
+  return ops::load_element(data_, desc_.type(), desc_.offset(index));
 }
 
 void Array::set(const Dims& index, double value) const {
-  store(data_, desc_.type(), desc_.offset(index), value);
+  ops::store_element(data_, desc_.type(), desc_.offset(index), value);
 }
 
 std::vector<double> Array::values() const {
   std::vector<double> result;
   result.reserve(desc_.element_count());
   for (const Index offset : offsets_of(desc_, shape()))
-    result.push_back(load(data_, desc_.type(), offset));
+    result.push_back(ops::load_element(data_, desc_.type(), offset));
   return result;
 }
 
 void Array::assign(const std::vector<double>& values) const {
   std::size_t next = 0;
   for (const Index offset : offsets_of(desc_, shape()))
-    store(data_, desc_.type(), offset, values.at(next++));
+    ops::store_element(data_, desc_.type(), offset, values.at(next++));
 }
 
 Array Array::converted(const TensorDesc& desc, const std::function<double(double)>& change) const {
@@ -148,8 +135,9 @@ Array Random::array(const TensorDesc& desc) {
   std::normal_distribution<float> normal;
   std::vector<double> values(desc.element_count());
   for (double& value : values)
-    value =
-        desc.type() == DataType::int64 ? static_cast<double>(between(-99, 99)) : normal(engine_);
+    value = desc.type() == DataType::int64     ? static_cast<double>(between(-99, 99))
+            : desc.type() == DataType::boolean ? static_cast<double>(between(0, 1))
+                                               : normal(engine_);
   const Array result(desc, chance(0.7) ? Array::Guard::after : Array::Guard::before);
   result.assign(values);
   return result;

@@ -89,7 +89,10 @@ Array Case::run(const Plan& plan, Resources resources) const {
   const Array scratch = scratch_memory(plan.scratch_bytes());
   if (resources.scratch.empty() && resources.pool == nullptr) resources.scratch = scratch.bytes();
   Array result = fresh_output(plan.problem().outputs[0]);
-  plan.run(views(), {result}, resources);
+  std::vector<Array> outputs{result};
+  for (const TensorDesc& other : std::span(plan.problem().outputs).subspan(1))
+    outputs.emplace_back(other);
+  plan.run(views(), std::vector<View>(outputs.begin(), outputs.end()), resources);
   return result;
 }
 

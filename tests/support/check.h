@@ -28,7 +28,7 @@ struct Case {
   Problem problem(bool constant_weights = false) const;
   std::vector<ConstView> views() const { return {inputs.begin(), inputs.end()}; }
 
-  /// Runs a plan, packing first if it wants that, into a new output.
+  /// Runs a plan, packing first if it wants that, into new outputs. Returns the first.
   Array run(const Plan& plan, Resources resources = {}) const;
   Array run(std::string_view candidate = {}) const { return run(Plan(problem(), candidate)); }
 };

@@ -56,7 +56,14 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
                    Array(TensorDesc::from_tag(DataType::bfloat16, large.shape(), "nChw16c"))});
 }
 
+std::vector<MoreSamples::Add>& registered() {
+  static std::vector<MoreSamples::Add> all;
+  return all;
+}
+
 }  // namespace
+
+MoreSamples::MoreSamples(Add add) noexcept { registered().push_back(add); }
 
 std::vector<Case> samples() {
   Random random(1);
@@ -73,6 +80,7 @@ std::vector<Case> samples() {
   cases.push_back({Operator::matmul,
                    MatmulOptions{},
                    {random.array({301, 13, 11}), random.array({301, 11, 19})}});
+  for (const MoreSamples::Add add : registered()) add(random, cases);
   return cases;
 }
 

@@ -11,6 +11,12 @@ namespace ranvier::test {
 /// Their sizes leave partial vectors and tiles, and each is worth several threads.
 std::vector<Case> samples();
 
+/// A constant of this type, in an operator's own test file, adds that operator's samples.
+struct MoreSamples {
+  using Add = void (*)(Random& random, std::vector<Case>& cases);
+  explicit MoreSamples(Add add) noexcept;
+};
+
 /// Calls `visit` with each plan of each sample.
 void for_each_sample(const std::function<void(const Case&, const Plan&)>& visit);
 

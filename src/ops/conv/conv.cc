@@ -138,11 +138,15 @@ constexpr Candidate candidates[] = {
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names,
-                        .required_inputs = 2,
-                        .infer_outputs = infer_outputs,
-                        .preferred_weights = preferred_weights,
-                        .candidates = candidates,
-                        .reference = plan_reference};
-
 }  // namespace ranvier::ops::conv
+
+namespace ranvier::ops {
+
+constexpr Family conv_family{.input_names = conv::input_names,
+                             .required_inputs = 2,
+                             .infer_outputs = conv::infer_outputs,
+                             .preferred_weights = conv::preferred_weights,
+                             .candidates = conv::candidates,
+                             .reference = conv::plan_reference};
+
+}  // namespace ranvier::ops

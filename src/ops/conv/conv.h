@@ -5,8 +5,6 @@
 
 namespace ranvier::ops::conv {
 
-extern const Family family;
-
 /// Pixels are broadcast against panels of one group's filters.
 Planner plan_direct;
 /// The same on a copy with its padding, where a large kernel would leave many tiny regions.

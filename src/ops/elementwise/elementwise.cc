@@ -1,7 +1,5 @@
 // An epilogue with no operator before it: the same loops that run fused.
 
-#include "ops/elementwise/elementwise.h"
-
 #include "core/steps.h"
 #include "kernels/activation.h"
 #include "kernels/copy.h"
@@ -11,13 +9,12 @@
 #include "ops/reference.h"
 #include "runtime/scratch.h"
 
-namespace ranvier::ops::elementwise {
+namespace ranvier::ops {
 namespace {
 
 constexpr std::string_view input_names[] = {"input"};
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
-  options_of<ElementwiseOptions>(problem);
   check_floating("input", problem.inputs[0]);
   return {dense_like(problem.inputs[0])};
 }
@@ -136,10 +133,10 @@ constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names,
-                        .works_in_place = true,
-                        .infer_outputs = infer_outputs,
-                        .candidates = candidates,
-                        .reference = plan_reference};
+constexpr Family elementwise_family{.input_names = input_names,
+                                    .in_place = over_first_input,
+                                    .infer_outputs = infer_outputs,
+                                    .candidates = candidates,
+                                    .reference = plan_reference};
 
-}  // namespace ranvier::ops::elementwise
+}  // namespace ranvier::ops

@@ -108,7 +108,11 @@ constexpr Family family_with(std::span<const std::string_view> input_names) {
 
 }  // namespace
 
-constexpr Family matmul_family = family_with(matmul_inputs);
-constexpr Family linear_family = family_with(linear_inputs);
-
 }  // namespace ranvier::ops::matmul
+
+namespace ranvier::ops {
+
+constexpr Family matmul_family = matmul::family_with(matmul::matmul_inputs);
+constexpr Family linear_family = matmul::family_with(matmul::linear_inputs);
+
+}  // namespace ranvier::ops

@@ -27,10 +27,14 @@ constexpr Candidate candidates[] = {{"tiled", plan_tiled}, {"widened", plan_wide
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names,
-                        .converts_output = false,
-                        .infer_outputs = infer_outputs,
-                        .candidates = candidates,
-                        .reference = plan_reference};
-
 }  // namespace ranvier::ops::pool
+
+namespace ranvier::ops {
+
+constexpr Family pool_family{.input_names = pool::input_names,
+                             .converts_output = false,
+                             .infer_outputs = pool::infer_outputs,
+                             .candidates = pool::candidates,
+                             .reference = pool::plan_reference};
+
+}  // namespace ranvier::ops

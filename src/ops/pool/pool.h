@@ -1,11 +1,10 @@
 #pragma once
 
+// Max and average pooling, with sliding or adaptive windows, in 1, 2 and 3 dimensions.
+
 #include "ops/operator.h"
 
 namespace ranvier::ops::pool {
-
-/// Max and average pooling, with sliding or adaptive windows, in 1, 2 and 3 dimensions.
-extern const Family family;
 
 Planner plan_tiled;
 Planner plan_widened;

@@ -1,17 +1,14 @@
-#include "ops/reorder/reorder.h"
-
 #include "loops/copy.h"
 #include "loops/grid.h"
 #include "ops/checks.h"
 #include "ops/reference.h"
 
-namespace ranvier::ops::reorder {
+namespace ranvier::ops {
 namespace {
 
 constexpr std::string_view input_names[] = {"input"};
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
-  options_of<ReorderOptions>(problem);
   return {TensorDesc(problem.inputs[0].type(), problem.inputs[0].shape())};
 }
 
@@ -76,10 +73,10 @@ constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
 
 }  // namespace
 
-constexpr Family family{.input_names = input_names,
-                        .works_in_place = true,
-                        .infer_outputs = infer_outputs,
-                        .candidates = candidates,
-                        .reference = plan_reference};
+constexpr Family reorder_family{.input_names = input_names,
+                                .in_place = over_first_input,
+                                .infer_outputs = infer_outputs,
+                                .candidates = candidates,
+                                .reference = plan_reference};
 
-}  // namespace ranvier::ops::reorder
+}  // namespace ranvier::ops

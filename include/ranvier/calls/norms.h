@@ -1,0 +1,42 @@
+#pragma once
+
+// Norms. To add a skip input first, or to get new running statistics, call `run`.
+
+#include "ranvier/calls/first_output.h"
+
+namespace ranvier {
+
+inline Tensor layer_norm(const ConstView& input, const ConstView& weight = {},
+                         const ConstView& bias = {}, const LayerNormOptions& options = {}) {
+  return detail::first_output(Operator::layer_norm, options, {input, weight, bias});
+}
+
+inline Tensor rms_norm(const ConstView& input, const ConstView& weight = {},
+                       const LayerNormOptions& options = {}) {
+  return detail::first_output(Operator::rms_norm, options, {input, weight});
+}
+
+inline Tensor group_norm(const ConstView& input, const ConstView& weight, const ConstView& bias,
+                         const GroupNormOptions& options) {
+  return detail::first_output(Operator::group_norm, options, {input, weight, bias});
+}
+
+inline Tensor batch_norm(const ConstView& input, const ConstView& running_mean,
+                         const ConstView& running_var, const ConstView& weight = {},
+                         const ConstView& bias = {}, const BatchNormOptions& options = {}) {
+  return detail::first_output(Operator::batch_norm, options,
+                              {input, running_mean, running_var, weight, bias});
+}
+
+inline Tensor instance_norm(const ConstView& input, const ConstView& running_mean = {},
+                            const ConstView& running_var = {}, const ConstView& weight = {},
+                            const ConstView& bias = {}, const InstanceNormOptions& options = {}) {
+  return detail::first_output(Operator::instance_norm, options,
+                              {input, running_mean, running_var, weight, bias});
+}
+
+inline Tensor local_response_norm(const ConstView& input, const LocalResponseNormOptions& options) {
+  return detail::first_output(Operator::local_response_norm, options, {input});
+}
+
+}  // namespace ranvier

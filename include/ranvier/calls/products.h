@@ -1,0 +1,55 @@
+#pragma once
+
+// Convolutions, matrix products and attention.
+
+#include "ranvier/calls/first_output.h"
+
+namespace ranvier {
+
+inline Tensor conv1d(const ConstView& input, const ConstView& weight, const ConstView& bias = {},
+                     const ConvOptions& options = {}) {
+  return detail::first_output(Operator::conv1d, options, {input, weight, bias});
+}
+inline Tensor conv2d(const ConstView& input, const ConstView& weight, const ConstView& bias = {},
+                     const ConvOptions& options = {}) {
+  return detail::first_output(Operator::conv2d, options, {input, weight, bias});
+}
+inline Tensor conv3d(const ConstView& input, const ConstView& weight, const ConstView& bias = {},
+                     const ConvOptions& options = {}) {
+  return detail::first_output(Operator::conv3d, options, {input, weight, bias});
+}
+
+inline Tensor conv_transpose1d(const ConstView& input, const ConstView& weight,
+                               const ConstView& bias = {},
+                               const ConvTransposeOptions& options = {}) {
+  return detail::first_output(Operator::conv_transpose1d, options, {input, weight, bias});
+}
+inline Tensor conv_transpose2d(const ConstView& input, const ConstView& weight,
+                               const ConstView& bias = {},
+                               const ConvTransposeOptions& options = {}) {
+  return detail::first_output(Operator::conv_transpose2d, options, {input, weight, bias});
+}
+inline Tensor conv_transpose3d(const ConstView& input, const ConstView& weight,
+                               const ConstView& bias = {},
+                               const ConvTransposeOptions& options = {}) {
+  return detail::first_output(Operator::conv_transpose3d, options, {input, weight, bias});
+}
+
+inline Tensor linear(const ConstView& input, const ConstView& weight, const ConstView& bias = {},
+                     const MatmulOptions& options = {}) {
+  return detail::first_output(Operator::linear, options, {input, weight, bias});
+}
+
+inline Tensor matmul(const ConstView& input, const ConstView& other,
+                     const MatmulOptions& options = {}) {
+  return detail::first_output(Operator::matmul, options, {input, other});
+}
+
+inline Tensor scaled_dot_product_attention(const ConstView& query, const ConstView& key,
+                                           const ConstView& value, const ConstView& attn_mask = {},
+                                           const AttentionOptions& options = {}) {
+  return detail::first_output(Operator::scaled_dot_product_attention, options,
+                              {query, key, value, attn_mask});
+}
+
+}  // namespace ranvier

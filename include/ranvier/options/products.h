@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ranvier/algorithm.h"
+#include "ranvier/epilogue.h"
+#include "ranvier/options/per_axis.h"
+
+namespace ranvier {
+
+/// The result is `activation(epilogue(convolution + bias))`.
+struct ConvOptions {
+  PerAxis stride = 1;
+  Padding padding{};
+  PerAxis dilation = 1;
+  std::int64_t groups = 1;
+  Epilogue epilogue{};
+  ActivationFn activation{};
+  Algorithm algorithm = Algorithm::automatic;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [stride, padding, dilation, groups, epilogue, activation, algorithm] = self;
+    visit("stride", stride);
+    visit("padding", padding);
+    visit("dilation", dilation);
+    visit("groups", groups);
+    visit("epilogue", epilogue);
+    visit("activation", activation);
+    visit("algorithm", algorithm);
+  }
+};
+
+/// Weights are (in, out / groups, kernel...). Padding is what is cut from the full result.
+struct ConvTransposeOptions {
+  PerAxis stride = 1;
+  Padding padding{};
+  PerAxis output_padding = 0;
+  std::int64_t groups = 1;
+  PerAxis dilation = 1;
+  Epilogue epilogue{};
+  ActivationFn activation{};
+  Algorithm algorithm = Algorithm::automatic;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [stride, padding, output_padding, groups, dilation, epilogue, activation, algorithm] =
+        self;
+    visit("stride", stride);
+    visit("padding", padding);
+    visit("output_padding", output_padding);
+    visit("groups", groups);
+    visit("dilation", dilation);
+    visit("epilogue", epilogue);
+    visit("activation", activation);
+    visit("algorithm", algorithm);
+  }
+};
+
+/// For matmul and linear. The result is `activation(epilogue(product + bias))`.
+struct MatmulOptions {
+  bool transpose_a = false;  ///< Swap the last two dimensions of the first operand.
+  bool transpose_b = false;  ///< The same for the second. Linear then takes (in, out) weights.
+  Epilogue epilogue{};
+  ActivationFn activation{};
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [transpose_a, transpose_b, epilogue, activation] = self;
+    visit("transpose_a", transpose_a);
+    visit("transpose_b", transpose_b);
+    visit("epilogue", epilogue);
+    visit("activation", activation);
+  }
+};
+
+}  // namespace ranvier

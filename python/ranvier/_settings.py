@@ -1,0 +1,41 @@
+"""Process-wide settings."""
+
+from ranvier._core import (
+    available_backends,
+    get_algorithm,
+    get_backend,
+    get_cache_bytes,
+    get_cache_bytes_used,
+    get_isa,
+    get_num_threads,
+    get_tuning,
+    get_verbose,
+    set_algorithm,
+    set_backend,
+    set_cache_bytes,
+    set_max_isa,
+    set_num_threads,
+    set_tuning,
+    set_verbose,
+    supported_isas,
+)
+
+__all__ = [
+    "available_backends",
+    "get_algorithm",
+    "get_backend",
+    "get_cache_bytes",
+    "get_cache_bytes_used",
+    "get_isa",
+    "get_num_threads",
+    "get_tuning",
+    "get_verbose",
+    "set_algorithm",
+    "set_backend",
+    "set_cache_bytes",
+    "set_max_isa",
+    "set_num_threads",
+    "set_tuning",
+    "set_verbose",
+    "supported_isas",
+]
