@@ -47,6 +47,9 @@ class TypedLayer : public Layer {
 using Conv1d = TypedLayer<Operator::conv1d, ConvOptions>;
 using Conv2d = TypedLayer<Operator::conv2d, ConvOptions>;
 using Conv3d = TypedLayer<Operator::conv3d, ConvOptions>;
+using ConvTranspose1d = TypedLayer<Operator::conv_transpose1d, ConvTransposeOptions>;
+using ConvTranspose2d = TypedLayer<Operator::conv_transpose2d, ConvTransposeOptions>;
+using ConvTranspose3d = TypedLayer<Operator::conv_transpose3d, ConvTransposeOptions>;
 using Linear = TypedLayer<Operator::linear, MatmulOptions>;
 
 }  // namespace ranvier
