@@ -21,6 +21,8 @@ struct WinogradAxis {
   int stride = 1;
 
   constexpr int points() const { return (outputs - 1) * stride + taps; }
+  /// Inputs, `taps` apart, that are enough for each output's window to hold one.
+  constexpr int witnesses() const { return outputs > 2 * taps ? 3 : 2; }
   bool operator==(const WinogradAxis&) const = default;
 };
 
@@ -28,7 +30,7 @@ struct WinogradInputs {
   /// The tile's pixels, row by row. Those outside the image point at zeros.
   std::array<const float*, max_winograd_points> pixels;
   /// Pixels such that each output's window holds at least one.
-  std::array<const float*, 4> witnesses;
+  std::array<const float*, 9> witnesses;
   Index channels;
   float* transformed;  ///< Written to the end of the last vector.
   Index point_stride;
@@ -39,6 +41,9 @@ struct WinogradFilters {
   Index input_stride;
   Index row_stride;
   Index column_stride;
+  /// Such taps are zero, and `filters` starts after them.
+  bool lacks_first_row;
+  bool lacks_first_column;
   Index inputs;
   Index columns;       ///< Filters, side by side.
   float* transformed;  ///< (points, inputs, width), written to the end of the last vector.
@@ -53,6 +58,9 @@ struct WinogradOutputs {
   float* outputs;
   Index row_stride;
   Index column_stride;
+  /// Such outputs are before the image, and `outputs` starts after them.
+  bool lacks_first_row;
+  bool lacks_first_column;
   Index rows;  ///< Of the tile's outputs, those inside the image.
   Index columns;
   Finish finish;

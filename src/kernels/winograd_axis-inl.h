@@ -96,6 +96,32 @@ struct Axis {
   }
 };
 
+/// On the points 0, 1 and infinity.
+template <>
+struct Axis<2, 2> {
+  static constexpr int outputs = 2;
+  static constexpr int taps = 2;
+  static constexpr int stride = 1;
+  static constexpr int points = 3;
+  static constexpr int probes[] = {1};
+
+  static HWY_INLINE void inputs(const auto& in, const auto& out) {
+    const Vector shared = in(1);
+    out(0, hn::Sub(in(0), shared));
+    out(1, shared);
+    out(2, hn::Sub(in(2), shared));
+  }
+  static HWY_INLINE void filters(const auto& in, const auto& out) {
+    out(0, in(0));
+    out(1, hn::Add(in(0), in(1)));
+    out(2, in(1));
+  }
+  static HWY_INLINE void results(const auto& in, const auto& out) {
+    out(0, hn::Add(in(0), in(1)));
+    out(1, hn::Add(in(2), in(1)));
+  }
+};
+
 /// Three taps at stride 2, by phases. The outer two meet the even inputs, as F(2, 2) on three
 /// points; the middle one meets the two odd inputs as they are. That is five products for six.
 struct StridedAxis {

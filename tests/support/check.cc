@@ -152,7 +152,7 @@ void expect_accurate(const Case& given) {
   const std::vector<double> expected = reference.values();
   const std::vector<double> own = magnitudes(given);
   std::vector<double> largest = own;
-  if (given.op <= Operator::conv3d && !own.empty()) {
+  if (given.op <= Operator::conv_transpose3d && !own.empty()) {
     const Dims& shape = reference.shape();
     const Index plane = product({shape.end() - (given.inputs[1].desc().rank() - 2), shape.end()});
     for (auto first = largest.begin(); first != largest.end(); first += plane) {

@@ -11,43 +11,20 @@ namespace {
 
 constexpr std::string_view input_names[] = {"input", "weight", "bias"};
 
-void check_float32(std::string_view argument, const TensorDesc& desc) {
-  if (desc.type() != DataType::float32)
-    fail_type(argument, " has the type ", desc.type(), ", but must be float32");
-}
-
 void check_weights(const Problem& problem) {
   const auto& options = options_of<ConvOptions>(problem);
-  const int rank = spatial_rank(problem.op);
-  check_per_axis("stride", options.stride, rank, 1);
-  check_per_axis("dilation", options.dilation, rank, 1);
-  check_per_axis("padding", options.padding.before, rank, 0);
-  check_per_axis("padding", options.padding.after, rank, 0);
-
-  const TensorDesc& weights = problem.inputs[1];
-  check_float32("weight", weights);
-  if (weights.rank() != rank + 2) {
-    fail("weight has the shape ", weights.shape(), ", but must have ", rank + 2, " dimensions");
+  check_kernel(problem, options.stride, options.dilation, options.padding);
+  const Index filters = problem.inputs[weights_input].size(0);
+  if (options.groups < 1 || filters % options.groups != 0) {
+    fail("groups is ", options.groups, ", but must be a positive divisor of weight's ", filters,
+         " filters");
   }
-  if (std::find(weights.shape().begin() + 2, weights.shape().end(), 0) != weights.shape().end()) {
-    fail("weight has the shape ", weights.shape(), ", whose kernel is empty");
-  }
-  if (options.groups < 1 || weights.size(0) % options.groups != 0) {
-    fail("groups is ", options.groups, ", but must be a positive divisor of weight's ",
-         weights.size(0), " filters");
-  }
-  const TensorDesc& bias = problem.inputs[2];
-  if (!bias.present()) return;
-  check_float32("bias", bias);
-  if (bias.shape() != Dims{weights.size(0)}) {
-    fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ",
-         weights.size(0), " filters");
-  }
+  check_bias(problem.inputs[2], filters);
 }
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
-  check_float32("input", input);
+  check_type("input", input, DataType::float32);
   check_weights(problem);
   const Geometry geometry(problem);
   Dims shape;
@@ -137,6 +114,33 @@ constexpr Candidate candidates[] = {
 };
 
 }  // namespace
+
+void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
+                  const Padding& padding) {
+  const int rank = spatial_rank(problem.op);
+  check_per_axis("stride", stride, rank, 1);
+  check_per_axis("dilation", dilation, rank, 1);
+  check_per_axis("padding", padding.before, rank, 0);
+  check_per_axis("padding", padding.after, rank, 0);
+
+  const TensorDesc& weights = problem.inputs[weights_input];
+  check_type("weight", weights, DataType::float32);
+  if (weights.rank() != rank + 2) {
+    fail("weight has the shape ", weights.shape(), ", but must have ", rank + 2, " dimensions");
+  }
+  if (std::find(weights.shape().begin() + 2, weights.shape().end(), 0) != weights.shape().end()) {
+    fail("weight has the shape ", weights.shape(), ", whose kernel is empty");
+  }
+}
+
+void check_bias(const TensorDesc& bias, Index filters) {
+  if (!bias.present()) return;
+  check_type("bias", bias, DataType::float32);
+  if (bias.shape() != Dims{filters}) {
+    fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ", filters,
+         " filters");
+  }
+}
 
 }  // namespace ranvier::ops::conv
 

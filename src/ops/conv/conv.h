@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/tile.h"
+#include "ops/conv/geometry.h"
 #include "ops/operator.h"
 
 namespace ranvier::ops::conv {
@@ -22,6 +23,16 @@ Planner plan_pointwise_dots;
 Planner plan_winograd_2;
 Planner plan_winograd_4;
 Planner plan_winograd_6;
+
+/// Winograd for any geometry, a transposed one included.
+Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+                     int outputs);
+
+/// Checks these options, and the weights' type, rank and kernel.
+void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
+                  const Padding& padding);
+/// The bias may be left out.
+void check_bias(const TensorDesc& bias, Index filters);
 
 /// `plan_direct`, on a back end's tile.
 Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu);

@@ -1,11 +1,20 @@
 #include "ops/conv/geometry.h"
 
 #include <bit>
+#include <utility>
 
 #include "loops/foresee.h"
 #include "ops/checks.h"
 
 namespace ranvier::ops::conv {
+namespace {
+
+Layout bias_layout(const Problem& problem) {
+  const TensorDesc& bias = problem.inputs[2];
+  return bias.present() ? Layout(bias).select({-1, 0, -1, -1, -1}) : Layout();
+}
+
+}  // namespace
 
 Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(problem).groups) {
   const auto& options = options_of<ConvOptions>(problem);
@@ -32,7 +41,56 @@ Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(prob
   }
   input = Layout(image).select(image_dims);
   weights = Layout(filters).select(filter_dims);
-  if (problem.inputs[2].present()) bias = Layout(problem.inputs[2]).select({-1, 0, -1, -1, -1});
+  bias = bias_layout(problem);
+}
+
+Geometry::Geometry(const Problem& problem, const TransposedAxes& axes, Index group_count)
+    : groups(group_count), transposed(axes) {
+  const TensorDesc& image = problem.inputs[0];
+  const TensorDesc& filters = problem.inputs[1];
+  const int rank = spatial_rank(problem.op);
+  image_dims = loops::image_dims(image.rank(), rank);
+  input = Layout(image).select(image_dims);
+  output_shape = select(problem.outputs[0].shape(), image_dims);
+  for (int axis = 0; axis < 3; ++axis) {
+    windows[axis] = axes[axis].window();
+    output_shape[first_axis_dim + axis] = windows[axis].output;
+    checked_product(windows[axis].input + windows[axis].output + windows[axis].span(),
+                    input.strides[first_axis_dim + axis]);
+  }
+
+  // The weights are (I, O / groups, ...), so a filter's group is its upper digit.
+  Dims filter_dims = loops::image_dims(filters.rank(), rank);
+  std::swap(filter_dims[filter_dim], filter_dims[channel_dim]);
+  weights = Layout(filters).select(filter_dims);
+  weights_shape = select(filters.shape(), filter_dims);
+  weights_shape[filter_dim] *= groups;
+  weights_shape[channel_dim] /= groups;
+  if (groups > 1) {
+    if (group_outputs() > 1)
+      weights.digits.push_back({filter_dim, group_outputs(), weights.strides[filter_dim]});
+    weights.strides[filter_dim] = group_inputs() * weights.strides[channel_dim];
+  }
+  bias = bias_layout(problem);
+}
+
+loops::Box Geometry::outputs_at(loops::Box positions) const {
+  for (int axis = 0; transposed && axis < 3; ++axis) {
+    const int dim = first_axis_dim + axis;
+    const loops::Range outputs =
+        (*transposed)[axis].outputs({positions.origin[dim], positions.extent[dim]});
+    positions.origin[dim] = outputs.first;
+    positions.extent[dim] = outputs.count;
+  }
+  return positions;
+}
+
+Dims Geometry::most_outputs(Dims extent) const {
+  for (int axis = 0; transposed && axis < 3; ++axis) {
+    Index& size = extent[first_axis_dim + axis];
+    size = std::min(size * phases(axis), (*transposed)[axis].output);
+  }
+  return extent;
 }
 
 Dims Geometry::pixel_shape() const {

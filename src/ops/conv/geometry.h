@@ -5,6 +5,7 @@
 #include "loops/finisher.h"
 #include "loops/panels.h"
 #include "loops/window.h"
+#include "ops/conv/transposed_axis.h"
 #include "ranvier/problem.h"
 
 namespace ranvier::ops::conv {
@@ -18,6 +19,9 @@ inline constexpr int row_dim = 3;
 inline constexpr int column_dim = 4;
 
 /// A convolution of any rank, batched or not, as a batched one in three dimensions.
+///
+/// For a transposed one, `output_shape` and `windows` count positions, each of which has an output
+/// for every phase: see `TransposedAxis`.
 struct Geometry {
   Dims image_dims;  ///< (N, C, D, H, W) among the input's or output's: see `Layout::select`.
   Dims output_shape;
@@ -27,9 +31,12 @@ struct Geometry {
   Layout input;
   Layout weights;
   Layout bias;
+  std::optional<TransposedAxes> transposed;
 
   /// The options and the weights have been checked. This checks the input against them.
   explicit Geometry(const Problem& problem);
+  /// For a valid transposed convolution, whose weights do not have both groups and blocks.
+  Geometry(const Problem& problem, const TransposedAxes& axes, Index group_count);
 
   Index group_inputs() const { return weights_shape[channel_dim]; }
   Index group_outputs() const { return weights_shape[filter_dim] / groups; }
@@ -37,6 +44,19 @@ struct Geometry {
   Dims pixel_shape() const;
   Index taps() const { return windows[0].kernel * windows[1].kernel * windows[2].kernel; }
   loops::Finisher::Frame frame() const { return {image_dims, channel_dim, bias}; }
+
+  Index phases(int axis) const { return transposed ? (*transposed)[axis].stride : 1; }
+  /// At a position with the most outputs.
+  double phase_count() const { return static_cast<double>(product(most_outputs({1, 1, 1, 1, 1}))); }
+  Index phase_index(const std::array<Index, 3>& residues) const {
+    return (residues[0] * phases(1) + residues[1]) * phases(2) + residues[2];
+  }
+  PhaseTaps phase_taps(int axis, Index phase) const {
+    return transposed ? (*transposed)[axis].taps(phase) : PhaseTaps{windows[axis]};
+  }
+  /// The outputs at a box of positions, and the most that a box of this extent has.
+  loops::Box outputs_at(loops::Box positions) const;
+  Dims most_outputs(Dims extent) const;
 
   /// The input channels that a range of filters reads.
   loops::Range inputs_of(loops::Range filters) const {

@@ -21,7 +21,8 @@ void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis
 }  // namespace
 
 void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset,
-                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows) {
+                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows,
+                  const TapSpacing& spacing) {
   using loops::Range;
   Region* region = rows.regions;
   Index row = 0;
@@ -33,8 +34,8 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
     for (int axis = 0; axis < 3; ++axis) {
       const int dim = first_axis_dim + axis;
       extent[dim] = outputs[axis].count;
-      input +=
-          outputs[axis].first * patch.output_steps()[dim] + taps[axis].first * patch.tap_step(axis);
+      input += outputs[axis].first * patch.output_steps()[dim] +
+               taps[axis].first * spacing.inputs[axis] * patch.tap_step(axis);
       output += outputs[axis].first * value_strides[dim];
     }
     constexpr Index bytes = sizeof(float);
@@ -57,13 +58,13 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 }
 
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
-                      Index group_inputs, const PixelRows& rows,
-                      kernels::TileArguments& arguments) {
+                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments,
+                      const TapSpacing& spacing) {
   const std::byte* const panel = arguments.b;
   loops::Depth depth{.run_steps = group_inputs / tile.words};
   for (int axis = 0; axis < 3; ++axis) {
-    depth.loops[axis] = {1, patch.tap_step(axis) * Index{sizeof(float)},
-                         panels.stride_bytes(first_axis_dim + axis)};
+    depth.loops[axis] = {1, spacing.inputs[axis] * patch.tap_step(axis) * Index{sizeof(float)},
+                         spacing.weights[axis] * panels.stride_bytes(first_axis_dim + axis)};
   }
   for (const Region* region = rows.regions; region->rows.count > 0; ++region) {
     arguments.b = panel;

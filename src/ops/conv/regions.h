@@ -19,13 +19,21 @@ struct PixelRows {
   Index* output_offsets;  ///< In floats from the box's first value.
 };
 
+/// How far apart the windows' taps are among those of the patch, and among those of the weights.
+struct TapSpacing {
+  std::array<Index, 3> inputs{1, 1, 1};
+  std::array<Index, 3> weights{1, 1, 1};
+};
+
 /// Fills `rows`, largest region first, and ends the regions with one of no rows.
 void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset,
-                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows);
+                  const loops::Box& box, const Dims& value_strides, const PixelRows& rows,
+                  const TapSpacing& spacing = {});
 
 /// One panel's product for each region. `arguments` has the patch, the panel and the values.
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
-                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments);
+                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments,
+                      const TapSpacing& spacing = {});
 
 /// The expected cycles of `multiply_regions` on an average box, whose extent is about `largest`.
 double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,

@@ -2,6 +2,8 @@
 // each panel of filters does one product at each point and transforms the results back, all within
 // the core's caches. A kernel's depth axis is not transformed; its slices lengthen the products.
 //
+// The phases of a transposed convolution share the transformed inputs, as more filters would.
+//
 // What Winograd cannot do within the accuracy contract is redone directly: a tile with a pixel
 // that is not finite or dwarfs the others, and a filter that is not finite.
 
@@ -53,7 +55,13 @@ Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs
   const TensorDesc& weights = problem.inputs[weights_input];
   if (weights.size(-1) != 3 && weights.size(-1) != 5)
     return refuse("the kernel is not 3 or 5 wide");
-  const Geometry geometry(problem);
+  return offer_winograd(problem, cpu, Geometry(problem), outputs);
+}
+
+}  // namespace
+
+Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+                     int outputs) {
   const auto axis = [&](const loops::Window& window) -> kernels::WinogradAxis {
     if (window.kernel == 1) return {};
     const auto small = [](Index value) { return static_cast<int>(std::min<Index>(value, 99)); };
@@ -76,10 +84,10 @@ Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs
   }
   if (geometry.windows[1].dilation > max_box_tiles / 2 / geometry.windows[2].dilation)
     return refuse("the dilation is too large");
+  if (geometry.weights_shape[row_dim] > max_plane_taps / geometry.weights_shape[column_dim])
+    return refuse("the kernel is too large");
   return offer<Winograd>(problem, cpu, geometry, *form, tile);
 }
-
-}  // namespace
 
 Offer plan_winograd_2(const Problem& problem, const runtime::Cpu& cpu) {
   return plan_winograd(problem, cpu, 2);

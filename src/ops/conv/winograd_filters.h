@@ -5,8 +5,11 @@
 
 namespace ranvier::ops::conv {
 
-/// Transforms part of the weights, from any layout, to (points, steps, width). A step of depth is
-/// one input channel of one slice of the kernel's depth axis.
+/// The most weights in the rows and columns of a kernel.
+inline constexpr Index max_plane_taps = 144;
+
+/// Transforms part of the weights, from any layout, to (phases, points, steps, width). A step of
+/// depth is one input channel of one slice of the kernel's depth axis.
 void transform_filters(const Geometry& geometry, const kernels::Winograd& form, Isa isa,
                        const float* weights, loops::Range filters, loops::Range steps, Index width,
                        Index point_stride, float* transformed);

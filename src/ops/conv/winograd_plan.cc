@@ -24,11 +24,11 @@ WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
       panel_inputs(geometry.inputs_of(panels.columns(0)).count),
       depth(geometry.windows[0].kernel * geometry.group_inputs()),
       grid(choose_grid(cpu)),
-      patch(geometry, cpu.isa, outputs_of(grid.box(0)).extent, panel_inputs),
+      patch(geometry, cpu.isa, positions_of(grid.box(0)).extent, panel_inputs),
       foresight(problem, cpu) {
   panels.choose_use(1, 1, false);
   // Weights that change are transformed in cache, unless many boxes would each repeat that.
-  transforms_ahead = problem.constant_weights || grid.count() > 4 || depth > 4096;
+  transforms_ahead = problem.constant_weights || grid.count() > 4 || depth > 4096 || phases() > 1;
   chunk_steps = transforms_ahead ? depth : std::min<Index>(depth, 64);
   filters_stride =
       transforms_ahead ? depth * panels.width() : odd_lines(chunk_steps * panels.width());
@@ -47,7 +47,7 @@ Dims WinogradPlan::tile_shape() const {
   return shape;
 }
 
-Box WinogradPlan::outputs_of(Box box) const {
+Box WinogradPlan::positions_of(Box box) const {
   for (const auto& [dim, axis] : {std::pair(row_dim, &down), std::pair(column_dim, &across)}) {
     const Range outputs = axis->outputs({box.origin[dim], box.extent[dim]});
     box.origin[dim] = outputs.first;
@@ -60,7 +60,7 @@ Box WinogradPlan::outputs_of(Box box) const {
 /// the shared cache can feed. Otherwise a box's transformed inputs and products stay in L2.
 loops::Grid WinogradPlan::choose_grid(const runtime::Cpu& cpu) const {
   const Index point_bytes = form.points() * Index{sizeof(float)};
-  const bool streams = depth * geometry.group_outputs() > 4 * cpu.l2_bytes / point_bytes;
+  const bool streams = phases() * depth * geometry.group_outputs() > 4 * cpu.l2_bytes / point_bytes;
   const Index fitting =
       cpu.l2_bytes * 5 / 8 /
       (point_bytes * (geometry.windows[0].kernel * panel_inputs + panels.width()));
@@ -76,7 +76,7 @@ loops::Grid WinogradPlan::choose_grid(const runtime::Cpu& cpu) const {
 
 void WinogradPlan::lay_out_scratch() {
   const Index tiles = product(grid.largest());
-  Dims largest = outputs_of(grid.box(0)).extent;
+  Dims largest = geometry.most_outputs(positions_of(grid.box(0)).extent);
   largest[channel_dim] = panels.width();
   values_layout = finisher.values_layout(largest);
   // A slice's last vector may spill past its channels.
@@ -111,11 +111,22 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
       (product_tile.lanewise ? panel_count : static_cast<double>(geometry.groups)) *
       (patch.cycles() + tiles * static_cast<double>(geometry.windows[0].kernel) *
                             (100 + (product_tile.lanewise ? 6 : 4) * points * input_vectors));
-  const double outputs = panel_count * tiles * (40 + 2.5 * points * column_vectors);
+  // A phase that lacks a tap skips a slice, or a row or column of points.
+  double full_phases = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    const Index taps = geometry.windows[axis].kernel;
+    const Index lacking =
+        geometry.phases(axis) * taps - geometry.weights_shape[first_axis_dim + axis];
+    const Index parts = axis == 0 ? taps : (axis == 1 ? form.rows : form.columns).points();
+    full_phases *=
+        static_cast<double>(geometry.phases(axis) * parts - lacking) / static_cast<double>(parts);
+  }
+  const double outputs =
+      static_cast<double>(phases()) * panel_count * tiles * (40 + 2.5 * points * column_vectors);
   const auto chunks = static_cast<double>(ceil_div(depth, chunk_steps));
-  const double products = panel_count * points * chunks *
+  const double products = full_phases * panel_count * points * chunks *
                           loops::multiply_cycles(product_tile, tiles, columns, steps / chunks);
-  const double filter_vectors = panel_count * points * steps * column_vectors;
+  const double filter_vectors = full_phases * panel_count * points * steps * column_vectors;
   const double filter_bytes = filter_vectors * product_tile.lanes * sizeof(float);
   // Within a model, constant weights come from memory once.
   const double traffic =
@@ -123,7 +134,7 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
   const double first_read = problem.constant_weights ? loops::memory_cycles(filter_bytes) : 0;
   const double filters =
       problem.constant_weights ? 0 : filter_vectors * (transforms_ahead ? 5 : 3.5 * boxes);
-  const auto values = static_cast<double>(product(geometry.output_shape));
+  const auto values = static_cast<double>(problem.outputs[0].element_count());
   return std::max(boxes * std::max(products, transforms_ahead ? traffic : 0), first_read) +
          boxes * (500 + inputs + outputs) + filters + finisher.cycles(values);
 }

@@ -27,12 +27,14 @@ struct WinogradPlan {
   WinogradPlan(const Problem& problem, const runtime::Cpu& cpu, const Geometry& convolution,
                const kernels::Winograd& transforms, const kernels::Tile& tile);
 
-  /// The size of one panel's transformed filters.
-  Index panel_floats() const { return checked_product(form.points(), filters_stride); }
+  Index phases() const { return geometry.phases(0) * geometry.phases(1) * geometry.phases(2); }
+  /// The size of one panel's transformed filters: for one phase, and for all.
+  Index phase_floats() const { return checked_product(form.points(), filters_stride); }
+  Index panel_floats() const { return checked_product(phases(), phase_floats()); }
   /// (N, 1, D, tiles down, tiles across)
   Dims tile_shape() const;
-  /// The outputs of a box of tiles.
-  loops::Box outputs_of(loops::Box box) const;
+  /// The positions of a box of tiles.
+  loops::Box positions_of(loops::Box box) const;
 
   Geometry geometry;
   Isa isa;

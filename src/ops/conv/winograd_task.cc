@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "loops/foresee.h"
-#include "ops/conv/regions.h"
+#include "ops/conv/phases.h"
 #include "ops/conv/winograd_filters.h"
 
 namespace ranvier::ops::conv {
@@ -11,6 +11,7 @@ namespace {
 
 using loops::Box;
 using loops::Range;
+using Target = loops::Finisher::Target;
 
 class Task {
  public:
@@ -19,7 +20,7 @@ class Task {
 
   void run(const loops::ProductTasks& tasks, Index task, runtime::Worker& worker) {
     const Box tiles = tasks.box(task);
-    box_ = plan_.outputs_of(tiles);
+    box_ = plan_.positions_of(tiles);
     places_ = {plan_.places_slot.in(scratch_), static_cast<std::size_t>(product(tiles.extent))};
 
     const Range panels = tasks.panels(task);
@@ -32,15 +33,24 @@ class Task {
       if (std::exchange(worker.scratch_holds, inputs) != inputs) transform_inputs(tiles, channels);
       box_.origin[channel_dim] = plan_.panels.columns(panel).first;
       box_.extent[channel_dim] = plan_.panels.columns(panel).count;
+      const Phases phases(plan_.geometry, box_, plan_.values_layout.strides);
 
       kernels::Lookahead lookahead;
-      if (plan_.foresight.outputs) plan_.finisher.foresee(lookahead, call_, box_);
+      if (plan_.foresight.outputs) plan_.finisher.foresee(lookahead, call_, phases.outputs());
       if (plan_.foresight.inputs) {
         foresee_next_inputs(lookahead, plan_.geometry, plan_.panels, call_.input<float>(0), tasks,
-                            task, panel, [&](const Box& next) { return plan_.outputs_of(next); });
+                            task, panel, [&](const Box& next) { return plan_.positions_of(next); });
       }
-      multiply(panel, lookahead);
-      transform_outputs(panel);
+      const Target target =
+          plan_.finisher.target(call_, phases.outputs().origin, plan_.buffer_slot.in(scratch_));
+      kernels::TileArguments direct;
+      for (Index which = 0; which < phases.count(); ++which) {
+        const Phase phase = phases[which];
+        multiply(panel, phase, lookahead, phases.count() - which);
+        transform_outputs(panel, phase, phases.value_steps(), target.moved(phase.values_offset, 0),
+                          direct);
+      }
+      plan_.finisher.finish(call_, phases.outputs(), target.values, plan_.values_layout);
     }
   }
 
@@ -99,10 +109,13 @@ class Task {
         tile.pixels[i * width + j] = data + (corner + i * row_step + j * column_step);
       }
     }
-    for (int i = 0; i < 4; ++i) {
-      const Index point = row.witness(i / 2, plan_.form.rows.taps) * width +
-                          column.witness(i % 2, plan_.form.columns.taps);
-      tile.witnesses[i] = tile.pixels[std::max<Index>(point, 0)];
+    const float** witness = tile.witnesses.data();
+    for (int i = 0; i < plan_.form.rows.witnesses(); ++i) {
+      for (int j = 0; j < plan_.form.columns.witnesses(); ++j) {
+        const Index point = row.witness(i, plan_.form.rows.taps) * width +
+                            column.witness(j, plan_.form.columns.taps);
+        *witness++ = tile.pixels[std::max<Index>(point, 0)];
+      }
     }
   }
 
@@ -129,7 +142,8 @@ class Task {
     }
   }
 
-  void multiply(Index panel, kernels::Lookahead& lookahead) const {
+  void multiply(Index panel, const Phase& phase, kernels::Lookahead& lookahead,
+                Index phases_left) const {
     std::array<Tiles, 4> lists;  // NOLINT(*-member-init)
     for (int i = 0; i < 4; ++i) list_tiles(lists[i], i / 2 == 1, i % 2 == 1);
     const Index tiles = std::ssize(places_);
@@ -141,9 +155,16 @@ class Task {
                                      .groups = plan_.geometry.lanes()};
     const float* const filters =
         plan_.transforms_ahead
-            ? reinterpret_cast<const float*>(call_.packed) + panel * plan_.panel_floats()
+            ? reinterpret_cast<const float*>(call_.packed) + panel * plan_.panel_floats() +
+                  plan_.geometry.phase_index(phase.residues) * plan_.phase_floats()
             : plan_.filters_slot.in(scratch_);
-    for (Index first = 0; first < plan_.depth; first += plan_.chunk_steps) {
+    // An axis's first point has only its first tap, which a phase may lack.
+    const auto is_zero = [&](Index point) {
+      return (phase.taps[1].first_tap > 0 && point < width) ||
+             (phase.taps[2].first_tap > 0 && point % width == 0);
+    };
+    const Index start = phase.taps[0].first_tap * plan_.geometry.group_inputs();
+    for (Index first = start; first < plan_.depth; first += plan_.chunk_steps) {
       const Index steps = std::min(plan_.chunk_steps, plan_.depth - first);
       if (!plan_.transforms_ahead) {
         transform_filters(plan_.geometry, plan_.form, plan_.isa, call_.input<float>(weights_input),
@@ -152,8 +173,8 @@ class Task {
         foresee_filters(lookahead, first + steps < plan_.depth ? panel : panel + 1,
                         (first + steps) % plan_.depth);
       }
-      arguments.lookahead =
-          loops::paced(lookahead, plan_.product_tile, tiles, steps, plan_.form.points());
+      arguments.lookahead = loops::paced(lookahead, plan_.product_tile, tiles, steps,
+                                         phases_left * plan_.form.points());
       for (Index point = 0; point < plan_.form.points(); ++point) {
         const Tiles& list = lists[(point + width >= plan_.form.points() ? 2 : 0) +
                                   (point % width == width - 1 ? 1 : 0)];
@@ -163,14 +184,18 @@ class Task {
         arguments.c_rows = list.products.data();
         arguments.a = reinterpret_cast<const std::byte*>(plan_.inputs_slot.in(scratch_) +
                                                          point * plan_.inputs_stride + first);
-        arguments.b = reinterpret_cast<const std::byte*>(filters + point * plan_.filters_stride);
-        arguments.next_b =
-            plan_.transforms_ahead
-                ? reinterpret_cast<std::uintptr_t>(filters + (point + 1) * plan_.filters_stride)
-                : 0;
+        const float* const own =
+            filters + point * plan_.filters_stride + start * plan_.panels.width();
+        arguments.b = reinterpret_cast<const std::byte*>(own);
+        arguments.next_b = plan_.transforms_ahead
+                               ? reinterpret_cast<std::uintptr_t>(own) +
+                                     static_cast<std::uintptr_t>((is_zero(point + 1) ? 2 : 1) *
+                                                                 plan_.filters_stride) *
+                                         sizeof(float)
+                               : 0;
         arguments.c = plan_.products_slot.in(scratch_) + point * plan_.products_stride;
-        arguments.finish.addend = first == 0 ? nullptr : arguments.c;
-        loops::multiply(plan_.product_tile, {.run_steps = steps}, arguments);
+        arguments.finish.addend = first == start ? nullptr : arguments.c;
+        loops::multiply(plan_.product_tile, {.run_steps = is_zero(point) ? 0 : steps}, arguments);
       }
     }
   }
@@ -186,23 +211,40 @@ class Task {
                     {plan_.panels.columns(panel).first, first_step, 0, 0, 0}});
   }
 
-  void transform_outputs(Index panel) const {
-    const Range columns = plan_.panels.columns(panel);
-    const Box& box = box_;
-    const loops::Finisher::Target target =
-        plan_.finisher.target(call_, box.origin, plan_.buffer_slot.in(scratch_));
-    kernels::TileArguments direct;
+  /// The part of a tile at which a phase has outputs, placed from the phase's first.
+  static TilePlace within(TilePlace tile, const Dims& first, const Dims& extent) {
+    const auto clip = [&](Index& at, Index& count, int dim) {
+      at -= first[dim];
+      count = std::min(count, extent[dim] - at) + std::min<Index>(at, 0);
+      at = std::max<Index>(at, 0);
+    };
+    Index slices = 1;
+    clip(tile.slice, slices, first_axis_dim);
+    clip(tile.row, tile.rows, row_dim);
+    clip(tile.column, tile.columns, column_dim);
+    if (slices < 1) tile.rows = 0;
+    return tile;
+  }
 
-    const float* products = plan_.products_slot.in(scratch_);
-    for (const TilePlace& place : places_) {
+  /// `direct` keeps the plain panel, once a tile has needed it.
+  void transform_outputs(Index panel, const Phase& phase, const Dims& steps, const Target& target,
+                         kernels::TileArguments& direct) const {
+    const Range columns = plan_.panels.columns(panel);
+    Dims first = phase.positions.origin;
+    for (int dim = 0; dim < first.size(); ++dim) first[dim] -= box_.origin[dim];
+    const Index corner = corner_.offset + dot(first, plan_.patch.output_steps());
+
+    for (Index tile = 0; tile < std::ssize(places_); ++tile) {
+      const TilePlace place = within(places_[tile], first, phase.positions.extent);
+      if (place.rows < 1 || place.columns < 1) continue;
+      const float* const products = plan_.products_slot.in(scratch_) + tile * plan_.panels.width();
       const auto transform = [&](Range channels) {
-        const auto [values, finish] =
-            target.moved(offset_of(place, plan_.values_layout.strides), channels.first);
+        const auto [values, finish] = target.moved(offset_of(place, steps), channels.first);
         return plan_.form.transform_outputs(
             {products + channels.first, plan_.products_stride, channels.count, values,
-             plan_.values_layout.strides[row_dim] * plan_.down.window.dilation,
-             plan_.values_layout.strides[column_dim] * plan_.across.window.dilation, place.rows,
-             place.columns, finish});
+             steps[row_dim] * plan_.down.window.dilation,
+             steps[column_dim] * plan_.across.window.dilation, places_[tile].row < first[row_dim],
+             places_[tile].column < first[column_dim], place.rows, place.columns, finish});
       };
       if (!place.safe || !transform({0, columns.count})) [[unlikely]] {
         if (direct.b == nullptr)
@@ -214,16 +256,15 @@ class Task {
                            : plan_.product_tile.lanewise ? plan_.geometry.group_outputs()
                                                          : 1;
         for (Range channels{0, part}; channels.first < columns.count; channels.first += part) {
-          if (!place.safe || !transform(channels)) redo_directly(place, channels, target, direct);
+          if (!place.safe || !transform(channels))
+            redo_directly({phase, phase.positions, corner, steps}, place, channels, target, direct);
         }
       }
-      products += plan_.panels.width();
     }
-    plan_.finisher.finish(call_, box, target.values, plan_.values_layout);
   }
 
-  void redo_directly(const TilePlace& tile, Range channels, const loops::Finisher::Target& target,
-                     const kernels::TileArguments& panel) const {
+  void redo_directly(const PhasePart& whole, const TilePlace& tile, Range channels,
+                     const Target& target, const kernels::TileArguments& panel) const {
     std::array<Region, kernels::max_winograd_points> regions;        // NOLINT(*-member-init)
     std::array<Index, kernels::max_winograd_points> input_offsets;   // NOLINT(*-member-init)
     std::array<Index, kernels::max_winograd_points> output_offsets;  // NOLINT(*-member-init)
@@ -235,17 +276,14 @@ class Task {
       TilePlace place = tile;
       place.row += pixel[0] * plan_.down.window.dilation;
       place.column += pixel[1] * plan_.across.window.dilation;
-      const Dims& origin = box_.origin;
+      const Dims& origin = whole.positions.origin;
       const Box box{{0, 0, origin[first_axis_dim] + place.slice, origin[row_dim] + place.row,
                      origin[column_dim] + place.column},
                     {1, 1, 1, box_rows, box_columns}};
-      list_regions(plan_.geometry.windows, plan_.patch,
-                   corner_.offset + offset_of(place, plan_.patch.output_steps()), box,
-                   plan_.values_layout.strides, rows);
-
+      const Index corner = whole.corner_offset + offset_of(place, plan_.patch.output_steps());
       const auto [values, finish] =
-          target.moved(offset_of(place, plan_.values_layout.strides), channels.first);
-      kernels::TileArguments arguments{
+          target.moved(offset_of(place, whole.value_steps), channels.first);
+      const kernels::TileArguments arguments{
           .a = reinterpret_cast<const std::byte*>(
               corner_.data +
               (plan_.product_tile.lanewise ? plan_.geometry.inputs_of(channels).first : 0)),
@@ -255,15 +293,15 @@ class Task {
           .columns = channels.count,
           .finish = finish,
           .groups = plan_.geometry.lanes()};
-      multiply_regions(plan_.product_tile, plan_.patch, plan_.panels, plan_.geometry.group_inputs(),
-                       rows, arguments);
+      multiply_phase(plan_.product_tile, plan_.patch, plan_.panels, plan_.geometry.group_inputs(),
+                     {whole.phase, box, corner, whole.value_steps}, rows, arguments);
     });
   }
 
   const WinogradPlan& plan_;
   const Call& call_;
   std::byte* scratch_;
-  Box box_;  // Of outputs.
+  Box box_;  // Of positions.
   std::span<TilePlace> places_;
   Patch::Corner corner_{};
 };

@@ -18,7 +18,7 @@ struct TileAxis {
     Index outputs;        ///< Those inside the image.
     loops::Range inputs;  ///< The points that lie inside the image and that those outputs read.
 
-    /// Two inputs, such that each output's window holds one.
+    /// Inputs such that each output's window holds one.
     Index witness(int which, Index taps) const {
       return std::min((which + 1) * taps, inputs.end()) - 1;
     }

@@ -1,0 +1,221 @@
+// Transposed convolution's checks, shape rule, reference and candidates.
+
+#include "ops/conv_transpose/conv_transpose.h"
+
+#include "ops/checks.h"
+#include "ops/conv/conv.h"
+#include "ops/reference.h"
+
+namespace ranvier::ops::conv_transpose {
+namespace {
+
+using conv::Geometry;
+
+constexpr std::string_view input_names[] = {"input", "weight", "bias"};
+
+void check_weights(const Problem& problem) {
+  const auto& options = options_of<ConvTransposeOptions>(problem);
+  const int rank = spatial_rank(problem.op);
+  conv::check_kernel(problem, options.stride, options.dilation, options.padding);
+  check_per_axis("output_padding", options.output_padding, rank, 0);
+  for (int axis = 0; axis < rank; ++axis) {
+    if (options.output_padding[axis] >= std::max(options.stride[axis], options.dilation[axis])) {
+      fail("output_padding is ", options.output_padding.values, ", but must be less than stride ",
+           options.stride.values, " or dilation ", options.dilation.values);
+    }
+  }
+  const TensorDesc& weights = problem.inputs[weights_input];
+  if (options.groups < 1 || weights.size(0) % options.groups != 0) {
+    fail("groups is ", options.groups, ", but must be a positive divisor of weight's ",
+         weights.size(0), " input channels");
+  }
+  conv::check_bias(problem.inputs[2], checked_product(weights.size(1), options.groups));
+}
+
+conv::TransposedAxis make_axis(const ConvTransposeOptions& options, int axis, Index input,
+                               Index kernel) {
+  const Index stride = options.stride[axis];
+  const Index dilation = kernel == 1 ? 1 : options.dilation[axis];
+  const Index full = checked_product(input - 1, stride) + checked_product(kernel - 1, dilation) +
+                     1 + options.output_padding[axis];
+  const Padding& padding = options.padding;
+  if (padding.mode != PaddingMode::given) {
+    const Index output = checked_product(input, stride);
+    const Index cut = std::max<Index>(full - output, 0);
+    const Index before = padding.mode == PaddingMode::same ? cut / 2 : cut - cut / 2;
+    return {input, output, kernel, stride, dilation, before};
+  }
+  const Index output = full - padding.before[axis] - padding.after[axis];
+  if (output < 1 && input > 0) {
+    fail("padding cuts ", padding.before[axis], " and ", padding.after[axis],
+         " on spatial dimension ", axis, ", but the result has only ", full, " there");
+  }
+  return {input, std::max<Index>(output, 0), kernel, stride, dilation, padding.before[axis]};
+}
+
+conv::TransposedAxes make_axes(const Problem& problem) {
+  const int rank = spatial_rank(problem.op);
+  conv::TransposedAxes axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    axes[3 - rank + axis] = make_axis(options_of<ConvTransposeOptions>(problem), axis,
+                                      problem.inputs[0].size(axis - rank),
+                                      problem.inputs[weights_input].size(axis - rank));
+  }
+  return axes;
+}
+
+std::vector<TensorDesc> infer_outputs(const Problem& problem) {
+  const TensorDesc& input = problem.inputs[0];
+  const TensorDesc& weights = problem.inputs[weights_input];
+  check_type("input", input, DataType::float32);
+  check_weights(problem);
+  const int rank = spatial_rank(problem.op);
+  const int channels = channel_dim(input, rank);
+  if (input.size(channels) != weights.size(0)) {
+    fail("input has the shape ", input.shape(), " with ", input.size(channels),
+         " channels, but weight ", weights.shape(), " needs ", weights.size(0));
+  }
+  Dims shape = input.shape();
+  shape[channels] = weights.size(1) * options_of<ConvTransposeOptions>(problem).groups;
+  const conv::TransposedAxes axes = make_axes(problem);
+  for (int axis = 0; axis < rank; ++axis) shape[channels + 1 + axis] = axes[3 - rank + axis].output;
+  return {image_like(input, channels, input.type(), shape)};
+}
+
+/// (panels, taps..., inputs, the filters of a panel). A group's filters cannot be put in blocks.
+TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
+  check_weights(problem);
+  const TensorDesc& weights = problem.inputs[weights_input];
+  Dims order = all_dims(weights.rank());
+  if (options_of<ConvTransposeOptions>(problem).groups > 1) {
+    std::rotate(order.begin(), order.begin() + 2, order.end());
+    return TensorDesc::ordered(weights.type(), weights.shape(), order);
+  }
+  std::rotate(order.begin(), order.begin() + 1, order.end());
+  const Index width =
+      loops::panel_width(kernels::broadcast_tile(cpu.isa, weights.type()), weights.size(1));
+  return TensorDesc::ordered(weights.type(), weights.shape(), order,
+                             {{1, static_cast<int>(width)}});
+}
+
+class Reference final : public ElementReference {
+ public:
+  explicit Reference(const Problem& problem)
+      : ElementReference(problem, terms(problem)), axes_(make_axes(problem)) {}
+
+ private:
+  static double terms(const Problem& problem) {
+    return static_cast<double>(problem.inputs[weights_input].element_count()) /
+           static_cast<double>(problem.outputs[0].size(-spatial_rank(problem.op) - 1));
+  }
+
+  double element(const Call& call, const Dims& index) const override {
+    const TensorDesc& input = problem_.inputs[0];
+    const TensorDesc& weights = problem_.inputs[weights_input];
+    const TensorDesc& bias = problem_.inputs[2];
+    const int rank = spatial_rank(problem_.op);
+    const int channels = input.rank() - rank - 1;
+    const Index inputs = weights.size(0) / options_of<ConvTransposeOptions>(problem_).groups;
+    const Index filter = index[channels];
+    const Index first_channel = filter / weights.size(1) * inputs;
+    double sum = bias.present() ? call.input<float>(2)[bias.offset(0, filter)] : 0;
+
+    for_each_index({weights.shape().begin() + 2, weights.shape().end()}, [&](const Dims& tap) {
+      Index x = channels == 0 ? 0 : input.offset(0, index[0]);
+      Index w = weights.offset(1, filter % weights.size(1));
+      for (int axis = 0; axis < rank; ++axis) {
+        const conv::TransposedAxis& each = axes_[3 - rank + axis];
+        const Index spread = index[channels + 1 + axis] + each.before - tap[axis] * each.dilation;
+        if (spread < 0 || spread % each.stride != 0 || spread / each.stride >= each.input) return;
+        x += input.offset(channels + 1 + axis, spread / each.stride);
+        w += weights.offset(2 + axis, tap[axis]);
+      }
+      for (Index channel = first_channel; channel < first_channel + inputs; ++channel) {
+        sum += double{call.input<float>(0)[x + input.offset(channels, channel)]} *
+               call.input<float>(weights_input)[w + weights.offset(0, channel)];
+      }
+    });
+    return sum;
+  }
+
+  conv::TransposedAxes axes_;
+};
+
+Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+  return offer<Reference>(problem);
+}
+
+/// A candidate that works by phases.
+template <Offer (*Plan)(const Problem&, const runtime::Cpu&, const Geometry&)>
+Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
+  const Index groups = options_of<ConvTransposeOptions>(problem).groups;
+  if (groups > 1 && problem.inputs[weights_input].blocked())
+    return refuse("the weights have both groups and blocks");
+  const conv::TransposedAxes axes = make_axes(problem);
+  for (const conv::TransposedAxis& axis : axes) {
+    // The window that the phases share would be far larger than the job.
+    if (axis.window().kernel > axis.kernel + axis.input + axis.output)
+      return refuse("the dilation reaches far past both images");
+  }
+  return Plan(problem, cpu, Geometry(problem, axes, groups));
+}
+
+Offer direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, DataType::float32));
+}
+
+Offer lanewise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  const kernels::Tile tile = conv::best_tile(g, cpu.isa);
+  if (!tile.lanewise) return refuse("the groups do not fit evenly within a vector");
+  return offer_direct(problem, cpu, g, tile);
+}
+
+Offer quad(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  const Index inputs = g.group_inputs();
+  if (inputs == 0 || inputs % 4 != 0) return refuse("a group's inputs are not a multiple of 4");
+  auto tile = g.groups > 1 && g.group_outputs() == inputs ? kernels::quad_tile(cpu.isa, inputs)
+                                                          : std::nullopt;
+  if (!tile) tile = kernels::quad_tile(cpu.isa, 0);
+  if (!tile || g.group_outputs() > 2 * tile->max_columns())
+    return refuse("a group has too many filters");
+  return offer_direct(problem, cpu, g, *tile);
+}
+
+template <int Outputs>
+Offer winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  for (const conv::TransposedAxis& axis : *g.transposed) {
+    if (axis.stride > 1 && axis.dilation > 1) return refuse("it has both a stride and a dilation");
+    if (axis.kernel < axis.stride) return refuse("some phases have no taps");
+    // Such an input would add to a tile's rounding errors, but to no sum that bounds them.
+    if (axis.before >= (axis.kernel - 1) * axis.dilation + 1 ||
+        axis.before + axis.output <= (axis.input - 1) * axis.stride)
+      return refuse("the padding cuts all that some inputs give");
+  }
+  return conv::offer_winograd(problem, cpu, g, Outputs);
+}
+
+constexpr Candidate candidates[] = {
+    {"direct", by_phases<direct>, Algorithm::direct},
+    {"lanewise", by_phases<lanewise>, Algorithm::direct},
+    {"quad", by_phases<quad>, Algorithm::direct},
+    {"winograd_2", by_phases<winograd<2>>, Algorithm::winograd},
+    {"winograd_3", by_phases<winograd<3>>, Algorithm::winograd},
+    {"winograd_4", by_phases<winograd<4>>, Algorithm::winograd},
+    {"winograd_5", by_phases<winograd<5>>, Algorithm::winograd},
+    {"winograd_6", by_phases<winograd<6>>, Algorithm::winograd},
+};
+
+}  // namespace
+
+}  // namespace ranvier::ops::conv_transpose
+
+namespace ranvier::ops {
+
+constexpr Family conv_transpose_family{.input_names = conv_transpose::input_names,
+                                       .required_inputs = 2,
+                                       .infer_outputs = conv_transpose::infer_outputs,
+                                       .preferred_weights = conv_transpose::preferred_weights,
+                                       .candidates = conv_transpose::candidates,
+                                       .reference = conv_transpose::plan_reference};
+
+}  // namespace ranvier::ops

@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/integer.h"
+#include "support/samples.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr auto float32 = DataType::float32;
+constexpr Operator transposed[] = {Operator::conv_transpose1d, Operator::conv_transpose2d,
+                                   Operator::conv_transpose3d};
+
+/// A layer that doubles both sides.
+Case doubling(Random& random, Index kernel, const Dims& image, Index filters) {
+  return {
+      Operator::conv_transpose2d,
+      ConvTransposeOptions{.stride = 2, .padding = (kernel - 1) / 2, .output_padding = kernel % 2},
+      {random.channels_last(image), random.array({image[1], filters, kernel, kernel})}};
+}
+
+const MoreSamples more([](Random& random, std::vector<Case>& cases) {
+  cases.push_back(doubling(random, 4, {1, 20, 17, 19}, 7));
+  cases.push_back(doubling(random, 5, {2, 9, 14, 13}, 18));
+  cases.push_back({Operator::conv_transpose1d,
+                   ConvTransposeOptions{.stride = 3, .padding = 2, .groups = 3},
+                   {random.array({1, 24, 701}), random.array({24, 8, 8}), random.array({24})}});
+  cases.push_back({Operator::conv_transpose3d,
+                   ConvTransposeOptions{.stride = 2, .groups = 21},
+                   {random.array({1, 21, 4, 5, 9}), random.array({21, 1, 2, 2, 3})}});
+});
+
+Case with_random_arrays(Random& random, const ConvTransposeOptions& options, const Dims& image,
+                        const Dims& weights) {
+  TensorDesc layout = random.layout(float32, weights);
+  // Only the reference takes those.
+  if (options.groups > 1 && layout.blocked()) layout = {float32, weights};
+  Case given{transposed[weights.size() - 3],
+             options,
+             {random.array(random.layout(float32, image)), random.array(layout)}};
+  if (random.chance(0.7))
+    given.inputs.push_back(random.array(random.layout(float32, {weights[1] * options.groups})));
+  add_random_steps(random, given);
+  return given;
+}
+
+void spoil(Random& random, const Array& array, double value) {
+  Dims index = array.shape();
+  for (Index& at : index) at = random.between(0, at - 1);
+  array.set(index, value);
+}
+
+TEST(ConvTranspose, RandomProblems) {
+  for (int seed = 0; seed < case_count(150) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const auto rank = static_cast<int>(random.pick({1, 2, 2, 3}));
+    ConvTransposeOptions options{.stride = PerAxis(),
+                                 .padding = Padding::asymmetric(PerAxis(), PerAxis()),
+                                 .output_padding = PerAxis(),
+                                 .groups = random.pick({1, 1, 1, 2, 19}),
+                                 .dilation = PerAxis()};
+    const bool narrow = options.groups > 2 || rank == 3;
+    const Index inputs = narrow ? random.pick({1, 2, 4}) : random.pick({0, 1, 3, 8, 17});
+    Dims weights{options.groups * inputs,
+                 narrow ? random.pick({1, 3, 4}) : random.pick({1, 3, 8, 18, 67})};
+    Dims image{random.pick({1, 1, 2}), weights[0]};
+    for (int axis = 0; axis < rank; ++axis) {
+      const Index kernel = random.between(1, 7 - rank);
+      const Index stride = random.between(1, 6 - rank);
+      const Index dilation = random.pick({1, 1, 2, 3});
+      weights.push_back(kernel);
+      image.push_back(random.between(1, rank == 1 ? 90 : 8 / rank));
+      options.stride.values.push_back(stride);
+      options.dilation.values.push_back(dilation);
+      options.output_padding.values.push_back(random.between(0, std::max(stride, dilation) - 1));
+      const Index most =
+          std::min<Index>(((image.back() - 1) * stride + (kernel - 1) * dilation) / 2, 7);
+      options.padding.before.values.push_back(random.between(0, most));
+      options.padding.after.values.push_back(random.between(0, most));
+    }
+    if (random.chance(0.15)) options.padding = Padding::same();
+    if (random.chance(0.15)) image = {image.begin() + 1, image.end()};
+    const Case given = with_random_arrays(random, options, image, weights);
+    if (inputs > 0 && random.chance(0.2)) spoil(random, given.inputs[random.between(0, 1)], NAN);
+    expect_accurate(given);
+  }
+}
+
+TEST(ConvTranspose, RandomWinogradProblems) {
+  int covered = 0;
+  const int count = case_count(70);
+  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+    Random random(seed);
+    const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
+    const Index stride = rank == 1 ? random.pick({1, 2, 3, 8}) : random.pick({1, 2, 2, 2, 2});
+    const Index taps = rank == 3 ? 2 : random.pick({2, 2, 3});
+    const Index kernel = taps * stride - random.between(0, stride - 1);
+    const ConvTransposeOptions options{
+        .stride = stride,
+        .padding =
+            Padding::asymmetric(random.between(0, kernel - 1), random.between(0, kernel / 2)),
+        .output_padding = random.between(0, kernel - (taps - 1) * stride) % stride / 2,
+        .groups = rank == 3 ? 1 : random.pick({1, 1, 1, 3}),
+        .dilation = stride == 1 ? random.pick({1, 2}) : 1};
+    const Index inputs = options.groups > 1 ? 8 : random.between(8, 18);
+    Dims weights{options.groups * inputs, options.groups > 1
+                                              ? random.pick({5, 8})
+                                              : random.pick({3, 17, rank == 3 ? 5 : 66})};
+    Dims image{random.pick({1, 1, 2}), weights[0]};
+    for (int axis = 0; axis < rank; ++axis) {
+      weights.push_back(kernel);
+      image.push_back(3 + random.between(0, rank == 1 ? 40 : 12 / rank / (rank - 1)));
+    }
+    const Case given = with_random_arrays(random, options, image, weights);
+    // Some tiles and filters must be redone directly, under every kind of epilogue.
+    if (random.chance(0.4)) spoil(random, given.inputs[random.between(0, 1)], NAN);
+    expect_accurate(given);
+    covered +=
+        static_cast<int>(std::ranges::any_of(candidates(given.problem()), [](const auto& each) {
+          return each.name.starts_with("winograd") && each.refusal.empty();
+        }));
+  }
+  EXPECT_GT(covered, count * 3 / 4);
+}
+
+TEST(ConvTranspose, ManyBoxes) {
+  Random random(1);
+  expect_accurate(doubling(random, 4, {1, 8, 40, 90}, 2));
+  expect_accurate({Operator::conv_transpose1d,
+                   ConvTransposeOptions{.stride = 8, .padding = 4},
+                   {random.array({2, 8, 700}), random.array({8, 2, 16})}});
+}
+
+TEST(ConvTranspose, ChannelsLastOnes) {
+  const auto ones = [](const Dims& shape) {
+    return Array(shape, {1}).converted(TensorDesc::channels_last(float32, shape));
+  };
+  std::vector<double> expected;
+  for_each_index({2, 6, 6}, [&](const Dims& at) {
+    expected.push_back((at[1] % 5 == 0 ? 1 : 2) * (at[2] % 5 == 0 ? 1 : 2));
+  });
+  expect_values({Operator::conv_transpose2d,
+                 ConvTransposeOptions{},
+                 {ones({1, 1, 2, 2}), ones({1, 2, 5, 5})}},
+                expected);
+}
+
+TEST(ConvTranspose, SamePaddingGivesStrideTimesTheInput) {
+  const auto problem = [](PaddingMode mode, Index stride) {
+    return Case{Operator::conv_transpose1d,
+                ConvTransposeOptions{.stride = stride, .padding = Padding::same(mode)},
+                {Array({1, 1, 2}, {1, 10}), Array({1, 1, 3}, {1, 2, 3})}};
+  };
+  expect_values(problem(PaddingMode::same, 2), {1, 2, 13, 20});
+  expect_values(problem(PaddingMode::same_lower, 2), {2, 13, 20, 30});
+  expect_values(problem(PaddingMode::same_lower, 4), {1, 2, 3, 0, 10, 20, 30, 0});
+}
+
+TEST(ConvTranspose, HugeOptionsCostNothing) {
+  constexpr Index huge = Index{1} << 40;
+  const auto problem = [](const ConvTransposeOptions& options) {
+    return Case{Operator::conv_transpose1d,
+                options,
+                {Array({1, 2, 2}, {1, 10, 0, 0}), Array({2, 1, 2}, {2, 3, 1, 1})}};
+  };
+  const Padding last = Padding::asymmetric(huge - 1, 0);
+  expect_values(problem({.stride = huge, .padding = last}), {0, 20, 30});
+  expect_values(problem({.padding = last, .dilation = huge}), {0, 3, 30});
+  expect_values(problem({.stride = 3, .padding = last, .dilation = huge}), {0, 3, 0, 0, 30});
+}
+
+TEST(ConvTranspose, OneWildPixelReachesOnlyItsOwnOutputs) {
+  Random random(2);
+  for (const Index kernel : {3, 4}) {
+    for (const double wild : {1e8, double{INFINITY}}) {
+      const Case given = doubling(random, kernel, {1, 16, 9, 9}, 3);
+      const std::vector<double> calm = given.run("reference").values();
+      given.inputs[0].set({0, 5, random.between(2, 6), random.between(2, 6)}, wild);
+      const std::vector<double> expected = given.run("reference").values();
+      for_each_result(given, [&](const Array& result, std::string_view) {
+        EXPECT_TRUE(are_close(result.values(), expected,
+                              [&](std::size_t i) { return expected[i] == calm[i] ? 1e-4 : 1e3; }));
+      });
+    }
+  }
+}
+
+TEST(ConvTranspose, ZeroMeanDataIsWithinTheLargestOutput) {
+  Random random(3);
+  const Case given = doubling(random, 4, {1, 512, 9, 9}, 4);
+  const std::vector<double> expected = given.run("reference").values();
+  const double bound = 1e-5 * std::ranges::max(expected);
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t) { return bound; }));
+  });
+}
+
+}  // namespace
+}  // namespace ranvier::test
