@@ -15,3 +15,4 @@ from ranvier._pooling import *
 from ranvier._products import *
 from ranvier._reorder import *
 from ranvier._settings import *
+from ranvier._softmax import *
