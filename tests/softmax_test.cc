@@ -62,7 +62,8 @@ TEST(Softmax, InPlaceBesideGuardPages) {
   for (Index size = 1; size <= 65; ++size) {
     for (const Index dim : {0, 1}) {
       const Case given{Operator::softmax, SoftmaxOptions{dim}, {random.array({37, size})}};
-      const Array x(given.inputs[0].desc(), random.pick({Array::Guard::after, Array::Guard::before}));
+      const Array x(given.inputs[0].desc(),
+                    random.pick({Array::Guard::after, Array::Guard::before}));
       const std::vector<double> expected = given.run("reference").values();
       for_each_isa([&] {
         x.assign(given.inputs[0].values());
@@ -81,8 +82,9 @@ TEST(Softmax, SpecialValues) {
   expected.back() = 1;
   expect_values({Operator::softmax, SoftmaxOptions{}, {Array({65}, scores)}}, expected);
   expect_values({Operator::log_softmax, SoftmaxOptions{}, {Array({65}, scores)}}, scores);
-  expect_values({Operator::softmax, SoftmaxOptions{}, {Array({4, 2}, {-inf, -inf, 1, 1, inf, 0, 0, NAN})}},
-                {NAN, NAN, 0.5, 0.5, NAN, NAN, NAN, NAN});
+  expect_values(
+      {Operator::softmax, SoftmaxOptions{}, {Array({4, 2}, {-inf, -inf, 1, 1, inf, 0, 0, NAN})}},
+      {NAN, NAN, 0.5, 0.5, NAN, NAN, NAN, NAN});
 }
 
 TEST(Softmax, BFloat16SumsInFloat32) {

@@ -5,6 +5,7 @@
 
 from ranvier._activations import *
 from ranvier._arrays import Blocked as Blocked
+from ranvier._attention import *
 from ranvier._conv_transpose import *
 from ranvier._core import Accumulate as Accumulate
 from ranvier._core import Activation as Activation

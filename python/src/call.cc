@@ -108,6 +108,11 @@ void bind_divisor(Call& call, nb::handle value, std::string_view argument) {
   if (field == 0) refuse(argument, "must not be 0");
 }
 
+void bind_dropout(Call& /*call*/, nb::handle value, std::string_view argument) {
+  if (from_python<double>(value, argument) != 0)
+    refuse(argument, "is " + std::string(nb::repr(value).c_str()) + ", but must be 0");
+}
+
 }  // namespace
 
 Problem Call::problem() const {
@@ -145,6 +150,7 @@ Binder binder_for(Operator op, std::string_view target) {
       {"approximate", bind_approximate},
       {"output_size", bind_output_size},
       {"divisor_override", bind_divisor},
+      {"dropout_p", bind_dropout},
   };
   if (const auto found = python_only.find(target); found != python_only.end()) return found->second;
   return [field = Field(op, target)](Call& call, nb::handle value, std::string_view argument) {

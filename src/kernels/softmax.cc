@@ -117,7 +117,7 @@ class ShortRows {
   using Indices = decltype(hn::IndicesFromVec(Floats(), math::Bits()));
 
   Indices first_;
-  Indices next_[Rounds];  // 1, 2, 4 and 8 lanes on, around the row.
+  Indices next_[Rounds];       // 1, 2, 4 and 8 lanes on, around the row.
   math::Mask inside_[Rounds];  // Where that does not wrap.
   math::Mask used_;
 };
@@ -149,14 +149,16 @@ HWY_INLINE float row_maximum(const float* from, Index length) {
   Vector most = math::at_least(load(from + length - lanes), least_maximum);
   Index at = 0;
   for (; at + 4 * lanes <= length; at += 4 * lanes) {
-    most = hn::Max(most, hn::Max(hn::Max(load(from + at), load(from + at + lanes)),
-                                 hn::Max(load(from + at + 2 * lanes), load(from + at + 3 * lanes))));
+    most =
+        hn::Max(most, hn::Max(hn::Max(load(from + at), load(from + at + lanes)),
+                              hn::Max(load(from + at + 2 * lanes), load(from + at + 3 * lanes))));
   }
   for (; at + lanes < length; at += lanes) most = hn::Max(most, load(from + at));
   return hn::ReduceMax(Floats(), most);
 }
 
-/// Calls `keep(position, difference, power)` for each vector; the last one's position is rounded up.
+/// Calls `keep(position, difference, power)` for each vector; the last one's position is rounded
+/// up.
 HWY_INLINE float row_sum(const float* from, Index length, float maximum, const auto& keep) {
   const auto power_at = [&](Index at, Index position) HWY_ATTR {
     const Vector difference = math::sub(load(from + at), maximum);

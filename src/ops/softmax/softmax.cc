@@ -150,7 +150,8 @@ class Lines final : public Computation {
   static constexpr Index column_part = 64;
 
   /// Calls `visit(lines, first)` for the matrices in a box, where `first` counts the lines before.
-  void for_each_matrix(const Call& call, const loops::Box& box, runtime::Worker& worker, bool writes,
+  void for_each_matrix(const Call& call, const loops::Box& box, runtime::Worker& worker,
+                       bool writes,
                        FunctionRef<void(const kernels::SoftmaxLines&, Index)> visit) const {
     const Geometry& g = geometry_;
     const Index length = box.extent.back();

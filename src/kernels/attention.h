@@ -1,0 +1,50 @@
+#pragma once
+
+// What attention does between its two products.
+
+#include <cstddef>
+
+#include "core/integer.h"
+#include "kernels/plane.h"
+#include "ranvier/data_type.h"
+#include "ranvier/isa.h"
+
+namespace ranvier::kernels {
+
+/// A mask over a block of scores, contiguous along the keys. False and -infinity hide a key.
+struct MaskRows {
+  DataType type = DataType::none;  ///< Bool, float32 or none.
+  const std::byte* data = nullptr;
+  const Index* rows = nullptr;  ///< Each row's offset from `data`, in bytes.
+};
+
+/// Some queries' scores for some keys, and what those queries have gathered from earlier keys.
+struct ScoreBlock {
+  float* scores;
+  Index stride;  ///< Of the scores, in whole vectors.
+  Index rows;
+  Index first_key;
+  Index keys;
+  const Index* key_ends;  ///< Each row sees no key from its own end on.
+  MaskRows mask;
+
+  float* maxima;       ///< Each row's largest score, from `least_maximum` up.
+  float* sums;         ///< Of its weights, exp(score - maximum).
+  float* values;       ///< Its weighted sum of values.
+  Index value_stride;  ///< In whole vectors.
+};
+
+struct Attention {
+  /// Turns scores into weights, and brings the maxima, the sums and the scale of the values up to
+  /// date. A hidden key gets the weight zero, whatever its score.
+  void (*weigh)(const ScoreBlock& block);
+  /// Narrows [first, end) to the vectors of keys, counted from 0, in which some row sees a key.
+  void (*trim)(const MaskRows& mask, Index rows, Index& first, Index& end);
+  /// destination = source times its row's factor, in float32 with contiguous rows.
+  void (*scale_rows)(const Plane& plane, const float* factors, Index factor_stride);
+  bool (*all_finite)(const float* values, Index count);
+};
+
+Attention attention_kernel(Isa isa);
+
+}  // namespace ranvier::kernels

@@ -1,0 +1,108 @@
+#include <cmath>
+
+#include "support/check.h"
+#include "support/samples.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr Operator attention = Operator::scaled_dot_product_attention;
+
+/// Within 1e-5 of the same average of the values' magnitudes.
+void expect_near_reference(const Case& given) {
+  Case wide = given;
+  wide.output =
+      Array(TensorDesc(DataType::float32, Plan(given.problem()).problem().outputs[0].shape()));
+  const std::vector<double> expected = wide.run("reference").values();
+  Array& value = wide.inputs[2];
+  value = value.converted(value.desc(), [](double x) { return std::abs(x); });
+  const std::vector<double> magnitudes = wide.run("reference").values();
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    const double rounding = result.desc().type() == DataType::bfloat16 ? 0x1p-8 : 0;
+    EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
+      return 1e-5 * magnitudes[i] + rounding * std::abs(expected[i]);
+    }));
+  });
+}
+
+const MoreSamples attention_samples([](Random& random, std::vector<Case>& cases) {
+  cases.push_back(
+      {attention,
+       AttentionOptions{.is_causal = true, .enable_gqa = true},
+       {random.array({2, 150, 20}), random.array({1, 150, 20}), random.array({1, 150, 20})}});
+  cases.push_back({attention,
+                   AttentionOptions{},
+                   {random.array({2, 1, 24}), random.array({2, 2100, 24}),
+                    random.array({2, 2100, 40}), random.array({2100})}});
+});
+
+Array random_mask(Random& random, Dims shape) {
+  for (Index& size : shape) size = random.chance(0.3) ? 1 : size;
+  const DataType type = random.pick({DataType::boolean, DataType::float32, DataType::bfloat16});
+  const double threshold = random.pick({-1.0, 1.5});
+  return random.array(shape).converted(random.layout(type, shape), [&](double x) -> double {
+    if (type == DataType::boolean) return x > threshold ? 1 : 0;
+    return x > threshold ? x : -INFINITY;
+  });
+}
+
+TEST(Attention, RandomShapesLayoutsAndMasks) {
+  for (int seed = 0; seed < case_count(100) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index batch = random.between(1, 2);
+    const Index shared_heads = random.between(1, 2);
+    const Index heads = shared_heads * random.pick({1, 1, 3});
+    const Index keys = random.between(1, random.pick({20, 70, 300}));
+    const Index queries = random.between(1, keys > 70 || random.chance(0.5) ? 4 : 60);
+    const Index head_size = random.between(1, 20);
+    const Index value_size = random.between(1, random.pick({20, 70}));
+    const DataType type = random.chance(0.85) ? DataType::float32 : DataType::bfloat16;
+    const auto layout = [&](const Dims& shape) {
+      return random.chance(0.6) ? TensorDesc(type, shape) : random.layout(type, shape);
+    };
+    AttentionOptions options{.is_causal = random.chance(0.5), .enable_gqa = true};
+    if (options.is_causal) options.causal_offset = random.between(-2, keys);
+    Case given{attention,
+               options,
+               {random.array(layout({batch, heads, queries, head_size})),
+                random.array(layout({shared_heads, keys, head_size})),
+                random.array(layout({batch, shared_heads, keys, value_size}))},
+               Array(layout({batch, heads, queries, value_size}))};
+    if (random.chance(0.6))
+      given.inputs.push_back(random_mask(random, {batch, heads, queries, keys}));
+    expect_near_reference(given);
+  }
+}
+
+TEST(Attention, ManyKeysAreJoinedFromSpansAndParts) {
+  Random random(1);
+  for (const Index queries : {1, 50}) {
+    expect_near_reference({attention,
+                           AttentionOptions{.is_causal = true, .causal_offset = 4080},
+                           {random.array({queries, 2}), random.array({4200, 2}),
+                            random.array({4200, 2}), random_mask(random, {4200})}});
+  }
+}
+
+TEST(Attention, AFullyMaskedRowIsZeros) {
+  const Array additive({2, 2}, {-INFINITY, -INFINITY, 0, -INFINITY});
+  const Array boolean = Array({2, 2}, {0, 0, 1, 0}).converted({DataType::boolean, {2, 2}});
+  for (const Array& mask : {additive, boolean}) {
+    expect_values(
+        {attention,
+         AttentionOptions{},
+         {Array({2, 1}, {1}), Array({2, 1}, {1, NAN}), Array({2, 2}, {3, 4, NAN, 5}), mask}},
+        {0, 0, 3, 4});
+  }
+}
+
+TEST(Attention, ScratchDoesNotGrowWithTheSequence) {
+  const auto scratch_bytes = [](Index tokens) {
+    const TensorDesc x(DataType::float32, {tokens, 64});
+    return Plan({attention, AttentionOptions{}, {x, x, x}}).scratch_bytes(1);
+  };
+  EXPECT_EQ(scratch_bytes(1 << 14), scratch_bytes(1 << 20));
+}
+
+}  // namespace
+}  // namespace ranvier::test
