@@ -14,6 +14,7 @@ from ranvier._layers import *
 from ranvier._native import candidates as candidates
 from ranvier._pooling import *
 from ranvier._products import *
+from ranvier._recurrent import *
 from ranvier._reorder import *
 from ranvier._settings import *
 from ranvier._softmax import *

@@ -42,6 +42,23 @@ class Layer:
     @property
     def nbytes(self) -> int: ...
 
+class RecurrentLayer:
+    def __init__(
+        self,
+        operator: str,
+        params: Sequence[Array],
+        num_layers: int,
+        nonlinearity: str,
+        bias: bool,
+        batch_first: bool,
+        bidirectional: bool,
+    ) -> None: ...
+    def __call__(
+        self, input: ArrayT, hx: Array | None = None, *, out: tuple[Array, ...] | None = None
+    ) -> tuple[ArrayT, Any]: ...
+    @property
+    def nbytes(self) -> int: ...
+
 def make_function(signature: Signature, /) -> Callable[..., Any]: ...
 def candidates(
     function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object], /

@@ -57,6 +57,13 @@ def native_as(operator: str, /, **targets: str) -> Callable[[FunctionT], Functio
     return lambda declaration: _build(declaration, operator, targets, {})
 
 
+def native_with(
+    operator: str, fixed: dict[str, object], /, **targets: str
+) -> Callable[[FunctionT], FunctionT]:
+    """The same, with the values of options that the declaration has no parameter for."""
+    return lambda declaration: _build(declaration, operator, targets, fixed)
+
+
 def native_activation(name: str, **parameters: str) -> Callable[[FunctionT], FunctionT]:
     """Implement a declaration with an activation. `alpha="slope"` says which parameter is which."""
     renamed = {parameter: f"activation.{field}" for field, parameter in parameters.items()}

@@ -8,6 +8,7 @@
 
 #include "fields.h"
 #include "ranvier/plan.h"
+#include "recurrent.h"
 #include "values.h"
 #include "without_gil.h"
 
@@ -71,6 +72,19 @@ void bind_residual(Call& call, nb::handle value, std::string_view argument) {
 
 void bind_candidate(Call& call, nb::handle value, std::string_view argument) {
   call.candidate = to_text(value, argument);
+}
+
+void bind_states(Call& call, nb::handle value, std::string_view argument) {
+  set_states(call.op, call.arrays, value, argument);
+}
+
+void bind_training_dropout(Call& call, nb::handle value, std::string_view argument) {
+  assign(call.dropout, value, argument);
+}
+
+void bind_train(Call& call, nb::handle value, std::string_view argument) {
+  if (from_python<bool>(value, argument) && call.dropout != 0)
+    refuse("dropout", "must be 0 if train is True, since Ranvier draws no random numbers");
 }
 
 void bind_approximate(Call& call, nb::handle value, std::string_view argument) {
@@ -147,6 +161,9 @@ Binder binder_for(Operator op, std::string_view target) {
       {"operands", bind_operands},
       {"residual", bind_residual},
       {"candidate", bind_candidate},
+      {"states", bind_states},
+      {"dropout", bind_training_dropout},
+      {"train", bind_train},
       {"approximate", bind_approximate},
       {"output_size", bind_output_size},
       {"divisor_override", bind_divisor},

@@ -16,6 +16,8 @@ struct Call {
   Arrays arrays;
   /// The candidate to force, if any.
   std::string_view candidate{};
+  /// A recurrent network's, which has an effect only in training.
+  double dropout = 0;
 
   Problem problem() const;
   /// Computes without the GIL, unless the arrays are tiny.

@@ -62,6 +62,7 @@ NB_MODULE(_core, module) {
   bind_steps(module);
   bind_functions(module);
   bind_layer(module);
+  bind_recurrent_layer(module);
   bind_reorder(module);
   bind_settings(module);
 }

@@ -1,0 +1,134 @@
+"""Recurrent networks, with the signatures of `torch.lstm` and its kin, and as layers.
+
+`params` is PyTorch's flat list, such as `list(module.parameters())`. States that are None start as
+zeros. `out` is a flat tuple (output, h_n) or (output, h_n, c_n), whose states may be those of `hx`.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from ranvier._core import RecurrentLayer
+from ranvier._native import native_as, native_with
+from ranvier._types import Array, ArrayT
+
+__all__ = ["GRU", "LSTM", "RNN", "gru", "lstm", "rnn_relu", "rnn_tanh"]
+
+
+@native_as("lstm", hx="states")
+def lstm(
+    input: ArrayT,
+    hx: Sequence[Array] | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, Array, Array] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ArrayT, ArrayT]:
+    """Run an LSTM from `hx = (h_0, c_0)`. Return the output, h_n and c_n."""
+
+
+@native_as("gru", hx="states")
+def gru(
+    input: ArrayT,
+    hx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, Array] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Run a GRU. Return the output and h_n."""
+
+
+@native_as("rnn", hx="states")
+def rnn_tanh(
+    input: ArrayT,
+    hx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, Array] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Run an Elman network with tanh. Return the output and h_n."""
+
+
+@native_with("rnn", {"nonlinearity": "relu"}, hx="states")
+def rnn_relu(
+    input: ArrayT,
+    hx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    dropout: float = 0.0,
+    train: bool = False,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, Array] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ArrayT]:
+    """Run an Elman network with relu. Return the output and h_n."""
+
+
+class _Gated(RecurrentLayer):
+    _operator: ClassVar[str]
+
+    def __init__(
+        self,
+        params: Sequence[Array],
+        *,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__(
+            self._operator, params, num_layers, "tanh", bias, batch_first, bidirectional
+        )
+
+
+class LSTM(_Gated):
+    """`lstm` with its own packed copy of the parameters: `y, (h, c) = layer(x, (h, c))`.
+
+    The sizes, a projection's included, are those of the parameters.
+    """
+
+    _operator = "lstm"
+
+
+class GRU(_Gated):
+    """`gru` with its own packed copy of the parameters: `y, h = layer(x, h)`."""
+
+    _operator = "gru"
+
+
+class RNN(RecurrentLayer):
+    """`rnn_tanh` or `rnn_relu` with its own packed copy of the parameters: `y, h = layer(x, h)`."""
+
+    def __init__(
+        self,
+        params: Sequence[Array],
+        *,
+        num_layers: int = 1,
+        nonlinearity: Literal["tanh", "relu"] = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__("rnn", params, num_layers, nonlinearity, bias, batch_first, bidirectional)

@@ -1,0 +1,99 @@
+// Runs the layers in turn, and shares out their sweeps among threads. How they are shared changes
+// no sum.
+
+#include <algorithm>
+
+#include "ops/recurrent/recurrent.h"
+#include "ops/recurrent/sweep.h"
+
+namespace ranvier::ops::recurrent {
+namespace {
+
+class Stack final : public Computation {
+ public:
+  Stack(const Problem& problem, const runtime::Cpu& cpu, bool dots)
+      : s_(problem, cpu, dots),
+        between_(DataType::float32, {s_.g.batch * s_.g.output_size(), s_.g.output_size(), 1}) {
+    needs_ = s_.needs();
+  }
+
+  void run(const Call& call) const override {
+    const Geometry& g = s_.g;
+    const void* from = call.input(sequence_place);
+    const Layout* from_layout = &s_.input_layouts[sequence_place];
+    for (Index layer = 0; layer < g.layers; ++layer) {
+      // With one direction a layer overwrites its input. With two, the other still needs it.
+      const bool aside = g.directions == 2 && (g.layers - layer) % 2 == 0;
+      void* const to = aside ? s_.between_layers.in(call.shared) : call.output<float>();
+      const Layout& to_layout = aside ? between_ : s_.output_layouts[sequence_place];
+      run_layer(call, {layer * g.directions, {0, g.batch}, from, *from_layout, to, to_layout});
+      from = to;
+      from_layout = &to_layout;
+    }
+  }
+
+ private:
+  /// `whole` is the sweep of the first direction over all the rows.
+  void run_layer(const Call& call, const Sweep& whole) const {
+    const int directions = s_.g.directions;
+    for (int direction = 0; direction < directions; ++direction)
+      pack_cell(call, s_.cells[whole.cell + direction]);
+
+    const CellWeights& cell = s_.cells[whole.cell];
+    const Index most_slices = slices_for(cell, call.team.size());
+    const bool apart =
+        directions * most_slices >= std::min<Index>(call.team.size(), cell.hidden.matrix.blocks());
+    const Index slices = apart ? most_slices : s_.slices;
+    const auto sweep = [&](Index task) {
+      Sweep part = whole;
+      part.cell += task / slices;
+      part.rows = loops::even_part(s_.g.batch, slices, task % slices);
+      return part;
+    };
+    if (apart) {
+      call.team.for_each(directions * slices, [&](Index task, runtime::Worker& worker) {
+        run_sweep(s_, call, sweep(task), runtime::Team(nullptr, 1, worker.scratch, 0),
+                  s_.own_sweep.in(worker.scratch));
+      });
+      return;
+    }
+    for (Index task = 0; task < directions * slices; ++task)
+      run_sweep(s_, call, sweep(task), call.team, s_.shared_sweep.in(call.shared));
+  }
+
+  /// The slices to cut the batch into if each sweep has a thread to itself. Such threads never
+  /// wait for each other, but each reads all the weights, which takes enough rows to repay.
+  Index slices_for(const CellWeights& cell, int threads) const {
+    const Matrix& matrix = cell.hidden.matrix;
+    Index least_rows = matrix.resident() && matrix.buffer_bytes() == 0 ? 4 : 32;
+    if (matrix.blocks() == 1 || !worth_sharing(cell.step_cycles())) least_rows = 1;
+    const Index even = round_up(s_.slices, ceil_div(threads, s_.g.directions));
+    return std::max(s_.slices, std::min(even, s_.g.batch / least_rows));
+  }
+
+  static void pack_cell(const Call& call, const CellWeights& cell) {
+    const auto pack_one = [&](const Weights& weights) {
+      weights.matrix.pack(call.input(weights.place), weights.packed.in(call.shared), call.team);
+    };
+    pack_one(cell.input);
+    pack_one(cell.hidden);
+    if (cell.projection) pack_one(*cell.projection);
+  }
+
+  Schedule s_;
+  Layout between_;
+};
+
+}  // namespace
+
+Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Stack>(problem, cpu, false);
+}
+
+Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
+  if (!Matrix::has_contiguous_rows(problem.inputs[first_param + 1]))
+    return refuse("the rows of weight_hh are not contiguous");
+  return offer<Stack>(problem, cpu, true);
+}
+
+}  // namespace ranvier::ops::recurrent

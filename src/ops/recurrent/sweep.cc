@@ -1,0 +1,174 @@
+#include "ops/recurrent/sweep.h"
+
+#include <algorithm>
+
+#include "loops/copy.h"
+
+namespace ranvier::ops::recurrent {
+namespace {
+
+class Sweeper {
+ public:
+  Sweeper(const Schedule& schedule, const Call& call, const Sweep& sweep, const runtime::Team& team,
+          std::byte* scratch)
+      : s_(schedule),
+        g_(schedule.g),
+        weights_(schedule.cells[sweep.cell]),
+        call_(call),
+        sweep_(sweep),
+        team_(team),
+        scratch_(scratch),
+        rows_(sweep.rows.count),
+        states_(DataType::float32, {rows_ * s_.state_stride, s_.state_stride, 1}) {}
+
+  void run() {
+    const bool lstm = g_.kind == kernels::Cell::lstm;
+    load_biases();
+    float* const first_hidden = s_.hidden[1].in(scratch_);
+    load_state(hidden_place, g_.state_size, first_hidden);
+    if (lstm) load_state(memory_place, g_.hidden_size, s_.memory.in(scratch_));
+    hidden_ = first_hidden;
+
+    const Index chunks = ceil_div(g_.steps, s_.chunk_rows / rows_);
+    for (Index turn = 0; turn < chunks; ++turn) {
+      run_chunk(loops::even_part(g_.steps, chunks, in_time(turn, chunks)),
+                s_.hidden[turn % 2].in(scratch_));
+    }
+    store_state(hidden_place, g_.state_size, hidden_);
+    if (lstm) store_state(memory_place, g_.hidden_size, s_.memory.in(scratch_));
+  }
+
+ private:
+  Index direction() const { return sweep_.cell & (g_.directions - 1); }
+  Index in_time(Index turn, Index count) const {
+    return direction() == 0 ? turn : count - 1 - turn;
+  }
+
+  void run_chunk(loops::Range steps, float* outputs) {
+    const Layout inputs(DataType::float32, {rows_ * s_.input_stride, s_.input_stride, 1});
+    const Index depth = sweep_.cell < g_.directions ? g_.input_size : g_.output_size();
+    Dims origin{steps.first, sweep_.rows.first, 0};
+    loops::copy(s_.isa, {steps.count, rows_, depth}, {sweep_.from, sweep_.from_layout, origin},
+                {s_.inputs.in(scratch_), inputs});
+    for (Index turn = 0; turn < steps.count; ++turn) {
+      const Index first_row = in_time(turn, steps.count) * rows_;
+      run_step(first_row, turn == 0 ? steps.count * rows_ : 0,
+               outputs + first_row * s_.state_stride);
+    }
+    origin.back() = direction() * g_.state_size;
+    loops::copy(s_.isa, {steps.count, rows_, g_.state_size}, {outputs, states_},
+                {sweep_.to, sweep_.to_layout, origin});
+  }
+
+  /// A chunk's first step also multiplies all of its `input_rows`. That way each block's sums stay
+  /// with the thread that needs them.
+  void run_step(Index first_row, Index input_rows, float* next_hidden) {
+    float* const units = g_.projects ? s_.unprojected.in(scratch_) : next_hidden;
+    const Matrix& matrix = weights_.hidden.matrix;
+    const double cycles =
+        matrix.product_cycles() + (input_rows > 0 ? weights_.input.matrix.product_cycles() : 0);
+    for_each_block(matrix, cycles, [&](Index block, std::byte* worker) {
+      float* const input_sums = s_.input_sums.in(scratch_) + block * s_.chunk_rows * s_.sums_stride;
+      if (input_rows > 0)
+        multiply(weights_.input, block, s_.inputs.in(scratch_), input_rows, input_sums, worker);
+      multiply(weights_.hidden, block, hidden_, rows_, s_.hidden_sums.in(worker), worker);
+
+      const auto [first, count] = matrix.units(block);
+      const float* const biases = s_.biases.in(scratch_) + first;
+      s_.kernel({.rows = rows_,
+                 .units = count,
+                 .input_sums = input_sums + first_row * s_.sums_stride,
+                 .hidden_sums = s_.hidden_sums.in(worker),
+                 .sums_gate_stride = matrix.width(),
+                 .sums_row_stride = s_.sums_stride,
+                 .input_bias = biases,
+                 .hidden_bias = biases + g_.gates * g_.hidden_size,
+                 .bias_gate_stride = g_.hidden_size,
+                 .old_hidden = hidden_ + first,
+                 .hidden = units + first,
+                 .memory = s_.memory.in(scratch_) + first,
+                 .state_row_stride = s_.state_stride});
+    });
+    if (weights_.projection) project(*weights_.projection, units, next_hidden);
+    hidden_ = next_hidden;
+    order_ = -order_;
+  }
+
+  void project(const Weights& projection, const float* units, float* to) const {
+    const Matrix& matrix = projection.matrix;
+    for_each_block(matrix, matrix.product_cycles(), [&](Index block, std::byte* worker) {
+      multiply(projection, block, units, rows_, to + matrix.units(block).first, worker);
+    });
+  }
+
+  /// A thread has the same blocks at each step, and walks them to and fro: if they do not all fit
+  /// in its cache, those that it needs first are still there.
+  template <class Body>
+  void for_each_block(const Matrix& matrix, double cycles, const Body& body) const {
+    const Index parts = worth_sharing(cycles) ? std::min<Index>(team_.size(), matrix.blocks()) : 1;
+    team_.for_each(parts, [&](Index part, runtime::Worker& worker) {
+      const loops::Range blocks = loops::even_part(matrix.blocks(), parts, part);
+      for (Index turn = 0; turn < blocks.count; ++turn)
+        body(order_ > 0 ? blocks.first + turn : blocks.end() - 1 - turn, worker.scratch);
+    });
+  }
+
+  void multiply(const Weights& weights, Index block, const float* a, Index rows, float* c,
+                std::byte* worker) const {
+    const loops::Panels::Memory memory{call_.input(weights.place), weights.packed.in(call_.shared),
+                                       s_.panel.in(worker)};
+    weights.matrix.multiply({memory, a, rows, c}, block, order_);
+  }
+
+  void load_biases() const {
+    const Index count = g_.gates * g_.hidden_size;
+    float* to = s_.biases.in(scratch_);
+    if (!g_.has_biases) {
+      std::fill_n(to, 2 * count, 0.0F);
+      return;
+    }
+    for (const Param param : {Param::bias_ih, Param::bias_hh}) {
+      const int place = first_param + g_.position(sweep_.cell, param);
+      loops::copy(s_.isa, {count}, {call_.input(place), Layout(s_.problem.inputs[place])},
+                  {to, Layout(DataType::float32, {1})});
+      to += count;
+    }
+  }
+
+  void load_state(int place, Index features, float* to) const {
+    if (!s_.problem.inputs[place].present()) {
+      std::fill_n(to, rows_ * s_.state_stride, 0.0F);
+      return;
+    }
+    loops::copy(s_.isa, {1, rows_, features},
+                {call_.input(place), s_.input_layouts[place], {sweep_.cell, sweep_.rows.first, 0}},
+                {to, states_});
+  }
+
+  void store_state(int place, Index features, const float* from) const {
+    loops::copy(
+        s_.isa, {1, rows_, features}, {from, states_},
+        {call_.output(place), s_.output_layouts[place], {sweep_.cell, sweep_.rows.first, 0}});
+  }
+
+  const Schedule& s_;
+  const Geometry& g_;
+  const CellWeights& weights_;
+  const Call& call_;
+  const Sweep& sweep_;
+  const runtime::Team& team_;
+  std::byte* scratch_;
+  Index rows_;
+  Layout states_;                  // By step, row and feature.
+  const float* hidden_ = nullptr;  // After the last step.
+  int order_ = 1;
+};
+
+}  // namespace
+
+void run_sweep(const Schedule& schedule, const Call& call, const Sweep& sweep,
+               const runtime::Team& team, std::byte* scratch) {
+  Sweeper(schedule, call, sweep, team, scratch).run();
+}
+
+}  // namespace ranvier::ops::recurrent
