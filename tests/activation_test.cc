@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 #include <random>
 #include <string>
 #include <tuple>
@@ -66,11 +67,14 @@ std::vector<float> arguments() {
     values.push_back(std::bit_cast<float>(bits));
   }
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
-  for (const float end : {4.0F, 16.0F, 120.0F}) {
+  for (const float end : {4.0F, 16.0F, 120.0F, 2.2e6F}) {
     std::uniform_real_distribution<float> uniform(0, end);
-    std::generate_n(std::back_inserter(values), test::case_count(8000),
+    std::generate_n(std::back_inserter(values), test::case_count(6000),
                     [&] { return uniform(random); });
   }
+  // Sine and cosine cancel next to the multiples of pi / 2.
+  for (int turn = 1; turn < 1'400'000; turn += 1 + turn / test::case_count(300))
+    values.push_back(static_cast<float>(turn * std::numbers::pi / 2));
   for (int step = -test::case_count(500); step <= test::case_count(500); ++step)
     values.push_back(1 + static_cast<float>(step) * 0x1p-24F);
   for (std::size_t i = values.size(); i-- > 0;) values.push_back(-values[i]);
@@ -89,6 +93,10 @@ double tolerance(Activation kind, float x, double expected) {
     case sigmoid:
     case softplus:
     case elu:
+    case rsqrt:
+    case erf:
+    case sin:
+    case cos:
     case hardswish: return 4 * ulp;
     case gelu:
     case gelu_tanh:
@@ -145,6 +153,7 @@ TEST(Activations, GiveTheirLimitsAtInfinity) {
                                                              {hardswish, 0, infinity},
                                                              {hardsigmoid, 0, 1},
                                                              {exp, 0, infinity},
+                                                             {erf, -1, 1},
                                                              {{pow, 5}, -infinity, infinity},
                                                              {{pow, -1.5F}, 0, 0}};
     for (const auto& [function, below, above] : limits) {
@@ -180,7 +189,9 @@ TEST(Activations, KeepKnownValues) {
     EXPECT_EQ(activated({pow, 5}, -2), -32);
     EXPECT_EQ(activated({pow, -3}, -0.0F), -infinity);
     EXPECT_TRUE(std::isnan(activated({pow, 2.5F}, -2)));
-    EXPECT_TRUE(std::signbit(activated(tanh, -0.0F)));
+    EXPECT_EQ(activated(cos, 0), 1);
+    for (const Activation odd : {tanh, erf, sin, floor, ceil})
+      EXPECT_TRUE(std::signbit(activated(odd, -0.0F))) << name(odd);
   });
 }
 
@@ -189,7 +200,7 @@ TEST(Activations, BitsDoNotDependOnNeighbours) {
   test::for_each_isa([] {
     const std::vector<float> x = arguments();
     std::vector<float> mixed;
-    for (const float value : x) mixed.insert(mixed.end(), {value, -100.0F});
+    for (const float value : x) mixed.insert(mixed.end(), {value, -1e7F});
     for (const ActivationFn& function : every_function()) {
       const std::vector<float> plain = activated(function, x);
       const std::vector<float> beside_outliers = activated(function, mixed);

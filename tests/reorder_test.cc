@@ -10,6 +10,8 @@ namespace {
 
 constexpr auto float32 = DataType::float32;
 constexpr auto bfloat16 = DataType::bfloat16;
+constexpr auto int64 = DataType::int64;
+constexpr auto boolean = DataType::boolean;
 
 void expect_copy(const Array& input, const TensorDesc& output) {
   expect_values({Operator::reorder, ReorderOptions{}, {input}, Array(output)},
@@ -32,9 +34,9 @@ TEST(Reorder, RandomLayoutsAndTypes) {
     const Index rank = random.between(1, 4);
     for (Index dim = 0; dim < rank; ++dim)
       shape.push_back(random.chance(0.4) ? random.between(1, 4) : random.between(1, 60 / rank));
-    const bool integers = random.chance(0.1);
     const auto layout = [&] {
-      const DataType type = integers ? DataType::int64 : random.pick({float32, float32, bfloat16});
+      const DataType type =
+          random.pick({float32, float32, float32, bfloat16, bfloat16, int64, boolean});
       return random.chance(0.3) ? random_blocked(random, type, shape) : random.layout(type, shape);
     };
     const Array input = random.array(layout());
@@ -111,6 +113,56 @@ TEST(Reorder, BFloat16RoundsToNearestEven) {
       {7}, {0x1.01p0, 0x1.03p0, 0x1.0101p0, 0x1.ffp127, -infinity, 0x1p-130, nan_in_low_bits});
   expect_values({Operator::reorder, ReorderOptions{}, {input}, Array(TensorDesc(bfloat16, {7}))},
                 {1, 0x1.04p0, 0x1.02p0, infinity, -infinity, 0x1p-130, NAN});
+}
+
+TEST(Cast, EveryPairOfTypesAtEveryLength) {
+  Random random(5);
+  for (const DataType from : {float32, bfloat16, int64, boolean}) {
+    for (const DataType to : {float32, bfloat16, int64, boolean}) {
+      for (const Index columns : {1, 3, 8, 15, 16, 33, 64, 65}) {
+        const Dims strides{columns + 1, random.pick({1, 1, 1, 0})};
+        const Array input = random.array({from, {2, columns}, strides});
+        expect_values({Operator::cast, CastOptions{to}, {input}},
+                      input.converted({to, input.shape()}).values());
+      }
+    }
+  }
+}
+
+template <class To, class From>
+void expect_cast(From value, To expected) {
+  for (const Index count : {1, 70}) {
+    const Array input(TensorDesc(data_type_of<From>, {count}));
+    std::fill_n(reinterpret_cast<From*>(input.bytes().data()), count, value);
+    const Case given{Operator::cast, CastOptions{data_type_of<To>}, {input}};
+    const auto check = [&](const Array& result, std::string_view) {
+      EXPECT_EQ(*reinterpret_cast<const To*>(result.bytes().data()), expected) << value;
+    };
+    check(given.run("reference"), {});
+    for_each_result(given, check);
+  }
+}
+
+TEST(Cast, TruncatesSaturatesAndRoundsOnce) {
+  using Limits = std::numeric_limits<Index>;
+  expect_cast<Index>(-2.9F, -2);
+  expect_cast<Index>(0x1.fffffep62F, 0x7FFF'FF80'0000'0000);
+  expect_cast<Index>(0x1p63F, Limits::max());
+  expect_cast<Index>(-INFINITY, Limits::min());
+  expect_cast<Index>(NAN, 0);
+  expect_cast<Index>(Limits::max() - 1, Limits::max() - 1);
+  expect_cast<float>((Index{1} << 60) + (Index{1} << 36) + 1, 0x1.000002p60F);
+  expect_cast<bool>(Index{1} << 40, true);
+  expect_cast<bool>(NAN, true);
+  expect_cast<bool>(-0.0F, false);
+}
+
+TEST(Cast, KeepsTheLayoutAndChecksTheType) {
+  const Array input = Random(1).channels_last({2, 3, 4, 5});
+  EXPECT_EQ(cast(input, boolean).desc(), TensorDesc::channels_last(boolean, input.shape()));
+  EXPECT_TRUE(fails_with([&] { cast(input, DataType::none); }, {"cast", "dtype is 0"}));
+  EXPECT_TRUE(fails_with([&] { run(Operator::cast, CastOptions{bfloat16}, {input}, {input}); },
+                         {"cast", "output has the type float32", "bfloat16"}));
 }
 
 TEST(Reorder, ScalarsBroadcastsAndTheHighestRank) {

@@ -15,6 +15,7 @@ Array = NDArray[np.float64]
 GELU_PIECES = 32
 GELU_PIECE_WIDTH = 7 / 32
 GELU_END = 15.0
+ERF_END = 4.0
 
 
 def nodes(low: float, high: float) -> Array:
@@ -96,6 +97,21 @@ def main() -> None:
     z = nodes(0, 0.03)
     series = np.asarray(polyval(z, 1 / np.arange(3, 31, 2)), np.float64)
     declare("(atanh(s) - s) / s^3 in s^2 <= 0.03.", "atanh_rest", polynomial(z, series, 3))
+
+    z = nodes(0, 1)
+    r = np.sqrt(z)
+    declare("cos(r) in r^2 <= 1.", "cosine", polynomial(z, np.cos(r), 4, 1))
+    declare("(sin(r) - r) / r^3 in r^2 <= 1.", "sine_rest", polynomial(z, np.sin(r) / r, 3, 1)[1:])
+
+    ratio = np.vectorize(math.erf)(r) / r
+    fit = rounded_minimax(polyvander(z, 6) / ratio[:, None], 1 - 1 / ratio)
+    declare("erf(a) / a - 1 in a^2 <= 1.", "erf_excess", fit)
+
+    a = nodes(1, ERF_END)
+    erfc = np.vectorize(math.erfc)(a)
+    fit = rounded_minimax(polyvander(a, 6) * erfc[:, None], np.log(erfc) * erfc)
+    print(f"inline constexpr float erf_end = {ERF_END}F;\n")
+    declare("log(1 - erf(a)) from 1 to the end, for the least error in erf.", "log_erfc", fit)
 
     a = nodes(0, GELU_END)
     tolerance = np.interp(a, [3, 3.3], [1, 50])

@@ -50,6 +50,14 @@ Bounded activate_exact(const ActivationFn& function, double x) {
     case Activation::silu: return composite(x * logistic(x));
     case Activation::mish: return composite(x * std::tanh(std::log1p(std::exp(x))));
     case Activation::pow: return composite(std::pow(x, alpha));
+    case Activation::neg: return {-x};
+    case Activation::reciprocal: return elementary(1 / x);
+    case Activation::rsqrt: return elementary(1 / std::sqrt(x));
+    case Activation::erf: return elementary(std::erf(x));
+    case Activation::sin: return elementary(std::sin(x));
+    case Activation::cos: return elementary(std::cos(x));
+    case Activation::floor: return {std::floor(x)};
+    case Activation::ceil: return {std::ceil(x)};
   }
   return {x};
 }

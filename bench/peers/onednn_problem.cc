@@ -70,6 +70,14 @@ Eltwise to_eltwise(const ActivationFn& function) {
     case Activation::log: return {eltwise_log};
     case Activation::pow: return {eltwise_pow, 1, alpha};
     case Activation::round: return {eltwise_round};
+    case Activation::neg: return {eltwise_linear, -1};
+    case Activation::reciprocal: return {eltwise_pow, 1, -1};
+    case Activation::rsqrt: return {eltwise_pow, 1, -0.5F};
+    case Activation::erf:
+    case Activation::sin:
+    case Activation::cos:
+    case Activation::floor:
+    case Activation::ceil: return {undef};  // oneDNN lacks these, and refuses.
   }
   return {eltwise_linear, 1};
 }

@@ -32,14 +32,23 @@ enum class Activation : std::uint8_t {
   log,
   pow,    ///< x to the power alpha. Default alpha: 1.
   round,  ///< To the nearest integer, ties to even.
+  neg,
+  reciprocal,
+  rsqrt,
+  erf,
+  sin,
+  cos,
+  floor,
+  ceil,
 };
 
 template <>
 struct Names<Activation> {
   static constexpr std::string_view values[] = {
-      "none",      "relu",        "leaky_relu", "tanh", "elu",  "square",    "abs",  "sqrt",
-      "linear",    "softplus",    "sigmoid",    "clip", "gelu", "gelu_tanh", "silu", "mish",
-      "hardswish", "hardsigmoid", "exp",        "log",  "pow",  "round"};
+      "none",      "relu",        "leaky_relu", "tanh", "elu",   "square",    "abs",  "sqrt",
+      "linear",    "softplus",    "sigmoid",    "clip", "gelu",  "gelu_tanh", "silu", "mish",
+      "hardswish", "hardsigmoid", "exp",        "log",  "pow",   "round",     "neg",  "reciprocal",
+      "rsqrt",     "erf",         "sin",        "cos",  "floor", "ceil"};
 };
 
 /// An activation with its parameters: `Activation::relu`, or `{Activation::clip, 0, 6}`.

@@ -6,12 +6,15 @@
 //
 //   Real, Mask               One float or a vector of them, and a comparison's result. They may
 //                            lack operators, and cannot be members or array elements.
-//   real(number)             A Real. Operands of the functions from here to `select` may be
-//   numbers. add, sub, mul, div       Correctly rounded. mul_add, fused_mul_add   a b + c. The
-//   first may round the product; the second does not. at_least, at_most        (x, bound): x, NaN
-//   included, unless it is beyond the bound. less, equal, select      select(mask, yes, no).
+//   real(number)             A Real. From here to `select`, operands may be numbers.
+//   add, sub, mul, div       Correctly rounded.
+//   mul_add, fused_mul_add   a b + c. The first may round the product; the second does not.
+//   at_least, at_most        (x, bound): x, NaN included, unless it is beyond the bound.
+//   less, equal, select      select(mask, yes, no).
 //   all(mask), any(mask)     They choose shortcuts, which must not change any element's bits.
-//   negate, abs, sqrt, round, copy_sign(magnitude, sign)
+//   negate, abs, sqrt, round, floor, ceil, copy_sign(magnitude, sign)
+//   has_bit(n, bit)          Whether that bit is set in a whole n in [0, 2^22).
+//   each_lane(x, function)   A float64 function, one element at a time: for rare arguments.
 //   power_of_two(n)          For whole n in [-126, 127].
 //   scale(x, n)              x 2^n for whole n in [-250, 250]. Two cheaper forms take x near 1:
 //                            scale_bounded needs n in [-189, 62], scale_normal a normal result.
@@ -139,6 +142,23 @@ RANVIER_FORMULA Real gelu_tanh(Real x) {
   return mul(x, div(e, add(e, 1)));
 }
 
+RANVIER_FORMULA Real erf(Real x) {
+  const Real a = at_most(abs(x), coefficients::erf_end);
+  const Real near_zero = mul_add(a, polynomial(square(a), coefficients::erf_excess), a);
+  const Real near_one = sub(1, exp_bounded(polynomial(a, coefficients::log_erfc)));
+  return copy_sign(select(less(a, 1), near_zero, near_one), x);
+}
+
+RANVIER_FORMULA Real sin(Real x) {
+  const Real y = mul(sine_of_positive(abs(x), 0), copy_sign(real(1), x));
+  return beyond_reduction(x, y, [](double angle) { return std::sin(angle); });
+}
+
+RANVIER_FORMULA Real cos(Real x) {
+  const Real y = sine_of_positive(abs(x), 1);
+  return beyond_reduction(x, y, [](double angle) { return std::cos(angle); });
+}
+
 RANVIER_FORMULA Real one(Real /*x*/) { return real(1); }
 RANVIER_FORMULA Real cube(Real x) { return mul(square(x), x); }
 RANVIER_FORMULA Real reciprocal(Real x) { return div(1, x); }
@@ -202,6 +222,14 @@ auto choose_formula(const ActivationFn& function) {
     case Activation::log: return Loop<log>::run;
     case Activation::pow: return choose_power<Loop>(alpha);
     case Activation::round: return Loop<round>::run;
+    case Activation::neg: return Loop<negate>::run;
+    case Activation::reciprocal: return Loop<reciprocal>::run;
+    case Activation::rsqrt: return Loop<reciprocal_sqrt>::run;
+    case Activation::erf: return Loop<erf>::run;
+    case Activation::sin: return Loop<sin>::run;
+    case Activation::cos: return Loop<cos>::run;
+    case Activation::floor: return Loop<floor>::run;
+    case Activation::ceil: return Loop<ceil>::run;
   }
   return Loop<identity>::run;
 }

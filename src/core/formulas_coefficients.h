@@ -21,6 +21,23 @@ inline constexpr float log1p_ratio[10] = {1.0F,         -0.4999993F,   0.3333046
 /// (atanh(s) - s) / s^3 in s^2 <= 0.03.
 inline constexpr float atanh_rest[4] = {0.33333334F, 0.19999453F, 0.14328496F, 0.10498142F};
 
+/// cos(r) in r^2 <= 1.
+inline constexpr float cosine[5] = {1.0F, -0.49999997F, 0.041666415F, -0.001388211F,
+                                    2.4071975e-05F};
+
+/// (sin(r) - r) / r^3 in r^2 <= 1.
+inline constexpr float sine_rest[3] = {-0.16666615F, 0.008330249F, -0.00019313702F};
+
+/// erf(a) / a - 1 in a^2 <= 1.
+inline constexpr float erf_excess[7] = {0.12837917F,  -0.37612626F,   0.11283579F,  -0.026853347F,
+                                        0.005187162F, -0.0007997853F, 7.806903e-05F};
+
+inline constexpr float erf_end = 4.0F;
+
+/// log(1 - erf(a)) from 1 to the end, for the least error in erf.
+inline constexpr float log_erfc[7] = {-0.00035371876F, -1.12704F,      -0.63822573F,  -0.10303725F,
+                                      0.021805217F,    -0.0029395677F, 0.00018556828F};
+
 inline constexpr float normal_tail_end = 15.0F;
 
 /// Over the next: exp(a^2 / 2) times the normal tail beyond a, from 0 to the end.

@@ -120,6 +120,32 @@ RANVIER_FORMULA Real pow_of_positive(Real x, Real y) {
   return scale(exp_near_zero(mul(clamp(r, -1, 1), ln2)), n);
 }
 
+inline constexpr float largest_reduced_angle = 0x1p21F;
+
+/// sin(a + quarter_turns pi / 2) for a in [0, largest_reduced_angle].
+RANVIER_FORMULA Real sine_of_positive(Real a, int quarter_turns) {
+  // pi / 2 to 72 bits, since a float can lie within 2^-30 of one of its multiples.
+  constexpr float head = 0x1.921fb6p0F;
+  constexpr float middle = -0x1.777a5cp-25F;
+  constexpr float tail = -0x1.ee59dap-50F;
+  const Real n = round_product(a, 2 / std::numbers::pi);
+  const Real r = fused_mul_add(n, -tail, fused_mul_add(n, -middle, fused_mul_add(n, -head, a)));
+  const Real z = mul(r, r);
+  const Real sine = mul_add(mul(r, z), polynomial(z, coefficients::sine_rest), r);
+  const Real quadrant = quarter_turns == 0 ? n : add(n, quarter_turns);
+  const Real size = select(has_bit(quadrant, 0), polynomial(z, coefficients::cosine), sine);
+  return select(has_bit(quadrant, 1), negate(size), size);
+}
+
+/// y, but `exact(x)` where x is too large for `sine_of_positive`.
+RANVIER_FORMULA Real beyond_reduction(Real x, Real y, double (*exact)(double)) {
+  const Mask large = less(largest_reduced_angle, abs(x));
+  if (!any(large)) [[likely]] {
+    return y;
+  }
+  return select(large, each_lane(x, exact), y);
+}
+
 /// The chance that a standard normal variable exceeds a, for a in [0, normal_tail_end].
 RANVIER_FORMULA Real normal_tail(Real a) {
   const Real ratio = div(polynomial(a, coefficients::normal_tail_numerator),

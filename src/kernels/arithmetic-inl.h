@@ -10,6 +10,7 @@
 
 #include <hwy/highway.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -81,6 +82,17 @@ RANVIER_FORMULA Real abs(Real x) { return hn::Abs(x); }
 RANVIER_FORMULA Real sqrt(Real x) { return hn::Sqrt(x); }
 RANVIER_FORMULA Real copy_sign(Real magnitude, Real sign) { return hn::CopySign(magnitude, sign); }
 RANVIER_FORMULA Real round(Real x) { return hn::Round(x); }
+// Highway's emulations for SSE2 lose the sign of a zero.
+RANVIER_FORMULA Real floor(Real x) { return copy_sign(hn::Floor(x), x); }
+RANVIER_FORMULA Real ceil(Real x) { return copy_sign(hn::Ceil(x), x); }
+
+HWY_ATTR HWY_NOINLINE inline Real each_lane(Real x, double (*function)(double)) {
+  HWY_ALIGN float lanes[hn::MaxLanes(Floats())];
+  hn::Store(x, Floats(), lanes);
+  for (std::size_t i = 0; i < hn::Lanes(Floats()); ++i)
+    lanes[i] = static_cast<float>(function(lanes[i]));
+  return hn::Load(Floats(), lanes);
+}
 
 inline constexpr int mantissa_bits = 23;
 inline constexpr int exponent_bias = 127;
@@ -90,6 +102,10 @@ RANVIER_FORMULA Real from_bits(Bits bits) { return hn::BitCast(Floats(), bits); 
 
 /// A word whose low bits hold the whole number n + offset.
 RANVIER_FORMULA Bits low_bits(Real n, int offset = 0) { return bits_of(add(n, 0x1.8p23 + offset)); }
+
+RANVIER_FORMULA Mask has_bit(Real n, int bit) {
+  return hn::RebindMask(Floats(), hn::TestBit(low_bits(n), hn::Set(Ints(), 1 << bit)));
+}
 
 RANVIER_FORMULA Real power_of_two(Real n, int offset = 0) {
   return from_bits(hn::ShiftLeft<mantissa_bits>(low_bits(n, exponent_bias + offset)));

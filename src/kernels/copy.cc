@@ -1,5 +1,7 @@
 #include "kernels/copy.h"
 
+#include "kernels/copy_integers.h"
+
 // A transpose keeps an array of vectors, which SVE does not allow. NEON's version serves it.
 #define RANVIER_SKIPPED_TARGETS HWY_SVE
 #include "kernels/targets.h"
@@ -42,10 +44,6 @@ void copy(const Stack& stack) {
   for_each_plane<From, To>(stack, kernel);
 }
 
-void copy_int64(const Stack& stack) {
-  for_each_plane<Index, Index>(stack, copy_scattered<Index, Index>);
-}
-
 template <bool Multiplies>
 HWY_FLATTEN void combine(const Plane& given, float scale) {
   const Plane plane = given;
@@ -68,7 +66,6 @@ HWY_FLATTEN void combine(const Plane& given, float scale) {
 }
 
 CopyKernel find_copy(DataType source, DataType destination) {
-  if (source == DataType::int64) return copy_int64;
   const bool narrows = destination == DataType::bfloat16;
   if (source == DataType::float32) return narrows ? copy<float, BFloat16> : copy<float, float>;
   return narrows ? copy<BFloat16, BFloat16> : copy<BFloat16, float>;
@@ -88,6 +85,10 @@ HWY_AFTER_NAMESPACE();
 namespace ranvier::kernels {
 
 CopyKernel copy_kernel(Isa isa, DataType source, DataType destination) {
+  for (const DataType type : {source, destination}) {
+    if (type == DataType::int64 || type == DataType::boolean)
+      return integer_copy_kernel(isa, source, destination);
+  }
   return RANVIER_CHOOSE(isa, find_copy)(source, destination);
 }
 

@@ -59,6 +59,14 @@ double reference_activation(const ActivationFn& function, double x) {
     case Activation::log: return std::log(x);
     case Activation::pow: return power(x, alpha);
     case Activation::round: return std::nearbyint(x);
+    case Activation::neg: return -x;
+    case Activation::reciprocal: return 1 / x;
+    case Activation::rsqrt: return 1 / std::sqrt(x);
+    case Activation::erf: return std::erf(x);
+    case Activation::sin: return std::sin(x);
+    case Activation::cos: return std::cos(x);
+    case Activation::floor: return std::floor(x);
+    case Activation::ceil: return std::ceil(x);
   }
   return x;
 }

@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include "loops/copy.h"
 #include "loops/grid.h"
 #include "ops/checks.h"
@@ -9,7 +13,16 @@ namespace {
 constexpr std::string_view input_names[] = {"input"};
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
-  return {TensorDesc(problem.inputs[0].type(), problem.inputs[0].shape())};
+  const TensorDesc& input = problem.inputs[0];
+  const bool given = !problem.outputs.empty() && problem.outputs[0].present();
+  if (problem.op == Operator::reorder)
+    return {TensorDesc(given ? problem.outputs[0].type() : input.type(), input.shape())};
+
+  const DataType type = options_of<CastOptions>(problem).dtype;
+  if (!is_known(type) || type == DataType::none)
+    fail_type("dtype is ", static_cast<int>(type), ", which is no element type");
+  const TensorDesc dense = dense_like(input);
+  return {TensorDesc::ordered(type, input.shape(), storage_order(dense), input.blocks())};
 }
 
 class Blocked final : public Computation {
@@ -41,17 +54,28 @@ class Blocked final : public Computation {
   loops::Grid grid_;
 };
 
+Index saturated(double value) {
+  if (std::isnan(value)) return 0;
+  if (value >= 0x1p63) return std::numeric_limits<Index>::max();
+  return static_cast<Index>(std::max(value, -0x1p63));
+}
+
 class Reference final : public Computation {
  public:
   explicit Reference(const Problem& problem) : from_(problem.inputs[0]), to_(problem.outputs[0]) {}
 
   void run(const Call& call) const override {
     for_each_index(from_.shape(), [&](const Dims& index) {
-      if (from_.type() == DataType::int64) {
-        call.output<Index>()[to_.offset(index)] = call.input<Index>(0)[from_.offset(index)];
+      const Index from = from_.offset(index);
+      const Index to = to_.offset(index);
+      // A double would round a large integer, and float32 would then round it again.
+      const bool integer = from_.type() == DataType::int64;
+      const double value = integer ? static_cast<float>(call.input<Index>(0)[from])
+                                   : load_element(call.input(0), from_.type(), from);
+      if (to_.type() == DataType::int64) {
+        call.output<Index>()[to] = integer ? call.input<Index>(0)[from] : saturated(value);
       } else {
-        store_element(call.output(), to_.type(), to_.offset(index),
-                      load_element(call.input(0), from_.type(), from_.offset(index)));
+        store_element(call.output(), to_.type(), to, value);
       }
     });
   }
@@ -75,6 +99,7 @@ constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
 
 constexpr Family reorder_family{.input_names = input_names,
                                 .in_place = over_first_input,
+                                .converts_output = false,
                                 .infer_outputs = infer_outputs,
                                 .candidates = candidates,
                                 .reference = plan_reference};
