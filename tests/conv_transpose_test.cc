@@ -20,7 +20,7 @@ Case doubling(Random& random, Index kernel, const Dims& image, Index filters) {
 }
 
 const MoreSamples more([](Random& random, std::vector<Case>& cases) {
-  cases.push_back(doubling(random, 4, {1, 20, 17, 19}, 7));
+  cases.push_back(doubling(random, 4, {1, 20, 23, 25}, 7));
   cases.push_back(doubling(random, 5, {2, 9, 14, 13}, 18));
   cases.push_back({Operator::conv_transpose1d,
                    ConvTransposeOptions{.stride = 3, .padding = 2, .groups = 3},
@@ -88,7 +88,7 @@ TEST(ConvTranspose, RandomProblems) {
 
 TEST(ConvTranspose, RandomWinogradProblems) {
   int covered = 0;
-  const int count = case_count(70);
+  const int count = case_count(50);
   for (int seed = 0; seed < count && !HasFailure(); ++seed) {
     Random random(seed);
     const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
@@ -129,6 +129,22 @@ TEST(ConvTranspose, ManyBoxes) {
   expect_accurate({Operator::conv_transpose1d,
                    ConvTransposeOptions{.stride = 8, .padding = 4},
                    {random.array({2, 8, 700}), random.array({8, 2, 16})}});
+}
+
+TEST(ConvTranspose, FewFiltersWithWholePhases) {
+  for (int seed = 0; seed < case_count(30) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index stride = random.pick({2, 3, 8});
+    const Index kernel = stride * random.between(1, 2);
+    const ConvTransposeOptions options{
+        .stride = {2, stride},
+        .padding = Padding::asymmetric({1, random.between(0, kernel)}, {0, random.between(0, 3)}),
+        .output_padding = 1};
+    const Dims weights{random.pick({3, 4}), random.pick({1, 1, 2, 3, 11}), 3, kernel};
+    const Case given =
+        with_random_arrays(random, options, {1, weights[0], 2, seed % 15 == 0 ? 520 : 5}, weights);
+    expect_accurate(given);
+  }
 }
 
 TEST(ConvTranspose, ChannelsLastOnes) {

@@ -82,18 +82,19 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   return {image_like(input, channels, input.type(), shape)};
 }
 
-/// (panels, taps..., inputs, the filters of a panel). A group's filters cannot be put in blocks.
+/// (panels, taps..., inputs, the filters of a panel). A group's filters cannot be put in blocks,
+/// and a few would leave them mostly empty.
 TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   check_weights(problem);
   const TensorDesc& weights = problem.inputs[weights_input];
   Dims order = all_dims(weights.rank());
-  if (options_of<ConvTransposeOptions>(problem).groups > 1) {
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, weights.type());
+  if (options_of<ConvTransposeOptions>(problem).groups > 1 || weights.size(1) <= tile.lanes / 2) {
     std::rotate(order.begin(), order.begin() + 2, order.end());
     return TensorDesc::ordered(weights.type(), weights.shape(), order);
   }
   std::rotate(order.begin(), order.begin() + 1, order.end());
-  const Index width =
-      loops::panel_width(kernels::broadcast_tile(cpu.isa, weights.type()), weights.size(1));
+  const Index width = loops::panel_width(tile, weights.size(1));
   return TensorDesc::ordered(weights.type(), weights.shape(), order,
                              {{1, static_cast<int>(width)}});
 }
@@ -198,6 +199,7 @@ constexpr Candidate candidates[] = {
     {"direct", by_phases<direct>, Algorithm::direct},
     {"lanewise", by_phases<lanewise>, Algorithm::direct},
     {"quad", by_phases<quad>, Algorithm::direct},
+    {"stacked", by_phases<offer_stacked>, Algorithm::direct},
     {"winograd_2", by_phases<winograd<2>>, Algorithm::winograd},
     {"winograd_3", by_phases<winograd<3>>, Algorithm::winograd},
     {"winograd_4", by_phases<winograd<4>>, Algorithm::winograd},

@@ -9,4 +9,9 @@ namespace ranvier::ops::conv_transpose {
 Offer offer_direct(const Problem& problem, const runtime::Cpu& cpu, const conv::Geometry& geometry,
                    const kernels::Tile& tile);
 
+/// The same, with the phases along the width side by side as more filters, which fills the vectors
+/// that a few filters would not.
+Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
+                    const conv::Geometry& geometry);
+
 }  // namespace ranvier::ops::conv_transpose

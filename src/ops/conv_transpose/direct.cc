@@ -17,13 +17,35 @@ using conv::channel_dim;
 using loops::Box;
 using loops::Range;
 
+/// The same convolution with stride 1 along the width, whose filters are (phase, filter). Its
+/// outputs, channels-last, are those of `g` with the first and last positions uncut.
+conv::Geometry stack_phases(conv::Geometry g) {
+  conv::TransposedAxis& axis = g.transposed->back();
+  const Index phases = axis.stride;
+  axis = {.input = axis.input,
+          .output = g.windows.back().output,
+          .kernel = axis.kernel / phases,
+          .before = axis.before / phases};
+  const Index filter_stride = g.weights.offset(conv::filter_dim, 1);
+  g.weights.digits = {};
+  if (g.group_outputs() > 1)
+    g.weights.digits.push_back({conv::filter_dim, g.group_outputs(), filter_stride});
+  g.weights.strides[conv::filter_dim] = g.weights.strides.back();
+  g.weights.strides.back() *= phases;
+  g.weights_shape.back() = axis.kernel;
+  g.weights_shape[conv::filter_dim] = g.output_shape[channel_dim] *= phases;
+  return g;
+}
+
 class Direct final : public Computation {
  public:
   Direct(const Problem& problem, const runtime::Cpu& cpu, const conv::Geometry& geometry,
-         const kernels::Tile& tile)
-      : g_(geometry),
+         const kernels::Tile& tile, bool stacked)
+      : stacked_(stacked),
+        whole_(geometry),
+        g_(stacked ? stack_phases(geometry) : geometry),
         tile_(tile),
-        finisher_(problem, cpu.isa, g_.frame()),
+        finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count),
@@ -31,17 +53,18 @@ class Direct final : public Computation {
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     const Index positions = product(grid_.largest());
     Dims outputs = g_.most_outputs(grid_.largest());
-    outputs[channel_dim] = panels_.columns(0).count;
-    values_ = finisher_.values_layout(outputs);
+    outputs[channel_dim] = stacked ? g_.group_outputs() : panels_.columns(0).count;
+    values_ = stacked ? Layout::dense(DataType::float32, outputs, channel_dim)
+                      : finisher_.values_layout(outputs);
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<conv::Region>(positions + 1);
     offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
     stage_ = scratch.reserve<float>(patch_.buffer_size());
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
-    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
-    needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
-              finisher_.heap_bytes()};
+    if (stacked || finisher_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
+    needs_ = {estimate_cycles(problem, cpu.isa), scratch.bytes(), panels_.packed_bytes(),
+              panels_.form() << 1 | (stacked ? 1U : 0U), finisher_.heap_bytes()};
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -50,28 +73,31 @@ class Direct final : public Computation {
 
   void run(const Call& call) const override {
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 8 * tile_.max_rows,
-                                    panels_.count(), call.team);
+                                    stacked_ ? 1 : panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
-      for (Index panel = tasks.panels(task).first; panel < tasks.panels(task).end(); ++panel)
+      const Range panels = stacked_ ? Range{0, panels_.count()} : tasks.panels(task);
+      for (Index panel = panels.first; panel < panels.end(); ++panel)
         run_panel(call, tasks, task, panel, worker);
+      if (stacked_) finish_stack(call, tasks.box(task), buffer_.in(worker.scratch));
     });
   }
 
  private:
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
-  /// A box's inputs and one panel's outputs stay in L2, unless that would leave so few positions
+  /// A box's inputs and unfinished outputs stay in L2, unless that would leave so few positions
   /// that the weights are streamed too often.
   Dims choose_block(const runtime::Cpu& cpu) const {
     const double phases = g_.phase_count();
+    const Index columns = stacked_ ? g_.group_outputs() : panels_.width();
     const double floats =
-        static_cast<double>(inputs_of(0).count) + phases * static_cast<double>(panels_.width());
+        static_cast<double>(inputs_of(0).count) + phases * static_cast<double>(columns);
     const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 8 / floats);
-    const Index fewest = (phases > 16 ? 4 : 16) * tile_.max_rows;
+    const Index fewest = (whole_.phase_count() > 16 ? 4 : 16) * tile_.max_rows;
     return loops::trailing_block(g_.pixel_shape(), std::clamp<Index>(fitting, fewest, 512));
   }
 
-  double estimate_cycles(const Problem& problem) const {
+  double estimate_cycles(const Problem& problem, Isa isa) const {
     // Phase 0 has the most taps. The others count by their share of the kernel.
     loops::Windows windows;
     double full_phases = 1;
@@ -92,7 +118,13 @@ class Direct final : public Computation {
     const double traffic = loops::traffic_cycles(values * sizeof(float) + boxes * weight_bytes);
     const double stagings = tile_.lanewise ? panels : static_cast<double>(g_.groups);
     const double packings = panels_.use() == loops::Panels::Use::packed_by_task ? boxes : 1;
-    return std::max(products, traffic) + finisher_.cycles(values) +
+    // A stack's passes and its copy go a pixel at a time.
+    const double pixels = values / static_cast<double>(whole_.group_outputs());
+    const double unstacking = !stacked_
+                                  ? 0
+                                  : loops::copy_cycles(isa, values, values_, channel_dim) +
+                                        (pixels < values ? 4 * pixels * finisher_.passes() : 0);
+    return std::max(products, traffic) + unstacking + finisher_.cycles(values) +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
            (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
   }
@@ -115,12 +147,14 @@ class Direct final : public Computation {
     box.extent[channel_dim] = arguments.columns;
     const conv::Phases phases(g_, box, values_.strides);
     const loops::Finisher::Target target =
-        finisher_.target(call, phases.outputs().origin, buffer_.in(scratch));
+        stacked_ ? loops::Finisher::Target{buffer_.in(scratch) + box.origin[channel_dim], {}}
+                 : finisher_.target(call, phases.outputs().origin, buffer_.in(scratch));
 
     kernels::Lookahead lookahead;
-    if (foresight_.outputs && finisher_.buffered())
-      finisher_.foresee(lookahead, call, phases.outputs());
-    if (foresight_.inputs)
+    const bool last = !stacked_ || panel + 1 == panels_.count();
+    if (foresight_.outputs && last && (stacked_ || finisher_.buffered()))
+      finisher_.foresee(lookahead, call, stacked_ ? stack_outputs(box) : phases.outputs());
+    if (foresight_.inputs && last)
       conv::foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
     panels_.foresee_after(panel, lookahead, call.input(weights_input));
     arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
@@ -145,10 +179,32 @@ class Direct final : public Computation {
       conv::multiply_phase(tile_, patch_, panels_, g_.group_inputs(),
                            {phase, phase.positions, offset, phases.value_steps()}, rows, arguments);
     }
-    finisher_.finish(call, phases.outputs(), target.values, values_);
+    if (!stacked_) finisher_.finish(call, phases.outputs(), target.values, values_);
   }
 
-  conv::Geometry g_;
+  Box stack_outputs(Box positions) const {
+    positions.origin[channel_dim] = 0;
+    positions.extent[channel_dim] = whole_.group_outputs();
+    return whole_.outputs_at(positions);
+  }
+
+  void finish_stack(const Call& call, const Box& positions, float* stack) const {
+    const Box outputs = stack_outputs(positions);
+    Layout layout = values_;
+    layout.strides.back() = whole_.group_outputs();
+    if (positions.origin.back() == 0)
+      stack += whole_.transposed->back().lead() * layout.strides.back();
+    if (finisher_.buffered()) {
+      finisher_.finish(call, outputs, stack, layout);
+    } else {
+      finisher_.finish(call, outputs, {stack, layout},
+                       finisher_.target(call, outputs.origin, nullptr).values, finisher_.output());
+    }
+  }
+
+  bool stacked_;
+  conv::Geometry whole_;
+  conv::Geometry g_;  // Of the products: `whole_`, or its stacked form.
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Panels panels_;
@@ -167,7 +223,27 @@ class Direct final : public Computation {
 
 Offer offer_direct(const Problem& problem, const runtime::Cpu& cpu, const conv::Geometry& geometry,
                    const kernels::Tile& tile) {
-  return offer<Direct>(problem, cpu, geometry, tile);
+  return offer<Direct>(problem, cpu, geometry, tile, false);
+}
+
+Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
+                    const conv::Geometry& geometry) {
+  const conv::TransposedAxis& axis = geometry.transposed->back();
+  if (axis.stride == 1 || axis.dilation > 1 || axis.kernel % axis.stride != 0)
+    return refuse("the phases along the width do not share their windows");
+  const Index filters = geometry.group_outputs();
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, DataType::float32);
+  const auto holds_all_filters = [&](const Layout::Digit& digit) {
+    return digit.dim == conv::filter_dim && digit.base >= filters;
+  };
+  if (geometry.groups > 1 || filters >= tile.max_columns() ||
+      !std::ranges::all_of(geometry.weights.digits, holds_all_filters)) {
+    return refuse("it needs one group of a few evenly spaced filters");
+  }
+  const auto quad = kernels::quad_tile(cpu.isa, 0);
+  const bool in_quads = quad && geometry.group_inputs() > 0 && geometry.group_inputs() % 4 == 0 &&
+                        filters * axis.stride < tile.lanes;
+  return offer<Direct>(problem, cpu, geometry, in_quads ? *quad : tile, true);
 }
 
 }  // namespace ranvier::ops::conv_transpose
