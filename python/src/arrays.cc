@@ -81,6 +81,16 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
   for (const nb::handle array : out) add_output(array, argument);
 }
 
+void Arrays::add_updated(nb::handle array, std::string_view argument,
+                         std::span<const TensorDesc> results) {
+  if (!out_) {
+    std::vector<Tensor> made(results.begin(), results.end());
+    outputs_.assign(made.begin(), made.end());
+    out_ = keep(wrap(made));
+  }
+  add_output(array, argument);
+}
+
 bool Arrays::are_tiny() const {
   return std::ranges::all_of(
       inputs_, [](const ConstView& input) { return input.desc.element_count() <= 128; });
@@ -91,7 +101,10 @@ nb::object Arrays::result(std::span<Tensor> made) const {
   for (const nb::handle tensor : written_tensors_) {
     kind_of(tensor, "out").mark_written(tensor);
   }
-  if (out_) return nb::borrow(out_);
+  return out_ ? nb::borrow(out_) : wrap(made);
+}
+
+nb::object Arrays::wrap(std::span<Tensor> made) const {
   if (made.size() == 1) return to_array(std::move(made.front()), *result_kind_);
   nb::list arrays;
   for (Tensor& tensor : made) arrays.append(to_array(std::move(tensor), *result_kind_));

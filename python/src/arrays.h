@@ -35,6 +35,10 @@ class Arrays {
   /// One array, or a tuple of them.
   void set_outputs(nb::handle out, std::string_view argument);
 
+  /// Adds an output that the call does not return. If none was given, `results` are made first.
+  void add_updated(nb::handle array, std::string_view argument,
+                   std::span<const TensorDesc> results);
+
   const std::vector<ConstView>& inputs() const { return inputs_; }
   const std::vector<View>& outputs() const { return outputs_; }
   /// The object that is input 0.
@@ -49,6 +53,7 @@ class Arrays {
  private:
   enum class Access { read, write };
 
+  nb::object wrap(std::span<Tensor> made) const;
   Borrowed borrow(nb::handle array, std::string_view argument, Access access);
   Borrowed borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
   Borrowed borrow_by_protocol(nb::handle array, std::string_view argument, Access access);

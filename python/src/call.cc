@@ -133,6 +133,19 @@ Problem Call::problem() const {
   return {op, options, descs_of(arrays.inputs()), descs_of(arrays.outputs())};
 }
 
+void Call::update_running_in_place() {
+  const auto* batch = std::get_if<BatchNormOptions>(&options);
+  const auto* instance = std::get_if<InstanceNormOptions>(&options);
+  if (!(batch && batch->training) && !(instance && instance->use_input_stats)) return;
+  if (!running[0] || !running[1]) return;
+  const std::vector<TensorDesc> outputs = infer_outputs(op, options, descs_of(arrays.inputs()));
+  const std::span results = std::span(outputs).first(outputs.size() - running.size());
+  in_function(name(op), [&] {
+    arrays.add_updated(running[0], "running_mean", results);
+    arrays.add_updated(running[1], "running_var", results);
+  });
+}
+
 nb::object Call::run() const {
   std::vector<Tensor> made = compute(*this);
   return arrays.result(made);
@@ -149,6 +162,13 @@ Binder binder_for(Operator op, std::string_view target) {
     if (signature(op).variadic && target == signature(op).inputs.back()) {
       return [position](Call& call, nb::handle value, std::string_view argument) {
         call.arrays.set_inputs_from(position, value, argument);
+      };
+    }
+    if (target.starts_with("running_")) {
+      return [position](Call& call, nb::handle value, std::string_view argument) {
+        if (value.is_none()) return;  // Unlike other inputs, they may be required and yet be None.
+        call.arrays.set_input(position, value, argument);
+        call.running.at(position - 1) = value;
       };
     }
     return [position](Call& call, nb::handle value, std::string_view argument) {

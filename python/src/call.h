@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -18,7 +19,11 @@ struct Call {
   std::string_view candidate{};
   /// A recurrent network's, which has an effect only in training.
   double dropout = 0;
+  /// A norm's running mean and variance, if given.
+  std::array<nb::handle, 2> running{};
 
+  /// Once all is bound: makes running statistics outputs as well, if the call updates them.
+  void update_running_in_place();
   Problem problem() const;
   /// Computes without the GIL, unless the arrays are tiny.
   nb::object run() const;

@@ -42,7 +42,9 @@ class Function {
 
   /// The arguments are laid out as for a vectorcall.
   Call bind(PyObject* const* values, std::size_t positional, nb::handle keywords) const {
-    return in_function(name_, [&] { return bind(match(values, positional, keywords)); });
+    Call call = in_function(name_, [&] { return bind(match(values, positional, keywords)); });
+    call.update_running_in_place();
+    return call;
   }
 
  private:

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ranvier::ops::norm {
+
+/// What a problem asks for, in the terms that all the norms share.
+struct Norm {
+  /// Stands for an input or output that the problem does not have.
+  static constexpr int none = -1;
+
+  explicit Norm(const Problem& problem);
+
+  /// The elements that share a mean and a variance.
+  enum class Over : std::uint8_t { last_dims, group, batch, window };
+  Over over = Over::group;
+  int first_normalized = 0;  ///< For `last_dims`, the first of them.
+  Index group_size = 1;      ///< For `group`, its channels. An instance is a group of one.
+  bool centered = true;
+  bool computes_statistics = true;
+  double eps = 0;
+  double momentum = 0;
+
+  int weight = none;
+  int bias = none;
+  int skip = none;
+  int running_mean = none;
+  int running_var = none;
+
+  int sum = none;
+  int new_mean = none;  ///< The new running variance follows it.
+};
+
+Planner plan_standardize;
+Planner plan_local_response;
+Planner plan_reference;
+
+}  // namespace ranvier::ops::norm

@@ -1,0 +1,207 @@
+#include <cmath>
+
+#include "support/samples.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr DataType float32 = DataType::float32;
+
+/// Expects every result within the bound: 1e-5 of `scale` plus the result's size.
+void expect_reference(const Case& given, double scale = 1) {
+  Case wide = given;
+  if (given.output.desc().present())
+    wide.output = given.output.converted({float32, given.output.shape()});
+  const std::vector<double> expected = wide.run("reference").values();
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    const double rounding = result.desc().type() == float32 ? 1e-5 : 0x1p-7;
+    EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
+      return 1e-5 * scale + rounding * std::abs(expected[i]);
+    }));
+  });
+}
+
+Case random_case(Random& random, Dims shape) {
+  const auto type = [&] { return random.chance(0.9) ? float32 : DataType::bfloat16; };
+  const auto array = [&](const Dims& of) { return random.array(random.layout(type(), of)); };
+  const auto maybe = [&](const Dims& of) { return random.chance(0.7) ? array(of) : Array(); };
+  const Index groups = random.pick({1, 2, 3});
+  shape[1] *= groups;
+  const Array x = array(shape);
+  const Array skip = random.chance(0.6)   ? Array()
+                     : random.chance(0.5) ? random.array(x.desc())
+                                          : array(shape);
+  const Dims channels{shape[1]};
+  const Dims last(shape.begin() + random.between(0, shape.size() - 1), shape.end());
+  const bool computes = random.chance(0.6);
+  const auto with_running = [&]() -> std::vector<Array> {
+    if (computes) return {x, {}, {}, maybe(channels), maybe(channels), skip};
+    const Array variance = array(channels);
+    return {x,
+            array(channels),
+            variance.converted(variance.desc(), [](double v) { return v * v + 0.1; }),
+            maybe(channels),
+            maybe(channels),
+            skip};
+  };
+  switch (random.between(0, 4)) {
+    case 0:
+      return {random.pick({Operator::layer_norm, Operator::rms_norm}),
+              LayerNormOptions{.normalized_shape = PerAxis(last)},
+              {x, maybe(last), maybe(last), skip}};
+    case 1:
+      return {Operator::group_norm,
+              GroupNormOptions{.num_groups = random.pick({groups, shape[1] / groups})},
+              {x, maybe(channels), maybe(channels), skip}};
+    case 2: return {Operator::batch_norm, BatchNormOptions{.training = computes}, with_running()};
+    case 3:
+      return {Operator::instance_norm, InstanceNormOptions{.use_input_stats = computes},
+              with_running()};
+    default:
+      return {Operator::local_response_norm,
+              LocalResponseNormOptions{.size = random.pick({1, 2, 5, 5, 40}),
+                                       .alpha = 0.3,
+                                       .beta = random.pick({0.75, 0.75, 0.6})},
+              {x, skip}};
+  }
+}
+
+TEST(Norm, RandomLayoutsAndSteps) {
+  for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
+    Random random(seed);
+    Dims shape{random.between(1, 3), random.between(1, 13), random.between(2, 9)};
+    if (random.chance(0.6)) shape.push_back(random.between(1, 9));
+    // Some have several tiles, bands or parts.
+    if (seed % 25 == 0) shape = random.pick<Dims>({{1, 3, 71, 67}, {2, 400, 3, 5}, {90, 5, 30}});
+    Case given = random_case(random, shape);
+    add_random_steps(random, given);
+    expect_reference(given, 10);  // The steps' operands scale the error.
+  }
+}
+
+TEST(Norm, VarianceDoesNotCancel) {
+  expect_values(
+      {Operator::layer_norm, LayerNormOptions{}, {Array({4}, {40000, 40001, 40002, 40003})}},
+      {-1.341635, -0.447212, 0.447212, 1.341635}, 1e-6);
+  expect_values({Operator::layer_norm, LayerNormOptions{}, {Array({256}, {1234})}},
+                std::vector(256, 0.0));
+
+  // The values that the pivot is taken from are far from all the others.
+  Random random(1);
+  for (const bool by_rows : {true, false}) {
+    const Index length = by_rows ? 3000 : 192;
+    const Array x =
+        random.array(TensorDesc::ordered(float32, {8, length}, by_rows ? Dims{0, 1} : Dims{1, 0}));
+    for (const Index at : {Index{0}, length / 3, 2 * length / 3, length - 1}) x.set({3, at}, 1e4);
+    expect_reference({Operator::layer_norm, LayerNormOptions{}, {x}}, 0.1);
+  }
+}
+
+TEST(Norm, ValuesAtTheEndsOfTheRange) {
+  for (const double size : {3e38, 1e20, 1e-25}) {
+    const double root = std::sqrt(3.0);
+    expect_values({Operator::layer_norm,
+                   LayerNormOptions{.eps = 0},
+                   {Array({4}, {size, -size, -size, -size})}},
+                  {root, -1 / root, -1 / root, -1 / root}, 2e-6);
+    expect_values({Operator::rms_norm, LayerNormOptions{.eps = 0}, {Array({2}, {size, -size})}},
+                  {1, -1}, 2e-6);
+  }
+}
+
+TEST(Norm, LongSumsDoNotDrift) {
+  // Two values in turn have a known result, and their rounding errors do not average out.
+  const Index count = Index{1} << 24;
+  std::vector<float> x(count, 0.1F);
+  for (Index i = 1; i < count; i += 2) x[i] = 0.7F;
+  std::vector<float> y(count);
+  for (const TensorDesc& desc :
+       {TensorDesc(float32, {1, count}), TensorDesc(float32, {7, count / 8}, {1, 7})}) {
+    for_each_isa([&] {
+      run(Operator::layer_norm, LayerNormOptions{.eps = 0}, {ConstView(x.data(), desc)},
+          {View(y.data(), desc)});
+      for (Index i = 0; i < desc.element_count(); i += 100'003)
+        ASSERT_NEAR(y[i], i % 2 == 0 ? -1 : 1, 2e-6) << i;
+    });
+  }
+}
+
+TEST(Norm, StaysInsideShortTensors) {
+  Random random(2);
+  for (Index count = 1; count <= 65; count += count < 18 ? 1 : 47) {
+    for (const auto guard : {Array::Guard::after, Array::Guard::before}) {
+      const auto array = [&](const Dims& shape) {
+        const Array result(TensorDesc(float32, shape), guard);
+        result.assign(random.array(shape).values());
+        return result;
+      };
+      const Array x = array({2, count});
+      const Array w = array({count});
+      expect_reference({Operator::layer_norm, LayerNormOptions{}, {x, w, w, x}, array({2, count})});
+      expect_reference(
+          {Operator::batch_norm, BatchNormOptions{.training = true}, {x, {}, {}, w, w}});
+    }
+  }
+}
+
+TEST(Norm, OtherRowsKeepTheirBits) {
+  Random random(3);
+  for (const Dims& order : {Dims{0, 1}, Dims{1, 0}}) {
+    const Array x = random.array(TensorDesc::ordered(float32, {21, 50}, order));
+    const Array changed = x.clone();
+    changed.set({20, 7}, 1e30);
+    for_each_isa([&] {
+      const auto others = [](const Array& input) {
+        std::vector<double> values =
+            Case{Operator::layer_norm, LayerNormOptions{}, {input}}.run().values();
+        values.resize(values.size() - 50);
+        return values;
+      };
+      EXPECT_TRUE(are_equal(others(changed), others(x)));
+    });
+  }
+}
+
+TEST(Norm, RunningStatisticsOfLinesThatThreadsShare) {
+  Random random(4);
+  for (const Array& x : {random.array({3, 2, 150, 101}), random.channels_last({2, 9, 70, 71})}) {
+    for (const bool batch : {true, false}) {
+      const auto updated = [&](std::string_view candidate) {
+        const Array mean({x.shape()[1]}, {0.5});
+        const Array variance({x.shape()[1]}, {2});
+        const Case given{batch ? Operator::batch_norm : Operator::instance_norm,
+                         batch ? Options(BatchNormOptions{.training = true, .momentum = 0.9})
+                               : Options(InstanceNormOptions{.momentum = 0.9}),
+                         {x, mean, variance}};
+        Plan(given.problem(), candidate).run(given.views(), {Array(x.desc()), mean, variance});
+        std::vector<double> both = mean.values();
+        for (const double value : variance.values()) both.push_back(value);
+        return both;
+      };
+      EXPECT_TRUE(
+          are_close(updated("tiled"), updated("reference"), [](std::size_t) { return 1e-6; }));
+    }
+  }
+}
+
+const MoreSamples norm_samples([](Random& random, std::vector<Case>& cases) {
+  const Dims shape{1, 20, 61, 67};
+  const Array weight = random.array({20});
+  for (const Array& x : {random.array(shape), random.channels_last(shape)}) {
+    cases.push_back({Operator::group_norm,
+                     GroupNormOptions{.num_groups = 2, .activation = Activation::silu},
+                     {x, weight, weight}});
+    cases.push_back({Operator::layer_norm,
+                     LayerNormOptions{.activation = Activation::tanh},
+                     {x, random.array({67}), {}, x}});
+    cases.push_back({Operator::local_response_norm, LocalResponseNormOptions{}, {x}});
+  }
+  cases.push_back(
+      {Operator::batch_norm, BatchNormOptions{.training = true}, {random.array({9, 3, 65, 67})}});
+  cases.push_back({Operator::batch_norm,
+                   BatchNormOptions{},
+                   {random.channels_last(shape), weight, Array({20}, {2})}});
+});
+
+}  // namespace
+}  // namespace ranvier::test
