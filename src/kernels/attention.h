@@ -1,6 +1,6 @@
 #pragma once
 
-// What attention does between its two products.
+// What attention needs beside the product tile.
 
 #include <cstddef>
 
@@ -46,5 +46,22 @@ struct Attention {
 };
 
 Attention attention_kernel(Isa isa);
+
+/// scores[row][key] = queries[row] · keys[key]. The queries are dense, and each row of scores is
+/// written up to a multiple of 4. Each lane's sum is one chain.
+struct DirectScores {
+  const float* queries;
+  Index rows;
+  Index depth;
+  const float* keys;
+  Index key_stride;
+  Index key_count;
+  float* scores;
+  Index score_stride;
+};
+
+using DirectScoresKernel = void (*)(const DirectScores& block);
+
+DirectScoresKernel direct_scores_kernel(Isa isa);
 
 }  // namespace ranvier::kernels

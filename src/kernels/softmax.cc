@@ -9,10 +9,10 @@
 #include <hwy/foreach_target.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <type_traits>
 
 #include "kernels/exp-inl.h"
+#include "kernels/fetch.h"
 #include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -49,13 +49,6 @@ template <class Form>
 HWY_INLINE Vector normalized(Vector x, Vector maximum, Vector normalizer) {
   const Vector difference = hn::Sub(x, maximum);
   return Form::finished(Form::kept(difference, exp_nonpositive(difference)), normalizer);
-}
-
-/// The exponentials leave the memory idle, so they fetch what the passes after them will touch.
-HWY_INLINE void fetch(const float* base, Index offset) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(float);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the end, where no pointer can.
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // Rows of up to one vector. Several share it, and reduce by permuting within their own lanes.
@@ -134,8 +127,9 @@ HWY_FLATTEN void short_rows(const SoftmaxLines& given) {
   Index row = 0;
   if (dense) {
     const Index step = together * length;
-    for (; (count - row) * length >= (abreast - 1) * step + lanes; row += abreast * together)
-      rows.template run<abreast>(from + row * length, step, to + row * length, step, Whole{});
+    constexpr int vectors = vector_registers / 4;
+    for (; (count - row) * length >= (vectors - 1) * step + lanes; row += vectors * together)
+      rows.template run<vectors>(from + row * length, step, to + row * length, step, Whole{});
   }
   for (; row < count; row += together) {
     rows.template run<1>(from + row * from_stride, 0, to + row * to_stride, 0,
@@ -181,6 +175,7 @@ HWY_INLINE float row_sum(const float* from, Index length, float maximum, const a
 }
 
 /// Each pass takes a group of rows, so that one row's reductions overlap the next one's work.
+/// The exponentials leave the memory idle, so they fetch what the passes after them will touch.
 template <class Form>
 HWY_FLATTEN void whole_rows(const SoftmaxLines& given, float* buffer) {
   const SoftmaxLines rows = given;
@@ -198,8 +193,8 @@ HWY_FLATTEN void whole_rows(const SoftmaxLines& given, float* buffer) {
       const float* const from = source + row * rows.source_stride;
       const auto keep = [&](Index at, Vector difference, Vector power) HWY_ATTR {
         store(Form::kept(difference, power), buffer + row * padded + at);
-        fetch(from, group * rows.source_stride + at);
-        fetch(destination, row * rows.destination_stride + at);
+        fetch<Cache::second>(from, group * rows.source_stride + at);
+        fetch<Cache::second>(destination, row * rows.destination_stride + at);
       };
       sums[row] = row_sum(from, rows.length, maxima[row], keep);
     }
@@ -230,8 +225,9 @@ HWY_FLATTEN void measure_rows(const SoftmaxLines& rows, float* maxima, float* su
   for (Index row = 0; row < rows.count; ++row) {
     const float* const from = rows.source + row * rows.source_stride;
     maxima[row] = row_maximum(from, length);
-    sums[row] = row_sum(from, length, maxima[row],
-                        [&](Index at, Vector, Vector) HWY_ATTR { fetch(from, length + at); });
+    sums[row] = row_sum(from, length, maxima[row], [&](Index at, Vector, Vector) HWY_ATTR {
+      fetch<Cache::second>(from, length + at);
+    });
   }
 }
 
@@ -311,8 +307,8 @@ HWY_FLATTEN void whole_columns(const SoftmaxLines& given, float* buffer) {
     column_sums(buffer, width, columns.length, Whole{}, maxima, sums,
                 [&](Index row, int i, Vector difference, Vector power) HWY_ATTR {
                   store(Form::kept(difference, power), buffer + row * width + i * lanes);
-                  fetch(from, row * columns.source_stride + width + i * lanes);
-                  fetch(to, row * columns.destination_stride + i * lanes);
+                  fetch<Cache::second>(from, row * columns.source_stride + width + i * lanes);
+                  fetch<Cache::second>(to, row * columns.destination_stride + i * lanes);
                 });
     unrolled<group>([&](int i) HWY_ATTR { sums[i] = Form::normalizer(sums[i]); });
     for (Index row = 0; row < columns.length; ++row) {

@@ -11,13 +11,14 @@ namespace {
 
 /// The rows whose scores are held at once. More reuse a panel longer; fewer waste less beside a
 /// causal mask's diagonal.
-constexpr Index strip_rows = 24;
-constexpr Index max_block_keys = 4 * loops::max_chain_steps;
+constexpr Index max_strip_rows = 48;
+constexpr Index causal_strip_rows = 24;
+constexpr Index max_block_keys = 2 * loops::max_chain_steps;
 
 /// The largest group of heads that share their keys and values and that fits a strip.
 Index group_of(const Geometry& geometry) {
   const Index sharing = std::gcd(geometry.heads_per_key, geometry.heads_per_value);
-  Index group = std::min(sharing, strip_rows);
+  Index group = std::min(sharing, max_strip_rows);
   while (sharing % group != 0) --group;
   return group;
 }
@@ -104,7 +105,7 @@ Blocking::Blocking(const Problem& problem, const runtime::Cpu& cpu)
       output(problem.outputs[0], geometry.rank()),
       isa(cpu.isa),
       tile(kernels::broadcast_tile(isa, DataType::float32)),
-      dot(kernels::dot_kernel(isa, DataType::float32)),
+      direct_scores(kernels::direct_scores_kernel(isa)),
       kernel(kernels::attention_kernel(isa)),
       group(group_of(geometry)) {
   const Geometry& g = geometry;
@@ -114,6 +115,7 @@ Blocking::Blocking(const Problem& problem, const runtime::Cpu& cpu)
       round_up(ceil_div(g.value_size, ceil_div(g.value_size, tile.max_columns())), lanes);
   block_keys = std::min(max_block_keys, round_up(g.keys, tile.max_columns()));
   score_stride = round_up(odd_lines(block_keys), lanes);
+  const Index strip_rows = g.key_end(0) < g.keys && group == 1 ? causal_strip_rows : max_strip_rows;
   strip_queries = std::min(g.queries, strip_rows / group);
   // The queries and the results take up to half of L2.
   const Index fitting = cpu.l2_bytes / 8 / (g.head_size + value_stride) / group;
@@ -122,18 +124,17 @@ Blocking::Blocking(const Problem& problem, const runtime::Cpu& cpu)
 
   const Index rows = std::min(block_queries, g.queries) * group;
   const Index strip = strip_queries * group;
-  packs_keys = !key.has_rows() || rows > dot.max_rows;
-  packs_values = !value.has_rows() || rows > 64;
+  // Transposing a key costs by its length, and reducing its products by the rows.
+  packs_keys = !key.has_rows() || rows > std::clamp<Index>(g.head_size / 8, 8, 16) ||
+               g.head_size > loops::max_chain_steps * kernels::copy_lanes(isa);
 
   runtime::ScratchLayout scratch;
   queries = scratch.reserve<float>(checked_product(rows, g.head_size));
   results = scratch.reserve<float>(checked_product(rows, value_stride));
   scores = scratch.reserve<float>(strip * score_stride);
   if (packs_keys) keys = scratch.reserve<float>(checked_product(block_keys, g.head_size));
-  if (packs_values) {
-    values =
-        scratch.reserve<float>(checked_product(block_keys, round_up(g.value_size, panel_values)));
-  }
+  values =
+      scratch.reserve<float>(checked_product(block_keys, round_up(g.value_size, panel_values)));
   if (has_mask()) staged_mask = scratch.reserve<float>(strip * score_stride);
   for (auto* slot : {&maxima, &sums}) *slot = scratch.reserve<float>(rows);
   for (auto* slot : {&mask_rows, &key_ends}) *slot = scratch.reserve<Index>(rows);

@@ -12,6 +12,14 @@ namespace {
 using loops::Range;
 
 constexpr Index float_bytes = sizeof(float);
+/// So few rows use each value too seldom to repay packing it.
+constexpr Index few_rows = 32;
+
+/// Whether rows start on cache lines, and lie near enough to use most sets of the cache.
+bool loads_well(const std::byte* first, Index stride) {
+  return reinterpret_cast<std::uintptr_t>(first) % memory_alignment == 0 &&
+         stride % memory_alignment == 0 && std::abs(stride) <= 8 * memory_alignment;
+}
 
 /// Copies part of a matrix to float32, as rows `stride` apart or as such columns.
 void copy_in(Isa isa, const std::byte* data, const Layout& matrix, Range rows, Range columns,
@@ -69,10 +77,13 @@ Task::Task(const Blocking& blocking, const Call& call, runtime::Worker& worker, 
     batch_[dim] = head % g.batch[dim];
   key_ = call.input(key_input) + offset_of(b.key, batch_.back() / g.heads_per_key);
   value_ = call.input(value_input) + offset_of(b.value, batch_.back() / g.heads_per_value);
+  // Packing the values changes no sum, so it can follow their address.
+  packs_values_ = !b.value.has_rows() ||
+                  (rows_ > few_rows && !loads_well(value_, b.value.row_stride() * float_bytes));
 
   if (std::exchange(worker.scratch_holds, 0) == 0) return;
   for (Index row = 0; row < b.strip_queries * b.group; ++row) {
-    in_scratch(b.query_rows)[row] = row * g.head_size * (b.packs_keys ? float_bytes : 1);
+    in_scratch(b.query_rows)[row] = row * g.head_size * float_bytes;
     in_scratch(b.score_rows)[row] = row * b.score_stride;
     in_scratch(b.weight_rows)[row] = row * b.score_stride * float_bytes;
     in_scratch(b.result_rows)[row] = row * b.value_stride;
@@ -263,7 +274,7 @@ void Task::pack(Range keys) const {
     copy_in(b.isa, key_, b.key.matrix, {keys.first + at, std::min(width, keys.count - at)},
             {0, g.head_size}, in_scratch(b.keys) + at * g.head_size, width, true);
   }
-  for (Index at = 0; b.packs_values && at < g.value_size; at += b.panel_values) {
+  for (Index at = 0; packs_values_ && at < g.value_size; at += b.panel_values) {
     copy_in(b.isa, value_, b.value.matrix, keys, {at, std::min(b.panel_values, g.value_size - at)},
             in_scratch(b.values) + at * b.block_keys, b.panel_values);
   }
@@ -276,15 +287,14 @@ void Task::score(Range rows, Range keys, Index block_start) const {
   const float* const queries = in_scratch(b.queries) + rows.first * depth;
   const Index first = keys.first - block_start;
   if (!b.packs_keys) {
-    b.dot.run({.a = queries,
-               .a_rows = in_scratch(b.query_rows),
-               .rows = rows.count,
-               .b = key_ + keys.first * b.key.row_stride() * float_bytes,
-               .b_stride = b.key.row_stride(),
-               .columns = keys.count,
-               .depth = depth,
-               .c = in_scratch(b.scores) + first,
-               .c_rows = in_scratch(b.score_rows)});
+    b.direct_scores({.queries = queries,
+                     .rows = rows.count,
+                     .depth = depth,
+                     .keys = reinterpret_cast<const float*>(key_) + keys.first * b.key.row_stride(),
+                     .key_stride = b.key.row_stride(),
+                     .key_count = keys.count,
+                     .scores = in_scratch(b.scores) + first,
+                     .score_stride = b.score_stride});
     return;
   }
   const Index width = b.tile.max_columns();
@@ -318,12 +328,12 @@ void Task::score(Range rows, Range keys, Index block_start) const {
 void Task::add_values(Range rows, const float* weights, Index block_start,
                       std::span<const Range> runs) const {
   const Blocking& b = blocking_;
-  const Index stride = (b.packs_values ? b.panel_values : b.value.row_stride()) * float_bytes;
+  const Index stride = (packs_values_ ? b.panel_values : b.value.row_stride()) * float_bytes;
   kernels::Segment segments[loops::max_chain_steps / 2];
   kernels::TileArguments arguments{.a = reinterpret_cast<const std::byte*>(weights),
                                    .a_rows = in_scratch(b.weight_rows),
                                    .b_stride = stride,
-                                   .b_padded = b.packs_values,
+                                   .b_padded = packs_values_,
                                    .c_rows = in_scratch(b.result_rows),
                                    .rows = rows.count,
                                    .segments = segments};
@@ -331,12 +341,17 @@ void Task::add_values(Range rows, const float* weights, Index block_start,
     segments[arguments.segment_count++] = {run.first * float_bytes, run.first * stride, run.count};
     arguments.steps += run.count;
   }
+  // A single strip reads each value once, probably from memory.
+  const bool streams = !packs_values_ && rows.count == rows_ &&
+                       block_start + runs.back().end() < b.geometry.key_end(queries_.end() - 1);
   for (Index at = 0; at < b.geometry.value_size; at += b.panel_values) {
-    arguments.b = b.packs_values
+    arguments.b = packs_values_
                       ? reinterpret_cast<const std::byte*>(in_scratch(b.values) + at * b.block_keys)
                       : value_ + block_start * stride + at * float_bytes;
     arguments.c = in_scratch(b.results) + rows.first * b.value_stride + at;
     arguments.finish.addend = arguments.c;
+    if (streams)
+      arguments.next_b = reinterpret_cast<std::uintptr_t>(arguments.b) + runs.back().end() * stride;
     arguments.columns = std::min(b.panel_values, b.geometry.value_size - at);
     b.tile.run(arguments);
   }

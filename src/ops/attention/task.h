@@ -2,7 +2,6 @@
 
 #include "kernels/attention.h"
 #include "kernels/copy.h"
-#include "kernels/dot.h"
 #include "kernels/tile.h"
 #include "loops/grid.h"
 #include "loops/product.h"
@@ -46,7 +45,7 @@ struct Blocking {
 
   Isa isa;
   kernels::Tile tile;
-  kernels::Dot dot;
+  kernels::DirectScoresKernel direct_scores;
   kernels::Attention kernel;
 
   Index group = 1;  ///< Of heads.
@@ -57,7 +56,6 @@ struct Blocking {
   Index score_stride = 0;
   Index value_stride = 0;
   bool packs_keys = true;
-  bool packs_values = true;
 
   runtime::Slot<float> queries, keys, values, scores, maxima, sums, results, staged_mask;
   runtime::Slot<Index> query_rows, score_rows, weight_rows, result_rows, mask_rows, key_ends;
@@ -115,6 +113,7 @@ class Task {
   Index rows_;
   const std::byte* key_;
   const std::byte* value_;
+  bool packs_values_;
 };
 
 }  // namespace ranvier::ops::attention
