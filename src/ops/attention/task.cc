@@ -17,8 +17,9 @@ constexpr Index few_rows = 32;
 
 /// Whether rows start on cache lines, and lie near enough to use most sets of the cache.
 bool loads_well(const std::byte* first, Index stride) {
-  return reinterpret_cast<std::uintptr_t>(first) % memory_alignment == 0 &&
-         stride % memory_alignment == 0 && std::abs(stride) <= 8 * memory_alignment;
+  constexpr Index line = kernels::Lookahead::line_bytes;
+  return reinterpret_cast<std::uintptr_t>(first) % line == 0 && stride % line == 0 &&
+         std::abs(stride) <= 8 * line;
 }
 
 /// Copies part of a matrix to float32, as rows `stride` apart or as such columns.
@@ -248,22 +249,22 @@ kernels::MaskRows Task::mask_of(Range rows, Range keys) const {
   if (!b.has_mask()) return {};
   const Layout& matrix = b.mask.matrix;
   const std::byte* const data = call_.input(mask_input);
-  const Index* const offsets = in_scratch(b.mask_rows) + rows.first;
   if (b.mask.has_rows() || b.mask.has_rows(DataType::boolean))
-    return {matrix.type, data + keys.first * size_of(matrix.type), offsets};
+    return {matrix.type, data + keys.first * size_of(matrix.type),
+            in_scratch(b.mask_rows) + rows.first};
 
-  for (Index row = 0; row < rows.count; ++row) {
-    float* const line = in_scratch(b.staged_mask) + row * b.score_stride;
-    if (matrix.type != DataType::boolean) {
-      copy_in(b.isa, data + offsets[row], matrix, {0, 1}, keys, line, b.score_stride);
-      continue;
-    }
-    for (Index key = 0; key < keys.count; ++key)
-      line[key] =
-          data[offsets[row] + matrix.offset(1, keys.first + key)] != std::byte{0} ? 0 : -INFINITY;
+  const DataType type = matrix.type == DataType::boolean ? matrix.type : DataType::float32;
+  const Index row_bytes = b.score_stride * float_bytes;
+  const Layout layout(type, {b.group * row_bytes / size_of(type), 1});
+  auto* const staged = reinterpret_cast<std::byte*>(in_scratch(b.staged_mask));
+  for (Index head = 0; head < b.group; ++head) {
+    loops::copy(b.isa, {rows.count / b.group, keys.count},
+                {data + offset_of(b.mask, batch_.back() + head),
+                 matrix,
+                 {queries_.first + rows.first / b.group, keys.first}},
+                {staged + head * row_bytes, layout});
   }
-  return {DataType::float32, reinterpret_cast<const std::byte*>(in_scratch(b.staged_mask)),
-          in_scratch(b.weight_rows)};
+  return {type, staged, in_scratch(b.weight_rows)};
 }
 
 void Task::pack(Range keys) const {
