@@ -22,6 +22,7 @@ std::span<const ops::Candidate> candidates(Operator op) {
   if (op == Operator::matmul || op == Operator::linear) return only<plan_matmul>;
   if (op >= Operator::max_pool1d && op <= Operator::adaptive_avg_pool3d) return only<plan_pool>;
   if (op == Operator::elementwise) return only<plan_activation>;
+  if (op == Operator::softmax || op == Operator::log_softmax) return only<plan_softmax>;
   return {};
 }
 

@@ -10,5 +10,6 @@ ops::Planner plan_winograd;
 ops::Planner plan_matmul;
 ops::Planner plan_pool;
 ops::Planner plan_activation;
+ops::Planner plan_softmax;
 
 }  // namespace ranvier::backends::acl
