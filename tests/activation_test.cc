@@ -200,7 +200,10 @@ TEST(Activations, BitsDoNotDependOnNeighbours) {
   test::for_each_isa([] {
     const std::vector<float> x = arguments();
     std::vector<float> mixed;
-    for (const float value : x) mixed.insert(mixed.end(), {value, -1e7F});
+    for (const float value : x) {
+      const bool huge = mixed.size() % 512 == 0;  // Few, since sine and cosine are slow on these.
+      mixed.insert(mixed.end(), {value, huge ? -1e7F : -100.0F});
+    }
     for (const ActivationFn& function : every_function()) {
       const std::vector<float> plain = activated(function, x);
       const std::vector<float> beside_outliers = activated(function, mixed);

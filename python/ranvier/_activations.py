@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ranvier._native import native, native_activation
+from ranvier._native import native, native_activation, native_as
 from ranvier._types import ActivationLike, Array, ArrayT, Epilogue
 
 __all__ = [
     "abs",
+    "ceil",
     "clamp",
     "clip",
+    "cos",
     "elementwise",
     "elu",
+    "erf",
     "exp",
+    "floor",
     "gelu",
     "hardsigmoid",
     "hardswish",
@@ -20,12 +24,16 @@ __all__ = [
     "leaky_relu",
     "log",
     "mish",
+    "neg",
     "pow",
+    "reciprocal",
     "relu",
     "relu6",
     "round",
+    "rsqrt",
     "sigmoid",
     "silu",
+    "sin",
     "softplus",
     "sqrt",
     "square",
@@ -127,11 +135,15 @@ def hardtanh(
     """Return x clipped to [min_val, max_val]."""
 
 
-@native_activation("clip", alpha="min", beta="max")
+@native_as("elementwise", min="lower_bound", max="upper_bound")
 def clip(
-    input: ArrayT, min: float | None = None, max: float | None = None, *, out: Array | None = None
+    input: ArrayT,
+    min: float | Array | None = None,
+    max: float | Array | None = None,
+    *,
+    out: Array | None = None,
 ) -> ArrayT:
-    """Return x clipped to [min, max]. None is no bound."""
+    """Return x clipped to [min, max], which are numbers or arrays. None is no bound."""
 
 
 @native_activation("abs")
@@ -159,14 +171,54 @@ def log(input: ArrayT, *, out: Array | None = None) -> ArrayT:
     """Return the natural logarithm."""
 
 
-@native_activation("pow", alpha="exponent")
-def pow(input: ArrayT, exponent: float, *, out: Array | None = None) -> ArrayT:
-    """Return x to the power of a number."""
+@native
+def pow(input: ArrayT, exponent: float | Array, *, out: Array | None = None) -> ArrayT:
+    """Return x to the power of a number or of an array."""
 
 
 @native_activation("round")
 def round(input: ArrayT, *, out: Array | None = None) -> ArrayT:
     """Return the nearest integer, with ties to even."""
+
+
+@native_activation("neg")
+def neg(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return -x."""
+
+
+@native_activation("reciprocal")
+def reciprocal(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return 1 / x."""
+
+
+@native_activation("rsqrt")
+def rsqrt(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return 1 / sqrt(x)."""
+
+
+@native_activation("erf")
+def erf(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return the error function."""
+
+
+@native_activation("sin")
+def sin(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return the sine."""
+
+
+@native_activation("cos")
+def cos(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return the cosine."""
+
+
+@native_activation("floor")
+def floor(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return the nearest integer that is no larger."""
+
+
+@native_activation("ceil")
+def ceil(input: ArrayT, *, out: Array | None = None) -> ArrayT:
+    """Return the nearest integer that is no smaller."""
 
 
 clamp = clip

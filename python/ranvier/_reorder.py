@@ -2,12 +2,20 @@
 
 from typing import Any
 
-import numpy as np
-
 from ranvier import _core
-from ranvier._types import Array
+from ranvier._native import native_as
+from ranvier._types import Array, ArrayT
 
-__all__ = ["reorder"]
+__all__ = ["cast", "reorder"]
+
+
+@native_as("cast", dtype="cast_dtype")
+def cast(input: ArrayT, dtype: object, *, out: Array | None = None) -> ArrayT:
+    """Return a copy of `input` in its own layout, as float32, bfloat16, int64 or bool.
+
+    `dtype` is a name, or torch's or NumPy's type. To int64, a float drops its fraction and
+    saturates, and NaN gives 0.
+    """
 
 
 def reorder(
@@ -16,10 +24,7 @@ def reorder(
     """Copy `input` into a layout that oneDNN's tag names, into another type, or into `out`.
 
     A plain tag such as "nhwc" gives an array of the same shape with other strides. A blocked tag
-    such as "nChw16c" gives a `Blocked`, which `input` and `out` may also be. `dtype` is float32 or
-    bfloat16, as a name or as torch's or NumPy's type.
+    such as "nChw16c" gives a `Blocked`, which `input` and `out` may also be. `dtype` is as for
+    `cast`.
     """
-    if isinstance(dtype, type):
-        dtype = np.dtype(dtype)
-    name = None if dtype is None else str(dtype).removeprefix("torch.")
-    return _core.reorder(input, layout, name, out)
+    return _core.reorder(input, layout, dtype, out)

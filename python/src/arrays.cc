@@ -51,10 +51,22 @@ Arrays::Arrays(int input_count, Autograd autograd)
 
 void Arrays::set_input(int position, nb::handle array, std::string_view argument) {
   add_input(position, array, argument);
-  if (position != 0) return;
-  first_ = array;
+  if (position == 0) first_ = array;
+  if (result_kind_ != nullptr) return;
   result_kind_ = &kind_of(array, argument);
   if (result_kind_->blocked) result_kind_ = &kind_of(array.attr("data"), argument);
+}
+
+void Arrays::set_constant(int position, DataType type, const void* element) {
+  // The views outlive a move of this object, so the element cannot lie within it.
+  const nb::bytearray copy(element, static_cast<std::size_t>(size_of(type)));
+  place(position, copy.data(), {type, {}});
+  keep(copy);
+}
+
+void Arrays::restart_from(nb::object array) {
+  inputs_.clear();
+  set_input(0, keep(std::move(array)), "input");
 }
 
 void Arrays::set_inputs_from(int position, nb::handle arrays, std::string_view argument) {
@@ -105,6 +117,8 @@ nb::object Arrays::result(std::span<Tensor> made) const {
 }
 
 nb::object Arrays::wrap(std::span<Tensor> made) const {
+  if (result_kind_ == nullptr)
+    refuse("the operands", "are all numbers, but one must be an array", Error::Kind::type);
   if (made.size() == 1) return to_array(std::move(made.front()), *result_kind_);
   nb::list arrays;
   for (Tensor& tensor : made) arrays.append(to_array(std::move(tensor), *result_kind_));
@@ -113,8 +127,16 @@ nb::object Arrays::wrap(std::span<Tensor> made) const {
 
 void Arrays::add_input(std::size_t position, nb::handle array, std::string_view argument) {
   const Borrowed memory = borrow(array, argument, Access::read);
+  place(position, memory.data, memory.desc);
+}
+
+void Arrays::place(std::size_t position, const void* data, const TensorDesc& desc) {
+  if (position < inputs_.size()) {
+    inputs_[position] = {data, desc};
+    return;
+  }
   inputs_.resize(position);
-  inputs_.emplace_back(memory.data, memory.desc);
+  inputs_.emplace_back(data, desc);
 }
 
 void Arrays::add_output(nb::handle array, std::string_view argument) {

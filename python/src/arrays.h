@@ -23,11 +23,14 @@ class Arrays {
   /// What to do with a torch tensor that autograd is recording.
   enum class Autograd { refuse, ignore };
 
-  /// Operands follow `input_count` inputs. Those are set in order, and any that is skipped is
-  /// left out.
+  /// Operands follow `input_count` inputs. Any of those that is not set is left out.
   explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
 
   void set_input(int position, nb::handle array, std::string_view argument);
+  /// A copy of one element, as a tensor of rank 0.
+  void set_constant(int position, DataType type, const void* element);
+  /// Drops the inputs, and keeps `array` as the first.
+  void restart_from(nb::object array);
   /// A list of arrays, as all the inputs from `position` on.
   void set_inputs_from(int position, nb::handle arrays, std::string_view argument);
   void add_operand(nb::handle array, std::string_view argument);
@@ -46,8 +49,8 @@ class Arrays {
   /// Whether the inputs are so few that a call should end sooner than the GIL could change hands.
   bool are_tiny() const;
 
-  /// What the call returns: the outputs that were given, or else `made` as the first input's kind
-  /// of array.
+  /// What the call returns: the outputs that were given, or else `made` as the kind of array that
+  /// was set first.
   nb::object result(std::span<Tensor> made) const;
 
  private:
@@ -60,6 +63,7 @@ class Arrays {
   nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                           Access access);
   void add_input(std::size_t position, nb::handle array, std::string_view argument);
+  void place(std::size_t position, const void* data, const TensorDesc& desc);
   void add_output(nb::handle array, std::string_view argument);
   nb::handle keep_items(nb::handle arrays, std::string_view argument);
   nb::handle keep(nb::object object);

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "fields.h"
+#include "operands.h"
 #include "ranvier/plan.h"
 #include "recurrent.h"
+#include "reorder.h"
 #include "values.h"
 #include "without_gil.h"
 
@@ -171,6 +173,11 @@ Binder binder_for(Operator op, std::string_view target) {
         call.running.at(position - 1) = value;
       };
     }
+    if (takes_numbers(op)) {
+      return [position](Call& call, nb::handle value, std::string_view argument) {
+        bind_array_or_number(call, position, value, argument);
+      };
+    }
     return [position](Call& call, nb::handle value, std::string_view argument) {
       call.arrays.set_input(position, value, argument);
     };
@@ -185,6 +192,11 @@ Binder binder_for(Operator op, std::string_view target) {
       {"dropout", bind_training_dropout},
       {"train", bind_train},
       {"approximate", bind_approximate},
+      {"cast_dtype", bind_cast_type},
+      {"exponent", bind_exponent},
+      {"fill_value", bind_fill_value},
+      {"lower_bound", bind_lower_bound},
+      {"upper_bound", bind_upper_bound},
       {"output_size", bind_output_size},
       {"divisor_override", bind_divisor},
       {"dropout_p", bind_dropout},

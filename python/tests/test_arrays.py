@@ -132,7 +132,7 @@ def fake_tensor():
     [
         (lambda: np.ones(3), TypeError, "float64"),
         (lambda: torch.ones(3, dtype=torch.float16), TypeError, "float16"),
-        (lambda: torch.ones(3, dtype=torch.int64), TypeError, "int64"),
+        (lambda: torch.ones(3, dtype=torch.int32), TypeError, "int32"),
         (lambda: torch.ones(3, dtype=torch.complex64), TypeError, "complex64"),
         (lambda: [1.0, 2.0], TypeError, "must be an array"),
         (lambda: None, TypeError, "must be an array"),

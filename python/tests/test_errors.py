@@ -86,7 +86,7 @@ def test_bad_convolutions(arguments, error, message):
         (lambda: rv.relu(X, True, out=X), ValueError, "inplace=True and out"),
         (lambda: rv.relu(X, out=()), ValueError, "empty tuple"),
         (lambda: rv.gelu(X, "erf"), ValueError, "approximate is 'erf'"),
-        (lambda: rv.pow(X, torch.ones(1)), TypeError, "exponent must be a number"),
+        (lambda: rv.elu(X, torch.ones(1)), TypeError, "alpha must be a number"),
         (lambda: rv.Activation("clip", "0"), TypeError, "alpha must be a number"),
         (lambda: rv.reorder(X, "nchw?"), ValueError, r"nchw\?"),
         (lambda: rv.reorder(X, dtype=torch.float64), ValueError, "dtype.*float64"),

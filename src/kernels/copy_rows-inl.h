@@ -127,11 +127,33 @@ HWY_NOINLINE HWY_FLATTEN void copy_runs(const Stack& given) {
   }
 }
 
+/// Repeats each of a run of floats `columns` times, which is less than a vector has lanes.
+HWY_FLATTEN inline void copy_repeated(const Plane plane) {
+  const hn::RebindToSigned<Floats> ints;
+  const Index columns = plane.columns;
+  hn::Vec<decltype(ints)> rows_of_lanes[fixed_lanes];
+  for (Index i = 0; i < columns; ++i) {
+    const Vector middles = hn::Iota(Floats(), static_cast<float>(i * fixed_lanes) + 0.5F);
+    rows_of_lanes[i] = hn::ConvertTo(ints, math::div(middles, columns));
+  }
+  cover<fixed_lanes>(plane.rows, [&](Index row) HWY_ATTR {
+    const Vector values = load(static_cast<const float*>(plane.source) + row);
+    float* const to = static_cast<float*>(plane.destination) + row * columns;
+    for (Index i = 0; i < columns; ++i) {
+      store(hn::TableLookupLanes(values, hn::IndicesFromVec(Floats(), rows_of_lanes[i])),
+            to + i * fixed_lanes);
+    }
+  });
+}
+
 /// The source has one element for each row.
 template <class From, class To>
 void copy_broadcast(const Plane plane) {
   if (plane.columns < fixed_lanes) {
-    copy_scattered<From, To>(plane);
+    const bool repeats = std::is_same_v<From, float> && std::is_same_v<To, float> &&
+                         plane.source_row_stride == 1 &&
+                         plane.destination_row_stride == plane.columns && plane.rows >= fixed_lanes;
+    (repeats ? copy_repeated : copy_scattered<From, To>)(plane);
     return;
   }
   for_each_row<From, To>(plane, [&](const From* from, To* to) HWY_ATTR {

@@ -6,6 +6,7 @@
 #include "loops/copy.h"
 #include "loops/finisher.h"
 #include "ops/checks.h"
+#include "ops/elementwise/integers.h"
 #include "ops/reference.h"
 #include "runtime/scratch.h"
 
@@ -15,8 +16,12 @@ namespace {
 constexpr std::string_view input_names[] = {"input"};
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
-  check_floating("input", problem.inputs[0]);
-  return {dense_like(problem.inputs[0])};
+  const TensorDesc& input = problem.inputs[0];
+  if (input.type() == DataType::boolean)
+    fail_type("input has the type bool, but must be float32, bfloat16 or int64");
+  const TensorDesc dense = dense_like(input);
+  if (input.type() != DataType::int64 || keeps_integers(problem.options)) return {dense};
+  return {TensorDesc(DataType::float32, dense.shape(), dense.strides(), dense.blocks())};
 }
 
 /// The output's dimensions in the order that they are stored, without those of size 1.
@@ -114,18 +119,22 @@ class Reference final : public ElementReference {
 
  private:
   double element(const Call& call, const Dims& index) const override {
-    return broadcast_input(call, 0, index);
+    const TensorDesc& input = problem_.inputs[0];
+    if (input.type() != DataType::int64) return broadcast_input(call, 0, index);
+    return static_cast<float>(call.input<Index>(0)[input.offset(index)]);
   }
 };
 
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
+  if (problem.outputs[0].type() == DataType::int64) return plan_integer_steps(problem, cpu);
   if (const ActivationFn function = narrow_activation(problem); function.kind != Activation::none) {
     return offer<NarrowActivation>(problem, cpu, function);
   }
   return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
 }
 
-Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
+Offer plan_reference(const Problem& problem, const runtime::Cpu& cpu) {
+  if (problem.outputs[0].type() == DataType::int64) return plan_integer_reference(problem, cpu);
   return offer<Reference>(problem);
 }
 

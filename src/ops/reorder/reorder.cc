@@ -22,7 +22,7 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   if (!is_known(type) || type == DataType::none)
     fail_type("dtype is ", static_cast<int>(type), ", which is no element type");
   const TensorDesc dense = dense_like(input);
-  return {TensorDesc::ordered(type, input.shape(), storage_order(dense), input.blocks())};
+  return {TensorDesc(type, dense.shape(), dense.strides(), dense.blocks())};
 }
 
 class Blocked final : public Computation {
