@@ -68,6 +68,7 @@ class Activate final : public Method {
 }  // namespace
 
 ops::Offer plan_activation(const Problem& problem, const runtime::Cpu& cpu) {
+  if (problem.outputs[0].type() == DataType::int64) return ops::refuse("the result is no float");
   const Steps steps(problem.options);
   Step only = Step::add();
   if (steps.size() == 1) steps.for_each(1, [&](const Step& step, int) { only = step; });

@@ -23,6 +23,7 @@ std::span<const ops::Candidate> candidates(Operator op) {
   if (op >= Operator::max_pool1d && op <= Operator::adaptive_avg_pool3d) return only<plan_pool>;
   if (op == Operator::elementwise) return only<plan_activation>;
   if (op == Operator::softmax || op == Operator::log_softmax) return only<plan_softmax>;
+  if (op >= Operator::add && op <= Operator::maximum) return only<plan_binary>;
   return {};
 }
 

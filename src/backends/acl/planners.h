@@ -11,5 +11,6 @@ ops::Planner plan_matmul;
 ops::Planner plan_pool;
 ops::Planner plan_activation;
 ops::Planner plan_softmax;
+ops::Planner plan_binary;
 
 }  // namespace ranvier::backends::acl
