@@ -11,12 +11,17 @@ namespace {
 
 constexpr auto float32 = DataType::float32;
 
+std::vector<Array> new_outputs(const Plan& plan) {
+  return {plan.problem().outputs.begin(), plan.problem().outputs.end()};
+}
+
 TEST(Memory, AlignmentChangesNoBit) {
   for_each_sample([](const Case& given, const Plan& plan) {
     const Array expected = given.run(plan);
     for (const Index shift : {0, 1, 6}) {
       std::vector<Buffer> buffers;
       const auto shifted = [&](const Array& array) {
+        if (!array.desc().present()) return View();
         const Index offset = shift * size_of(array.desc().type());
         std::byte* data = buffers.emplace_back(array.bytes().size() + offset).data() + offset;
         std::memcpy(data, array.bytes().data(), array.bytes().size());
@@ -24,9 +29,10 @@ TEST(Memory, AlignmentChangesNoBit) {
       };
       std::vector<ConstView> inputs;
       std::ranges::transform(given.inputs, std::back_inserter(inputs), shifted);
-      const View output = shifted(Array(expected.desc()));
-      plan.run(inputs, {output}, {.packed = packed_weights(plan, inputs)});
-      EXPECT_EQ(std::memcmp(output.data, expected.bytes().data(), expected.bytes().size()), 0)
+      std::vector<View> outputs;
+      std::ranges::transform(new_outputs(plan), std::back_inserter(outputs), shifted);
+      plan.run(inputs, outputs, {.packed = packed_weights(plan, inputs)});
+      EXPECT_EQ(std::memcmp(outputs[0].data, expected.bytes().data(), expected.bytes().size()), 0)
           << "shifted by " << shift;
     }
   });
@@ -60,11 +66,12 @@ TEST(Memory, ARunWithOutputAndScratchAllocatesNothing) {
   run_once(samples().front());  // Starts the workers.
   for_each_sample([](const Case& given, const Plan& plan) {
     const std::vector<ConstView> inputs = given.views();
-    const Array output(plan.problem().outputs[0]);
+    const std::vector<Array> arrays = new_outputs(plan);
+    const std::vector<View> outputs(arrays.begin(), arrays.end());
     const Buffer packed = packed_weights(plan, inputs);
     const Buffer scratch(plan.scratch_bytes());
     const Resources resources{.scratch = scratch, .packed = packed};
-    EXPECT_EQ(allocations_during([&] { plan.run(inputs, {output}, resources); }), 0);
+    EXPECT_EQ(allocations_during([&] { plan.run(inputs, outputs, resources); }), 0);
   });
 }
 

@@ -96,9 +96,11 @@ void for_each_sample(const std::function<void(const Case&, const Plan&)>& visit)
 
 Array run_once(const Case& given) {
   const Problem problem = given.problem();
-  Array output = given.fresh_output(infer_outputs(given.op, given.options, problem.inputs)[0]);
-  run(given.op, given.options, given.views(), {output});
-  return output;
+  const std::vector<TensorDesc> descs = infer_outputs(given.op, given.options, problem.inputs);
+  std::vector<Array> outputs{given.fresh_output(descs[0])};
+  for (const TensorDesc& other : std::span(descs).subspan(1)) outputs.emplace_back(other);
+  run(given.op, given.options, given.views(), std::vector<View>(outputs.begin(), outputs.end()));
+  return outputs[0];
 }
 
 testing::AssertionResult have_same_bits(const Array& actual, const Array& expected) {
