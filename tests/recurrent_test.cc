@@ -106,7 +106,7 @@ TEST(Recurrent, RandomNetworksInRandomLayouts) {
     const RecurrentOptions options{random.chance(0.7), random.between(1, 3), random.chance(0.5),
                                    random.chance(0.5),
                                    relu ? Nonlinearity::relu : Nonlinearity::tanh};
-    const Sizes sizes{random.between(1, 5), random.between(1, 7), random.between(0, 33),
+    const Sizes sizes{random.between(1, 5), random.pick({1, 1, 2, 5, 7}), random.between(0, 33),
                       random.pick({1, 5, 16, 33, 70}),
                       op == Operator::lstm ? random.pick({0, 0, 3, 67}) : 0};
     Case given = network(random, op, options, sizes, random.chance(0.6));
@@ -124,8 +124,8 @@ TEST(Recurrent, SeveralChunksSlicesAndLargeWeights) {
   expect_like_reference(random, network(random, Operator::lstm, deep, {401, 1, 3, 5, 2}));
   expect_like_reference(random, network(random, Operator::gru, deep, {3, 201, 3, 5}));
   expect_like_reference(random, network(random, Operator::gru, {.num_layers = 2}, {70, 6, 3, 5}));
-  for (const Index steps : {1, 4})
-    expect_like_reference(random, network(random, Operator::gru, {}, {steps, 2, 7, 290}));
+  for (const Sizes& sizes : {Sizes{1, 9, 7, 290}, Sizes{4, 1, 7, 290}, Sizes{3, 9, 7, 290}})
+    expect_like_reference(random, network(random, Operator::gru, {}, sizes));
 }
 
 TEST(Recurrent, TheCallsGiveTheValuesOfTheFormulas) {

@@ -30,7 +30,7 @@ Matrix::Matrix(const TensorDesc& desc, const Dims& shape, const Use& use, const 
       blocks_(ceil_div(units_, width_)),
       arrays_(desc.rank() == 3 ? gates_ : 1),
       layout_(Layout(desc).select(desc.rank() == 3 ? Dims{0, 1, 2} : Dims{-1, 0, 1})),
-      resident_(bytes() <= cpu.l2_bytes * 3 / 4),
+      resident_(use.resident),
       tile_(kernels::broadcast_tile(cpu.isa, DataType::float32)),
       dot_(kernels::dot_kernel(cpu.isa, DataType::float32)),
       a_rows_(use.rows),
@@ -44,6 +44,10 @@ Matrix::Matrix(const TensorDesc& desc, const Dims& shape, const Use& use, const 
         tile_, cpu.isa,
         Panels::Operand{layout_.select({1, 2}), {groups * units_, depth_}, 0, 1, groups});
     panels_->choose_use(use.rows * use.products, use.products, true);
+    const bool float_sums = depth_ <= loops::max_chain_steps * loops::max_float_chains;
+    if (use.rows == 1 && float_sums && panels_->use() != Panels::Use::packed_by_task &&
+        !layout_.blocked(0))
+      gate_row_ = kernels::gate_row_kernel(cpu.isa, gates_);
   }
   estimate_cycles(use);
 }
@@ -80,6 +84,7 @@ Matrix::Panel Matrix::find(const Panels::Memory& memory, Index gate, Index block
 }
 
 void Matrix::multiply(const Operands& operands, Index block, int order) const {
+  if (gate_row_ != nullptr && multiply_as_row(operands, block)) return;
   const Index first_gate = order > 0 ? 0 : gates_ - 1;
   kernels::TileArguments arguments{.a = reinterpret_cast<const std::byte*>(operands.a),
                                    .a_rows = a_rows_.data(),
@@ -114,6 +119,22 @@ void Matrix::multiply_by_dots(const Operands& operands, Index gate, Index block)
             depth_, operands.c + gate * width_, c_rows_.data()});
 }
 
+/// False if the panels cannot be read by whole vectors.
+bool Matrix::multiply_as_row(const Operands& operands, Index block) const {
+  const auto select = [&](Index gate, kernels::TileArguments& arguments) {
+    const Panel panel = find(operands.weights, gate, block);
+    panels_->select(panel.index, panel.memory, arguments);
+    return reinterpret_cast<const float*>(arguments.b);
+  };
+  kernels::TileArguments panel;
+  const float* const first = select(0, panel);
+  if (!panel.b_padded) return false;
+  gate_row_({operands.a, depth_, loops::max_chain_steps, first,
+             panel.b_stride / kernels::step_bytes, select(1, panel) - first, panel.columns,
+             operands.c, width_});
+  return true;
+}
+
 void Matrix::fetch_during(const Panel& next, kernels::TileArguments& arguments,
                           kernels::Lookahead& lookahead) const {
   if (panels_->use() == Panels::Use::packed_by_task) {
@@ -121,6 +142,8 @@ void Matrix::fetch_during(const Panel& next, kernels::TileArguments& arguments,
     arguments.lookahead = loops::paced(lookahead, tile_, arguments.rows, depth_);
     return;
   }
+  // A few rows use B as fast as it comes, and asking for it early only slows them.
+  if (arguments.rows <= 8) return;
   kernels::TileArguments later;
   panels_->select(next.index, next.memory, later);
   arguments.next_b = reinterpret_cast<std::uintptr_t>(later.b);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/dot.h"
+#include "kernels/gate_row.h"
 #include "loops/panels.h"
 #include "runtime/cpu.h"
 
@@ -24,7 +25,8 @@ class Matrix {
     Index products;  ///< That each block is in.
     Index a_stride;  ///< From row to row, in floats.
     Index c_stride;
-    bool dots;  ///< Dot products with its rows as they lie, and not the tile.
+    bool resident;  ///< It stays in a core's own cache from one product to the next.
+    bool dots;      ///< Dot products with its rows as they lie, and not the tile.
   };
 
   struct Operands {
@@ -45,7 +47,6 @@ class Matrix {
     return {block * width_, std::min(width_, units_ - block * width_)};
   }
   Index bytes() const { return gates_ * units_ * depth_ * kernels::step_bytes; }
-  /// Whether it stays in a core's own cache from one product to the next.
   bool resident() const { return resident_; }
 
   Index packed_bytes() const { return panels_ ? arrays_ * array_bytes() : 0; }
@@ -71,6 +72,7 @@ class Matrix {
   Index array_bytes() const { return round_up(panels_->packed_bytes(), Index{64}); }
   Panel find(const loops::Panels::Memory& memory, Index gate, Index block) const;
   void multiply_by_dots(const Operands& operands, Index gate, Index block) const;
+  bool multiply_as_row(const Operands& operands, Index block) const;
   void fetch_during(const Panel& next, kernels::TileArguments& arguments,
                     kernels::Lookahead& lookahead) const;
   void estimate_cycles(const Use& use);
@@ -85,7 +87,8 @@ class Matrix {
   bool resident_;
   kernels::Tile tile_;
   kernels::Dot dot_;
-  std::optional<loops::Panels> panels_;  // Of one array, if the tile is used.
+  kernels::GateRowKernel gate_row_ = nullptr;  // If there is one row.
+  std::optional<loops::Panels> panels_;        // Of one array, if the tile is used.
   std::vector<Index> a_rows_;
   std::vector<Index> c_rows_;
   double product_cycles_ = 0;

@@ -89,14 +89,20 @@ CellWeights Schedule::plan_cell(Index cell, const runtime::Cpu& cpu, bool dots,
     const auto slot = packed.reserve<std::byte>(matrix.packed_bytes());
     return Weights{std::move(matrix), place, slot};
   };
-  const Index steps = slices * g.steps;
-  CellWeights weights{
-      plan(Param::weight_ih, {chunk_rows, slices * chunks(), input_stride, sums_stride, dots}),
-      plan(Param::weight_hh, {slice_rows(), steps, state_stride, sums_stride, dots}), std::nullopt};
-  if (g.projects) {
-    weights.projection =
-        plan(Param::weight_hr, {slice_rows(), steps, state_stride, state_stride, dots});
-  }
+  const auto bytes = [&](Param param) {
+    return g.has(param) ? product(g.matrix_shape(cell, param)) * kernels::step_bytes : 0;
+  };
+  const Index room = cpu.l2_bytes * 3 / 4;
+  const Index step_bytes = bytes(Param::weight_hh) + bytes(Param::weight_hr);
+  const bool all_fit = step_bytes + bytes(Param::weight_ih) <= room;
+  // Each chunk's input product would push a step's weights out.
+  const bool step_fits = all_fit || (step_bytes <= room && g.steps > 4 * chunks());
+
+  const Matrix::Use chunk{chunk_rows, slices * chunks(), input_stride, sums_stride, all_fit, dots};
+  Matrix::Use step{slice_rows(), slices * g.steps, state_stride, sums_stride, step_fits, dots};
+  CellWeights weights{plan(Param::weight_ih, chunk), plan(Param::weight_hh, step), std::nullopt};
+  step.c_stride = state_stride;
+  if (g.projects) weights.projection = plan(Param::weight_hr, step);
   return weights;
 }
 

@@ -7,6 +7,10 @@
 namespace ranvier::ops::recurrent {
 namespace {
 
+/// The order in which this thread's next sweep first walks the blocks. A stream of single steps so
+/// goes to and fro as one long sweep does. No sum depends on it.
+constinit thread_local int next_order = 1;
+
 class Sweeper {
  public:
   Sweeper(const Schedule& schedule, const Call& call, const Sweep& sweep, const runtime::Team& team,
@@ -34,6 +38,7 @@ class Sweeper {
       run_chunk(loops::even_part(g_.steps, chunks, in_time(turn, chunks)),
                 s_.hidden[turn % 2].in(scratch_));
     }
+    next_order = order_;
     store_state(hidden_place, g_.state_size, hidden_);
     if (lstm) store_state(memory_place, g_.hidden_size, s_.memory.in(scratch_));
   }
@@ -161,7 +166,7 @@ class Sweeper {
   Index rows_;
   Layout states_;                  // By step, row and feature.
   const float* hidden_ = nullptr;  // After the last step.
-  int order_ = 1;
+  int order_ = next_order;
 };
 
 }  // namespace
