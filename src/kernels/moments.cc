@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/function_ref.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -26,9 +27,9 @@ struct Lines {
 
 /// For each line: its pivot, the sum of the deviations from that, and the sum of their squares.
 struct Sums {
-  const float* pivots;
-  const float* deviations;
-  const float* squares;
+  float* pivots;
+  float* deviations;
+  float* squares;
 };
 
 constexpr Index most_lines = 1024;
@@ -60,36 +61,51 @@ HWY_NOINLINE void redo_in_float64(const Lines& lines, Index line, bool centered,
   moments.squares[line] = squares;
 }
 
-void absorb(const Lines& lines, Sums sums, MomentsRule rule, Index seen, Moments moments) {
+/// Turns sums into moments, and says whether all are accurate. A line that is not gets its mean as
+/// a better pivot, or on the `last` attempt is done in float64.
+bool settle(const Lines& lines, Sums sums, MomentsRule rule, bool last, Moments moments) {
   // A pivot within two standard deviations of the mean magnifies rounding errors by this at most.
   constexpr double most_cancellation = 5;
-  alignas(64) double new_mean[most_lines];
-  alignas(64) double new_squares[most_lines];
-  const Moments fresh = seen == 0 ? moments : Moments{new_mean, new_squares};
   const auto length = static_cast<double>(lines.length);
   const auto reciprocal = doubles::set(rule.centered ? 1 / length : 0);
   const auto least = doubles::set(rule.tiny_is_nothing ? 0 : 1e-30 * length);
   const auto most = doubles::set(std::numeric_limits<float>::max());
-
+  bool accurate = true;
   doubles::for_each(lines.count, [&](Index at, auto some) HWY_ATTR {
+    const auto pivots = doubles::load(sums.pivots + at, some);
     const auto deviations = doubles::load(sums.deviations + at, some);
     const auto about_pivot = doubles::load(sums.squares + at, some);
     const auto shift = hn::Mul(deviations, reciprocal);
+    const auto mean = hn::Add(pivots, shift);
     const auto squares = hn::NegMulAdd(deviations, shift, about_pivot);
-    doubles::store(hn::Add(doubles::load(sums.pivots + at, some), shift), fresh.mean + at, some);
-    doubles::store(squares, fresh.squares + at, some);
+    doubles::store(mean, moments.mean + at, some);
+    doubles::store(squares, moments.squares + at, some);
     const auto in_range = hn::And(hn::Ge(about_pivot, least), hn::Le(about_pivot, most));
     const auto near = hn::Le(about_pivot, hn::Mul(squares, doubles::set(most_cancellation)));
     for_each_false(doubles::Tag(), hn::And(in_range, near), some, [&](Index lane) HWY_ATTR {
-      redo_in_float64(lines, at + lane, rule.centered, fresh);
+      if (last) {
+        redo_in_float64(lines, at + lane, rule.centered, moments);
+      } else {
+        sums.pivots[at + lane] = static_cast<float>(moments.mean[at + lane]);
+        accurate = false;
+      }
     });
   });
-  if (seen > 0) merge(lines.count, lines.length, fresh, seen, moments);
+  return accurate;
 }
 
-/// A row's pivot: the mean of four values that are spread over it. A constant row's is exact.
-HWY_INLINE float pivot_of(const float* row, Index length) {
-  return ((row[0] + row[length / 3]) + (row[2 * length / 3] + row[length - 1])) / 4;
+/// Extends `moments` with `lines`. `sum_about_pivots` fills in the rest of `sums`.
+void absorb(const Lines& lines, Sums sums, MomentsRule rule, Index seen, Moments moments,
+            FunctionRef<void()> sum_about_pivots) {
+  alignas(64) double new_mean[most_lines];
+  alignas(64) double new_squares[most_lines];
+  const Moments fresh = seen == 0 ? moments : Moments{new_mean, new_squares};
+  // The third pivot of a constant line is exact.
+  for (int attempts = rule.centered ? 3 : 1; attempts > 0; --attempts) {
+    sum_about_pivots();
+    if (settle(lines, sums, rule, attempts == 1, fresh)) break;
+  }
+  if (seen > 0) merge(lines.count, lines.length, fresh, seen, moments);
 }
 
 HWY_INLINE void accumulate(Vector deviation, Vector& sum, Vector& squares) {
@@ -97,23 +113,62 @@ HWY_INLINE void accumulate(Vector deviation, Vector& sum, Vector& squares) {
   squares = hn::MulAdd(deviation, deviation, squares);
 }
 
-/// Leaves in `values[i]` the sum of the lanes of vector i, by adding neighbours until one is left.
-void add_lanes(float* values, Index vectors) {
+/// The sums of neighbouring lanes of `first`, then those of `second`.
+HWY_INLINE Vector add_pairs(Vector first, Vector second) {
+  return hn::Add(hn::ConcatEven(Floats(), second, first), hn::ConcatOdd(Floats(), second, first));
+}
+
+/// Replaces each of `count` runs of `width` partial sums with its total, in both lists.
+void add_runs(Sums sums, Index count, Index width) {
   const Index lanes = float_lanes();
-  for (Index width = lanes; width > 1; width /= 2, vectors = ceil_div(vectors, 2)) {
-    for (Index i = 0; i < vectors; i += 2) {
-      const Vector first = load(values + i * lanes);
-      const Vector second = load(values + std::min(i + 1, vectors - 1) * lanes);
-      store(
-          hn::Add(hn::ConcatEven(Floats(), second, first), hn::ConcatOdd(Floats(), second, first)),
-          values + i / 2 * lanes);
+  for (; width > 1; width /= 2) {
+    const Index size = count * width;
+    for (Index at = 0; at < size; at += 2 * lanes) {
+      const Index next = at + lanes < size ? at + lanes : at;
+      store(add_pairs(load(sums.deviations + at), load(sums.deviations + next)),
+            sums.deviations + at / 2);
+      store(add_pairs(load(sums.squares + at), load(sums.squares + next)), sums.squares + at / 2);
     }
   }
 }
 
+/// Short rows go four at a time, and share a vector of partial sums.
+template <bool IsOneVector>
+HWY_FLATTEN void sum_short_rows(const Lines rows, const Sums sums) {
+  const Index lanes = float_lanes();
+  const Index whole = IsOneVector ? 0 : (rows.length - 1) / lanes * lanes;
+  const auto rest = static_cast<std::size_t>(rows.length - whole);
+  for (Index first = 0; first < rows.count; first += 4) {
+    const auto sum_row = [&](Index i, Vector& squares) HWY_ATTR {
+      i = std::min(first + i, rows.count - 1);
+      const float* const row = rows.data + i * rows.stride;
+      const Vector pivot = hn::Set(Floats(), sums.pivots[i]);
+      const bool is_whole = HWY_TARGET != HWY_AVX3 && rest == hn::Lanes(Floats());
+      Vector sum = hn::Sub(
+          is_whole ? load(row + whole) : hn::LoadNOr(pivot, Floats(), row + whole, rest), pivot);
+      squares = hn::Mul(sum, sum);
+      for (Index at = 0; at < whole; at += lanes)
+        accumulate(hn::Sub(load(row + at), pivot), sum, squares);
+      return sum;
+    };
+    const auto sum_pair = [&](Index i, Vector& squares) HWY_ATTR {
+      Vector other_squares;
+      const Vector sum = add_pairs(sum_row(i, squares), sum_row(i + 1, other_squares));
+      squares = add_pairs(squares, other_squares);
+      return sum;
+    };
+    Vector squares;
+    Vector other_squares;
+    const Vector sum = add_pairs(sum_pair(0, squares), sum_pair(2, other_squares));
+    store(sum, sums.deviations + first / 4 * lanes);
+    store(add_pairs(squares, other_squares), sums.squares + first / 4 * lanes);
+  }
+  add_runs(sums, rows.count, lanes / 4);
+}
+
 /// Sums a row lane by lane, in chains of at most 16 additions.
-HWY_INLINE void sum_row(const float* row, Index length, Vector pivot, Vector& sum,
-                        Vector& squares) {
+HWY_INLINE void sum_long_row(const float* row, Index length, Vector pivot, Vector& sum,
+                             Vector& squares) {
   const Index lanes = float_lanes();
   const auto deviation = [&](Index at) HWY_ATTR { return hn::Sub(load(row + at), pivot); };
   Index at = 0;
@@ -143,81 +198,88 @@ HWY_INLINE void sum_row(const float* row, Index length, Vector pivot, Vector& su
   }
 }
 
+void sum_long_rows(const Lines rows, const Sums sums) {
+  for (Index i = 0; i < rows.count; ++i) {
+    Vector sum = hn::Zero(Floats());
+    Vector squares = sum;
+    sum_long_row(rows.data + i * rows.stride, rows.length, hn::Set(Floats(), sums.pivots[i]), sum,
+                 squares);
+    store(sum, sums.deviations + i * float_lanes());
+    store(squares, sums.squares + i * float_lanes());
+  }
+  add_runs(sums, rows.count, float_lanes());
+}
+
+/// The first pivot of a row is zero.
 void of_rows(const Matrix& values, MomentsRule rule, Index seen, Moments moments) {
   constexpr Index most_rows = 64;
   alignas(64) float pivots[most_rows];
   alignas(64) float deviations[most_rows * hn::MaxLanes(Floats())];
   alignas(64) float squares[most_rows * hn::MaxLanes(Floats())];
+  const Sums sums{pivots, deviations, squares};
   const Index piece = 1024 * float_lanes();
-  for (Index first = 0; first < values.rows; first += most_rows) {
+  // Rows that may be summed again should still be in cache then.
+  const Index at_once = values.columns <= 128 ? most_rows : values.columns <= 1024 ? 8 : 1;
+  for (Index first = 0; first < values.rows; first += at_once) {
     for (Index column = 0; column < values.columns; column += piece) {
-      const Index count = std::min(most_rows, values.rows - first);
-      const Index length = std::min(piece, values.columns - column);
-      const Index stride = values.stride;
-      const float* const data = values.data + first * stride + column;
-      for (Index i = 0; i < count; ++i) {
-        const float* const row = data + i * stride;
-        const float pivot = rule.centered ? pivot_of(row, length) : 0;
-        pivots[i] = pivot;
-        Vector row_sum = hn::Zero(Floats());
-        Vector row_squares = row_sum;
-        sum_row(row, length, hn::Set(Floats(), pivot), row_sum, row_squares);
-        store(row_sum, deviations + i * float_lanes());
-        store(row_squares, squares + i * float_lanes());
-      }
-      add_lanes(deviations, count);
-      add_lanes(squares, count);
-      absorb({data, count, stride, length, 1}, {pivots, deviations, squares}, rule, seen + column,
-             moments.from(first));
+      const Lines rows{values.data + first * values.stride + column,
+                       std::min(at_once, values.rows - first), values.stride,
+                       std::min(piece, values.columns - column), 1};
+      const auto sum = rows.length <= float_lanes()       ? sum_short_rows<true>
+                       : rows.length <= 8 * float_lanes() ? sum_short_rows<false>
+                                                          : sum_long_rows;
+      unrolled<most_rows / 4>([&](int i) HWY_ATTR {
+        if (i * float_lanes() < most_rows) store(hn::Zero(Floats()), pivots + i * float_lanes());
+      });
+      absorb(rows, sums, rule, seen + column, moments.from(first), [&] { sum(rows, sums); });
     }
   }
 }
 
 /// Adds `Rows` rows to the sums of their columns, which are padded to whole vectors.
 template <int Rows>
-HWY_INLINE void sum_rows(const float* data, Index stride, Index columns, const float* pivots,
-                         float* deviations, float* squares) {
-  for_each_vector(columns, [&](Index at, auto count) HWY_ATTR {
-    const Vector pivot = load(pivots + at);
-    const float* from = data + at;
-    Vector sum = hn::Sub(load_and_advance(from, stride, count), pivot);
-    Vector square = hn::Mul(sum, sum);
+HWY_INLINE void add_rows(const Lines& columns, Index first, Sums sums) {
+  for_each_vector(columns.count, [&](Index at, auto count) HWY_ATTR {
+    const Vector pivot = load(sums.pivots + at);
+    const float* from = columns.data + first * columns.step + at;
+    Vector sum = hn::Sub(load_and_advance(from, columns.step, count), pivot);
+    Vector squares = hn::Mul(sum, sum);
     unrolled<Rows - 1>([&](int /*row*/) HWY_ATTR {
-      accumulate(hn::Sub(load_and_advance(from, stride, count), pivot), sum, square);
+      accumulate(hn::Sub(load_and_advance(from, columns.step, count), pivot), sum, squares);
     });
-    store(hn::Add(sum, load(deviations + at)), deviations + at);
-    store(hn::Add(square, load(squares + at)), squares + at);
+    store(first == 0 ? sum : hn::Add(sum, load(sums.deviations + at)), sums.deviations + at);
+    store(first == 0 ? squares : hn::Add(squares, load(sums.squares + at)), sums.squares + at);
   });
 }
 
+HWY_FLATTEN void sum_columns(const Lines columns, const Sums sums) {
+  Index row = 0;
+  for (; row + 8 <= columns.length; row += 8) add_rows<8>(columns, row, sums);
+  for (; row < columns.length; ++row) add_rows<1>(columns, row, sums);
+}
+
+/// Among many columns some mean is usually far from zero. So their first pivots are the means of
+/// their first rows.
 void of_columns(const Matrix& values, MomentsRule rule, Index seen, Moments moments) {
-  constexpr int rows_at_once = 8;
-  constexpr Index piece = Index{24} * rows_at_once;
+  constexpr Index piece = 192;
   alignas(64) float pivots[most_lines];
   alignas(64) float deviations[most_lines];
   alignas(64) float squares[most_lines];
-  const Index stride = values.stride;
+  const Sums sums{pivots, deviations, squares};
   for (Index row = 0; row < values.rows; row += piece) {
     for (Index first = 0; first < values.columns; first += most_lines) {
-      const Index columns = std::min(most_lines, values.columns - first);
-      const Index length = std::min(piece, values.rows - row);
-      const float* const data = values.data + row * stride + first;
-      for_each_vector(columns, [&](Index at, auto count) HWY_ATTR {
-        const auto in_row = [&](Index i) HWY_ATTR { return load(data + i * stride + at, count); };
-        const Vector four = hn::Add(hn::Add(in_row(0), in_row(length / 3)),
-                                    hn::Add(in_row(2 * length / 3), in_row(length - 1)));
-        const Vector zero = hn::Zero(Floats());
-        store(rule.centered ? math::mul(four, 0.25F) : zero, pivots + at);
-        store(zero, deviations + at);
-        store(zero, squares + at);
+      const Lines columns{values.data + row * values.stride + first,
+                          std::min(most_lines, values.columns - first), 1,
+                          std::min(piece, values.rows - row), values.stride};
+      for_each_vector(columns.count, [&](Index at, auto count) HWY_ATTR {
+        const auto in_row = [&](Index i) HWY_ATTR {
+          return load(columns.data + std::min(i, columns.length - 1) * columns.step + at, count);
+        };
+        const Vector four = hn::Add(hn::Add(in_row(0), in_row(2)), hn::Add(in_row(5), in_row(7)));
+        store(rule.centered ? math::mul(four, 0.25F) : hn::Zero(Floats()), pivots + at);
       });
-      Index i = 0;
-      for (; i + rows_at_once <= length; i += rows_at_once)
-        sum_rows<rows_at_once>(data + i * stride, stride, columns, pivots, deviations, squares);
-      for (; i < length; ++i)
-        sum_rows<1>(data + i * stride, stride, columns, pivots, deviations, squares);
-      absorb({data, columns, 1, length, stride}, {pivots, deviations, squares}, rule, seen + row,
-             moments.from(first));
+      absorb(columns, sums, rule, seen + row, moments.from(first),
+             [&] { sum_columns(columns, sums); });
     }
   }
 }

@@ -26,9 +26,9 @@ struct MomentsRule {
   bool tiny_is_nothing;  ///< Squares that underflow in float32 may be lost.
 };
 
-/// A line is summed in float32 about an estimate of its mean, in pieces that are merged in float64.
-/// A piece whose sums cancel or leave float32's range is done again in float64. A line's bits do
-/// not depend on the other lines.
+/// A line is summed in float32 about a pivot, in pieces that are merged in float64. A piece whose
+/// sums cancel is summed again about its mean, and one that float32 cannot hold in float64. A
+/// line's bits do not depend on the other lines.
 struct MomentsKernels {
   /// Extends each line, which has had `seen` values so far, with its values in the matrix.
   using Extend = void (*)(const Matrix& values, MomentsRule rule, Index seen, Moments moments);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+// Several rows are held in arrays of vectors, which SVE does not allow.
+#define RANVIER_SKIPPED_TARGETS HWY_SVE
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -48,34 +50,77 @@ HWY_INLINE void finish(Vector y, const NormTarget& target, Index offset, auto co
   store(y, target.data + offset, count);
 }
 
+/// The vectors that belong to a line, and to a place along the lines.
+struct LineTerms {
+  Vector centre;
+  Vector scale;
+  Vector shift;
+};
+struct AffineTerms {
+  Vector weight;
+  Vector bias;
+};
+
+HWY_INLINE LineTerms terms_of(const Coefficients& coefficients, const auto& get) {
+  return {get(coefficients.centre), get(coefficients.scale), get(coefficients.shift)};
+}
+HWY_INLINE AffineTerms terms_of(const Affine& affine, const auto& get) {
+  return {affine.weight != nullptr ? get(affine.weight) : math::real(1),
+          affine.bias != nullptr ? get(affine.bias) : math::real(0)};
+}
+
+HWY_INLINE Vector transform(Vector x, const LineTerms& line) {
+  return hn::MulAdd(math::mul_add(x, 0.5F, line.centre), line.scale, line.shift);
+}
+HWY_INLINE Vector transform(Vector x, const AffineTerms& place) {
+  return hn::MulAdd(x, place.weight, place.bias);
+}
+
+/// `Rows` rows from `first` on, which load the terms of their columns once.
+template <int Rows, bool LinesAreRows, bool HasAffine, bool HasSteps>
+HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficients& coefficients,
+                              const Affine& affine, const NormTarget& target) {
+  LineTerms lines[Rows];
+  AffineTerms places[Rows];
+  unrolled<Rows>([&](int i) HWY_ATTR {
+    const auto get = [&](const float* list) HWY_ATTR { return math::real(list[first + i]); };
+    if constexpr (LinesAreRows) {
+      lines[i] = terms_of(coefficients, get);
+    } else if constexpr (HasAffine) {
+      places[i] = terms_of(affine, get);
+    }
+  });
+  for_each_vector(values.columns, [&](Index at, auto count) HWY_ATTR {
+    const auto get = [&](const float* list) HWY_ATTR { return load(list + at, count); };
+    if constexpr (!LinesAreRows) {
+      lines[0] = terms_of(coefficients, get);
+    } else if constexpr (HasAffine) {
+      places[0] = terms_of(affine, get);
+    }
+    // All loads come first. After a store, one that is a multiple of 4 KiB away would wait.
+    Vector y[Rows];
+    unrolled<Rows>([&](int i) HWY_ATTR {
+      y[i] = transform(get(values.data + (first + i) * values.stride), lines[LinesAreRows ? i : 0]);
+      if constexpr (HasAffine) y[i] = transform(y[i], places[LinesAreRows ? 0 : i]);
+    });
+    unrolled<Rows>([&](int i) HWY_ATTR {
+      finish<HasSteps>(y[i], target, (first + i) * target.stride + at, count);
+    });
+  });
+}
+
 template <bool LinesAreRows, bool HasAffine, bool HasSteps>
 HWY_FLATTEN void apply_as(const Matrix values, const Coefficients coefficients, const Affine affine,
                           const NormTarget target) {
-  const Vector zero = hn::Zero(Floats());
-  for (Index row = 0; row < values.rows; ++row) {
-    const float* const from = values.data + row * values.stride;
-    const auto of_row = [&](const float* list, bool has_rows) HWY_ATTR {
-      return has_rows && list != nullptr ? hn::Set(Floats(), list[row]) : zero;
-    };
-    Vector centre = of_row(coefficients.centre, LinesAreRows);
-    Vector scale = of_row(coefficients.scale, LinesAreRows);
-    Vector shift = of_row(coefficients.shift, LinesAreRows);
-    Vector weight = affine.weight != nullptr ? of_row(affine.weight, !LinesAreRows) : math::real(1);
-    Vector bias = of_row(affine.bias, !LinesAreRows);
-    for_each_vector(values.columns, [&](Index at, auto count) HWY_ATTR {
-      if constexpr (!LinesAreRows) {
-        centre = load(coefficients.centre + at, count);
-        scale = load(coefficients.scale + at, count);
-        shift = load(coefficients.shift + at, count);
-      } else if constexpr (HasAffine) {
-        if (affine.weight != nullptr) weight = load(affine.weight + at, count);
-        if (affine.bias != nullptr) bias = load(affine.bias + at, count);
-      }
-      Vector y = hn::MulAdd(math::mul_add(load(from + at, count), 0.5F, centre), scale, shift);
-      if constexpr (HasAffine) y = hn::MulAdd(y, weight, bias);
-      finish<HasSteps>(y, target, row * target.stride + at, count);
-    });
-  }
+  constexpr int rows = vector_registers / 8;
+  // Long rows with no terms to share are read faster one after the other.
+  const bool together = !LinesAreRows || HasAffine || values.columns <= 4 * float_lanes();
+  Index row = 0;
+  for (; together && row + rows <= values.rows; row += rows)
+    apply_to_rows<rows, LinesAreRows, HasAffine, HasSteps>(values, row, coefficients, affine,
+                                                           target);
+  for (; row < values.rows; ++row)
+    apply_to_rows<1, LinesAreRows, HasAffine, HasSteps>(values, row, coefficients, affine, target);
 }
 
 template <bool LinesAreRows>

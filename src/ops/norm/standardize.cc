@@ -23,8 +23,15 @@ struct Band {
   Range lines;
 };
 
+/// Gives each line of a group that group's mean, and an equal share of its squares.
+void share_out(double mean, double squares, Index group, Moments lines) {
+  std::fill_n(lines.mean, group, mean);
+  std::fill_n(lines.squares, group, squares / static_cast<double>(group));
+}
+
 /// Gives each of `lines` lines of `length` values the moments of its group.
 void pool_groups(Index lines, Index group, Index length, Moments moments) {
+  if (group == 1) return;
   const double share = 1 / static_cast<double>(group);
   for (Index first = 0; first < lines; first += group) {
     const auto [means, squares] = moments.from(first);
@@ -33,8 +40,7 @@ void pool_groups(Index lines, Index group, Index length, Moments moments) {
                                                  [&](double x) { return (x - mean) * (x - mean); });
     const double all =
         std::reduce(squares, squares + group) + between * static_cast<double>(length);
-    std::fill_n(means, group, mean);
-    std::fill_n(squares, group, all * share);
+    share_out(mean, all, group, moments.from(first));
   }
 }
 
@@ -57,6 +63,7 @@ class Standardize final : public Computation {
   const Axis& parameter_axis() const {
     return affine_along_lines() ? tiles_.frame().along_lines() : tiles_.frame().lines();
   }
+  bool is_one_tile() const { return slices_ == 1 && band_lines_ == tile_lines_; }
   bool affine_along_lines() const { return norm_.over == Norm::Over::last_dims; }
 
   /// Calls `visit(tile, line, seen)` for the tiles of some slices of a band. `line` is the tile's
@@ -84,6 +91,7 @@ class Standardize final : public Computation {
 
   void run_band(const Job& job, const Band& band, runtime::Worker& worker) const;
   void measure(const Job& job, const Band& band, Index part, std::byte* scratch) const;
+  void measure_whole(const kernels::Matrix& values, Moments moments) const;
   void prepare(const Job& job, const Band& band, std::byte* scratch, bool records) const;
   void normalize(const Job& job, const Band& band, Range slices, std::byte* scratch) const;
   void apply(const Job& job, const Tile& tile, const kernels::Matrix& values, Index line,
@@ -179,6 +187,8 @@ void Standardize::choose_sizes(const runtime::Cpu& cpu) {
     // Short rows of a batch are taken many at once, since each image has only a run of them.
     wanted = spanned_ > 1 ? std::max(in_l2 / (length_ * spanned_), 1024 / length_)
                           : std::min<Index>(in_l1 / length_, 256);
+    // Four rows share their loads of the weight and the bias.
+    if (affine_along_lines() && length_ <= in_l2 / 4) wanted = std::max<Index>(wanted / 4 * 4, 4);
     if (!norm_.computes_statistics) wanted = std::min<Index>(in_l2 / length_, 2048);
   } else {
     granule_ = std::lcm(group, cache_line) <= 512 ? std::lcm(group, cache_line) : group;
@@ -231,6 +241,21 @@ void Standardize::measure(const Job& job, const Band& band, Index part, std::byt
                 });
 }
 
+void Standardize::measure_whole(const kernels::Matrix& values, Moments moments) const {
+  const Index group = norm_.group_size;
+  const bool by_rows = tiles_.frame().lines_are_rows;
+  if (group == 1 || !by_rows || values.stride != length_) {
+    extend_(values, rule_, 0, moments);
+    pool_groups(by_rows ? values.rows : values.columns, group, length_, moments);
+    return;
+  }
+  // The rows of a group follow each other, and are measured as one.
+  const Index groups = values.rows / group;
+  extend_({values.data, groups, group * length_, group * length_}, rule_, 0, moments);
+  for (Index i = groups - 1; i >= 0; --i)
+    share_out(moments.mean[i], moments.squares[i], group, moments.from(i * group));
+}
+
 void Standardize::prepare(const Job& job, const Band& band, std::byte* scratch,
                           bool records) const {
   const auto [first, count] = band.lines;
@@ -254,7 +279,7 @@ void Standardize::prepare(const Job& job, const Band& band, std::byte* scratch,
     moments_.merge(count, values_before(slices.end()) - seen, shared_moments(job, band, part), seen,
                    moments);
   }
-  if (norm_.group_size > 1) pool_groups(count, norm_.group_size, length_, moments);
+  if (!is_one_tile()) pool_groups(count, norm_.group_size, length_, moments);
   if (records && norm_.new_mean != Norm::none) copy(moments, shared_moments(job, band, parts_));
   tiles_.kernels().from_computed(
       count,
@@ -281,11 +306,11 @@ void Standardize::normalize(const Job& job, const Band& band, Range slices,
 }
 
 void Standardize::run_band(const Job& job, const Band& band, runtime::Worker& worker) const {
-  if (norm_.computes_statistics && slices_ == 1 && band.lines.count <= tile_lines_) {
+  if (norm_.computes_statistics && is_one_tile()) {
     // A band of one tile is read once.
     for_each_tile(band, {0, 1}, [&](const Tile& tile, Index /*line*/, Index /*seen*/) {
       const kernels::Matrix values = read(job, tile, worker.scratch, true);
-      extend_(values, rule_, 0, own_moments(worker.scratch));
+      measure_whole(values, own_moments(worker.scratch));
       prepare(job, band, worker.scratch, true);
       apply(job, tile, values, 0, worker.scratch);
     });
@@ -301,16 +326,15 @@ void Standardize::run_band(const Job& job, const Band& band, runtime::Worker& wo
 }
 
 void Standardize::run(const Call& call) const {
-  const Job job{call,
-                {weight_.stage(call, isa_), bias_.stage(call, isa_)},
-                running_mean_.stage(call, isa_),
-                running_var_.stage(call, isa_)};
-
   // A line's bits do not depend on its band, so bands may follow the number of threads.
   const Index granules = ceil_div(lines_, granule_);
   const Index wanted = ceil_div(call.team.size(), matrices_ * parts_);
   const Index band_lines = std::min(
       band_lines_, granule_ * ceil_div(granules, std::max(wanted, ceil_div(lines_, band_lines_))));
+  const Job job{call,
+                {weight_.stage(call, isa_), bias_.stage(call, isa_)},
+                running_mean_.stage(call, isa_),
+                running_var_.stage(call, isa_)};
   const Index per_matrix = ceil_div(lines_, band_lines);
   const Index bands = matrices_ * per_matrix;
   const auto band = [&](Index index) {
