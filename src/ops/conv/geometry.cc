@@ -44,8 +44,8 @@ Geometry::Geometry(const Problem& problem) : groups(options_of<ConvOptions>(prob
   bias = bias_layout(problem);
 }
 
-Geometry::Geometry(const Problem& problem, const TransposedAxes& axes, Index group_count)
-    : groups(group_count), transposed(axes) {
+Geometry::Geometry(const Problem& problem, const TransposedAxes& each_axis, Index group_count)
+    : groups(group_count), transposed(true), axes(each_axis) {
   const TensorDesc& image = problem.inputs[0];
   const TensorDesc& filters = problem.inputs[1];
   const int rank = spatial_rank(problem.op);
@@ -77,8 +77,7 @@ Geometry::Geometry(const Problem& problem, const TransposedAxes& axes, Index gro
 loops::Box Geometry::outputs_at(loops::Box positions) const {
   for (int axis = 0; transposed && axis < 3; ++axis) {
     const int dim = first_axis_dim + axis;
-    const loops::Range outputs =
-        (*transposed)[axis].outputs({positions.origin[dim], positions.extent[dim]});
+    const loops::Range outputs = axes[axis].outputs({positions.origin[dim], positions.extent[dim]});
     positions.origin[dim] = outputs.first;
     positions.extent[dim] = outputs.count;
   }
@@ -88,7 +87,7 @@ loops::Box Geometry::outputs_at(loops::Box positions) const {
 Dims Geometry::most_outputs(Dims extent) const {
   for (int axis = 0; transposed && axis < 3; ++axis) {
     Index& size = extent[first_axis_dim + axis];
-    size = std::min(size * phases(axis), (*transposed)[axis].output);
+    size = std::min(size * phases(axis), axes[axis].output);
   }
   return extent;
 }

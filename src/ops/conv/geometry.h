@@ -31,12 +31,13 @@ struct Geometry {
   Layout input;
   Layout weights;
   Layout bias;
-  std::optional<TransposedAxes> transposed;
+  bool transposed = false;
+  TransposedAxes axes;  ///< If it is transposed.
 
   /// The options and the weights have been checked. This checks the input against them.
   explicit Geometry(const Problem& problem);
   /// For a valid transposed convolution, whose weights do not have both groups and blocks.
-  Geometry(const Problem& problem, const TransposedAxes& axes, Index group_count);
+  Geometry(const Problem& problem, const TransposedAxes& each_axis, Index group_count);
 
   Index group_inputs() const { return weights_shape[channel_dim]; }
   Index group_outputs() const { return weights_shape[filter_dim] / groups; }
@@ -45,14 +46,14 @@ struct Geometry {
   Index taps() const { return windows[0].kernel * windows[1].kernel * windows[2].kernel; }
   loops::Finisher::Frame frame() const { return {image_dims, channel_dim, bias}; }
 
-  Index phases(int axis) const { return transposed ? (*transposed)[axis].stride : 1; }
+  Index phases(int axis) const { return axes[axis].stride; }
   /// At a position with the most outputs.
   double phase_count() const { return static_cast<double>(product(most_outputs({1, 1, 1, 1, 1}))); }
   Index phase_index(const std::array<Index, 3>& residues) const {
     return (residues[0] * phases(1) + residues[1]) * phases(2) + residues[2];
   }
   PhaseTaps phase_taps(int axis, Index phase) const {
-    return transposed ? (*transposed)[axis].taps(phase) : PhaseTaps{windows[axis]};
+    return transposed ? axes[axis].taps(phase) : PhaseTaps{windows[axis]};
   }
   /// The outputs at a box of positions, and the most that a box of this extent has.
   loops::Box outputs_at(loops::Box positions) const;

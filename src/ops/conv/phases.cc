@@ -28,7 +28,7 @@ Phase Phases::operator[](Index which) const {
     Index residue = 0;
     if (stride > 1) {
       // A box with all the phases gives them in the order of their weights.
-      const Index start = outputs_.origin[dim] + (*geometry_.transposed)[axis].lead();
+      const Index start = outputs_.origin[dim] + geometry_.axes[axis].lead();
       residue = counts_[axis] == stride ? which % stride : (start + which % counts_[axis]) % stride;
       which /= counts_[axis];
       const Index first = (residue + stride - start % stride) % stride;

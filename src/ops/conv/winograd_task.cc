@@ -109,12 +109,12 @@ class Task {
         tile.pixels[i * width + j] = data + (corner + i * row_step + j * column_step);
       }
     }
-    const float** witness = tile.witnesses.data();
+    int count = 0;
     for (int i = 0; i < plan_.form.rows.witnesses(); ++i) {
       for (int j = 0; j < plan_.form.columns.witnesses(); ++j) {
         const Index point = row.witness(i, plan_.form.rows.taps) * width +
                             column.witness(j, plan_.form.columns.taps);
-        *witness++ = tile.pixels[std::max<Index>(point, 0)];
+        tile.witnesses[count++] = tile.pixels[std::max<Index>(point, 0)];
       }
     }
   }
@@ -142,6 +142,21 @@ class Task {
     }
   }
 
+  /// An axis's first point has only its first tap, which a phase may lack.
+  bool is_zero(const Phase& phase, Index point) const {
+    const Index width = plan_.form.columns.points();
+    return (phase.taps[1].first_tap > 0 && point < width) ||
+           (phase.taps[2].first_tap > 0 && point % width == 0);
+  }
+
+  /// Where the filters that follow this point's start, or 0 if they are in cache.
+  std::uintptr_t next_filters(const Phase& phase, Index point, const float* own) const {
+    if (!plan_.transforms_ahead) return 0;
+    const Index floats = (is_zero(phase, point + 1) ? 2 : 1) * plan_.filters_stride;
+    return reinterpret_cast<std::uintptr_t>(own) +
+           static_cast<std::uintptr_t>(floats) * sizeof(float);
+  }
+
   void multiply(Index panel, const Phase& phase, kernels::Lookahead& lookahead,
                 Index phases_left) const {
     std::array<Tiles, 4> lists;  // NOLINT(*-member-init)
@@ -158,11 +173,6 @@ class Task {
             ? reinterpret_cast<const float*>(call_.packed) + panel * plan_.panel_floats() +
                   plan_.geometry.phase_index(phase.residues) * plan_.phase_floats()
             : plan_.filters_slot.in(scratch_);
-    // An axis's first point has only its first tap, which a phase may lack.
-    const auto is_zero = [&](Index point) {
-      return (phase.taps[1].first_tap > 0 && point < width) ||
-             (phase.taps[2].first_tap > 0 && point % width == 0);
-    };
     const Index start = phase.taps[0].first_tap * plan_.geometry.group_inputs();
     for (Index first = start; first < plan_.depth; first += plan_.chunk_steps) {
       const Index steps = std::min(plan_.chunk_steps, plan_.depth - first);
@@ -187,15 +197,11 @@ class Task {
         const float* const own =
             filters + point * plan_.filters_stride + start * plan_.panels.width();
         arguments.b = reinterpret_cast<const std::byte*>(own);
-        arguments.next_b = plan_.transforms_ahead
-                               ? reinterpret_cast<std::uintptr_t>(own) +
-                                     static_cast<std::uintptr_t>((is_zero(point + 1) ? 2 : 1) *
-                                                                 plan_.filters_stride) *
-                                         sizeof(float)
-                               : 0;
+        arguments.next_b = next_filters(phase, point, own);
         arguments.c = plan_.products_slot.in(scratch_) + point * plan_.products_stride;
         arguments.finish.addend = first == start ? nullptr : arguments.c;
-        loops::multiply(plan_.product_tile, {.run_steps = is_zero(point) ? 0 : steps}, arguments);
+        loops::multiply(plan_.product_tile, {.run_steps = is_zero(phase, point) ? 0 : steps},
+                        arguments);
       }
     }
   }
@@ -233,9 +239,11 @@ class Task {
     Dims first = phase.positions.origin;
     for (int dim = 0; dim < first.size(); ++dim) first[dim] -= box_.origin[dim];
     const Index corner = corner_.offset + dot(first, plan_.patch.output_steps());
+    const bool is_cut = phase.positions.extent != box_.extent;
 
     for (Index tile = 0; tile < std::ssize(places_); ++tile) {
-      const TilePlace place = within(places_[tile], first, phase.positions.extent);
+      const TilePlace place =
+          is_cut ? within(places_[tile], first, phase.positions.extent) : places_[tile];
       if (place.rows < 1 || place.columns < 1) continue;
       const float* const products = plan_.products_slot.in(scratch_) + tile * plan_.panels.width();
       const auto transform = [&](Range channels) {

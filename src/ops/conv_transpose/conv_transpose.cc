@@ -90,10 +90,10 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   Dims order = all_dims(weights.rank());
   const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, weights.type());
   if (options_of<ConvTransposeOptions>(problem).groups > 1 || weights.size(1) <= tile.lanes / 2) {
-    std::rotate(order.begin(), order.begin() + 2, order.end());
+    std::ranges::rotate(order, order.begin() + 2);
     return TensorDesc::ordered(weights.type(), weights.shape(), order);
   }
-  std::rotate(order.begin(), order.begin() + 1, order.end());
+  std::ranges::rotate(order, order.begin() + 1);
   const Index width = loops::panel_width(tile, weights.size(1));
   return TensorDesc::ordered(weights.type(), weights.shape(), order,
                              {{1, static_cast<int>(width)}});
@@ -184,7 +184,7 @@ Offer quad(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
 
 template <int Outputs>
 Offer winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  for (const conv::TransposedAxis& axis : *g.transposed) {
+  for (const conv::TransposedAxis& axis : g.axes) {
     if (axis.stride > 1 && axis.dilation > 1) return refuse("it has both a stride and a dilation");
     if (axis.kernel < axis.stride) return refuse("some phases have no taps");
     // Such an input would add to a tile's rounding errors, but to no sum that bounds them.

@@ -20,7 +20,7 @@ using loops::Range;
 /// The same convolution with stride 1 along the width, whose filters are (phase, filter). Its
 /// outputs, channels-last, are those of `g` with the first and last positions uncut.
 conv::Geometry stack_phases(conv::Geometry g) {
-  conv::TransposedAxis& axis = g.transposed->back();
+  conv::TransposedAxis& axis = g.axes.back();
   const Index phases = axis.stride;
   axis = {.input = axis.input,
           .output = g.windows.back().output,
@@ -192,8 +192,7 @@ class Direct final : public Computation {
     const Box outputs = stack_outputs(positions);
     Layout layout = values_;
     layout.strides.back() = whole_.group_outputs();
-    if (positions.origin.back() == 0)
-      stack += whole_.transposed->back().lead() * layout.strides.back();
+    if (positions.origin.back() == 0) stack += whole_.axes.back().lead() * layout.strides.back();
     if (finisher_.buffered()) {
       finisher_.finish(call, outputs, stack, layout);
     } else {
@@ -228,7 +227,7 @@ Offer offer_direct(const Problem& problem, const runtime::Cpu& cpu, const conv::
 
 Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
                     const conv::Geometry& geometry) {
-  const conv::TransposedAxis& axis = geometry.transposed->back();
+  const conv::TransposedAxis& axis = geometry.axes.back();
   if (axis.stride == 1 || axis.dilation > 1 || axis.kernel % axis.stride != 0)
     return refuse("the phases along the width do not share their windows");
   const Index filters = geometry.group_outputs();
