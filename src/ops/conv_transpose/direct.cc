@@ -98,14 +98,18 @@ class Direct final : public Computation {
   }
 
   double estimate_cycles(const Problem& problem, Isa isa) const {
-    // Phase 0 has the most taps. The others count by their share of the kernel.
+    // The first phase has the most taps. The others count by their share of the kernel.
+    const conv::Phase first =
+        conv::Phases(g_, {{0, 0, 0, 0, 0}, g_.pixel_shape()}, values_.strides)[0];
     loops::Windows windows;
     double full_phases = 1;
     for (int axis = 0; axis < 3; ++axis) {
-      windows[axis] = g_.phase_taps(axis, 0).window;
-      windows[axis].before = std::max<Index>(windows[axis].before, 0);
-      full_phases *= static_cast<double>(g_.weights_shape[conv::first_axis_dim + axis]) /
-                     static_cast<double>(windows[axis].kernel);
+      const int dim = conv::first_axis_dim + axis;
+      windows[axis] = first.taps[axis].window;
+      windows[axis].output = first.positions.extent[dim];
+      windows[axis].before = std::max<Index>(windows[axis].before - first.positions.origin[dim], 0);
+      full_phases *=
+          static_cast<double>(g_.weights_shape[dim]) / static_cast<double>(windows[axis].kernel);
     }
     const auto boxes = static_cast<double>(grid_.count());
     const auto panels = static_cast<double>(panels_.count());
