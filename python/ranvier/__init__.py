@@ -12,6 +12,7 @@ from ranvier._core import Activation as Activation
 from ranvier._core import __version__ as __version__
 from ranvier._elementwise import *
 from ranvier._layers import *
+from ranvier._movement import *
 from ranvier._native import candidates as candidates
 from ranvier._norms import *
 from ranvier._pooling import *

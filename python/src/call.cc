@@ -8,6 +8,7 @@
 
 #include "fields.h"
 #include "operands.h"
+#include "ranvier/calls/movement.h"
 #include "ranvier/plan.h"
 #include "recurrent.h"
 #include "reorder.h"
@@ -129,6 +130,47 @@ void bind_dropout(Call& /*call*/, nb::handle value, std::string_view argument) {
     refuse(argument, "is " + std::string(nb::repr(value).c_str()) + ", but must be 0");
 }
 
+// For PyTorch an index of one element keeps the input's rank. In C++ it follows ONNX's Gather.
+void bind_index_list(Call& call, nb::handle value, std::string_view argument) {
+  call.arrays.set_input(1, value, argument);
+  const TensorDesc& index = call.arrays.inputs()[1].desc;
+  const int rank = std::min(call.arrays.inputs()[0].desc.rank(), 1);
+  if (index.element_count() != 1 || index.rank() != 1 - rank) return;
+  // A view of the same memory, which `value` keeps alive.
+  call.arrays.set_input(1, value.attr("reshape")(rank == 1 ? nb::make_tuple(1) : nb::tuple()),
+                        argument);
+}
+
+// A number takes the input's type, except that integers refuse a float.
+void bind_scattered(Call& call, nb::handle value, std::string_view argument) {
+  bind_array_or_number(call, 2, value, argument);
+  const DataType type = call.arrays.inputs()[0].desc.type();
+  const bool converts = nb::isinstance<nb::int_>(value) ||
+                        (nb::isinstance<nb::float_>(value) && type != DataType::int64);
+  if (!converts) return;
+  const Tensor number = cast(call.arrays.inputs()[2], type);
+  call.arrays.set_constant(2, type, ConstView(number).data);
+}
+
+void bind_padding_idx(Call& call, nb::handle value, std::string_view argument) {
+  const auto row = from_python<std::int64_t>(value, argument);
+  const TensorDesc& weight = call.arrays.inputs()[1].desc;
+  if (weight.rank() > 0 && (row < -weight.size(0) || row >= weight.size(0))) {
+    refuse(argument, "is " + std::to_string(row) + ", but weight has " +
+                         std::to_string(weight.size(0)) + " rows");
+  }
+}
+
+void bind_max_norm(Call& /*call*/, nb::handle /*value*/, std::string_view argument) {
+  refuse(argument, "must be None, since weight is never written");
+}
+
+/// For a parameter that cannot change the result, such as one that is about gradients.
+template <class T>
+void bind_unused(Call& /*call*/, nb::handle value, std::string_view argument) {
+  from_python<T>(value, argument);
+}
+
 }  // namespace
 
 Problem Call::problem() const {
@@ -200,6 +242,12 @@ Binder binder_for(Operator op, std::string_view target) {
       {"output_size", bind_output_size},
       {"divisor_override", bind_divisor},
       {"dropout_p", bind_dropout},
+      {"index_list", bind_index_list},
+      {"scattered", bind_scattered},
+      {"padding_idx", bind_padding_idx},
+      {"max_norm", bind_max_norm},
+      {"norm_type", bind_unused<double>},
+      {"for_gradients", bind_unused<bool>},
   };
   if (const auto found = python_only.find(target); found != python_only.end()) return found->second;
   return [field = Field(op, target)](Call& call, nb::handle value, std::string_view argument) {

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ranvier::ops {
+
+Offer plan_rearrange_reference(const Problem& problem, const runtime::Cpu& cpu);
+
+}  // namespace ranvier::ops
