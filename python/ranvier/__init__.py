@@ -18,6 +18,8 @@ from ranvier._norms import *
 from ranvier._pooling import *
 from ranvier._products import *
 from ranvier._recurrent import *
+from ranvier._reductions import *
 from ranvier._reorder import *
+from ranvier._resampling import *
 from ranvier._settings import *
 from ranvier._softmax import *

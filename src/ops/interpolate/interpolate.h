@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ranvier::ops {
+
+Planner plan_separable;
+
+}  // namespace ranvier::ops

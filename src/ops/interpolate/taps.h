@@ -1,0 +1,38 @@
+#pragma once
+
+// Which inputs each output is made of, along one axis. Every coordinate rule ends here.
+
+#include <vector>
+
+#include "loops/grid.h"
+#include "ranvier/problem.h"
+
+namespace ranvier::ops {
+
+/// The same number of taps for each output. Their indices lie inside the input. They never fall,
+/// within an output or from one output's first or last tap to the next one's.
+///
+/// A tap of weight 0 is kept wherever PyTorch has one, so that NaN spreads as it does there. A lone
+/// tap has weight 1.
+struct Taps {
+  /// For spatial axis `axis` of a valid problem.
+  Taps(const Problem& problem, int axis);
+
+  /// Whether each output is the input at its own place.
+  bool is_identity() const;
+  /// The inputs that some outputs are made of.
+  loops::Range span(loops::Range some) const;
+  /// The largest span of so many neighbouring outputs.
+  Index longest_span(Index neighbours) const;
+
+  Index inputs;
+  Index outputs;
+  Index count = 1;
+  std::vector<Index> indices;
+  std::vector<double> weights;
+};
+
+/// The factor that was given for a spatial axis.
+double scale_factor_of(const InterpolateOptions& options, int axis);
+
+}  // namespace ranvier::ops

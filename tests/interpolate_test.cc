@@ -1,0 +1,87 @@
+#include <cmath>
+
+#include "support/samples.h"
+
+namespace ranvier::test {
+namespace {
+
+const MoreSamples resamplings([](Random& random, std::vector<Case>& cases) {
+  cases.push_back({Operator::interpolate,
+                   InterpolateOptions{.size = {75, 131}, .mode = Interpolation::bicubic},
+                   {random.array({1, 21, 41, 43})}});
+  cases.push_back({Operator::interpolate,
+                   InterpolateOptions{.scale_factor = {2}, .mode = Interpolation::bilinear},
+                   {random.channels_last({1, 70, 27, 31})}});
+});
+
+/// Cubic weights are negative in places, so the largest input scales every error.
+void expect_near_reference(const Case& given) {
+  const std::vector<double> expected = given.run("reference").values();
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    const double rounding = result.desc().type() == DataType::bfloat16 ? 0x1p-7 : 1e-5;
+    EXPECT_TRUE(are_close(result.values(), expected,
+                          [&](std::size_t i) { return 2e-5 + rounding * std::abs(expected[i]); }));
+  });
+}
+
+TEST(Interpolate, RandomSizesStepsAndLayouts) {
+  for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index axes = random.between(1, 3);
+    Dims shape{random.between(1, 2), random.pick<Index>({1, 2, 3, 8, 19, 66})};
+    InterpolateOptions options{
+        .mode =
+            random.pick({Interpolation::nearest, Interpolation::linear, Interpolation::bicubic}),
+        .coordinates = random.pick({Coordinates::half_pixel, Coordinates::align_corners})};
+    options.antialias = options.mode != Interpolation::nearest && axes < 3 && random.chance(0.3);
+    const auto most =
+        static_cast<Index>(std::pow(4000 / shape[1], 1.0 / static_cast<double>(axes)));
+    for (Index axis = 0; axis < axes; ++axis) {
+      shape.push_back(random.between(1, most));
+      const Index any = random.between(1, most);
+      options.size.values.push_back(random.pick({any, any, any / 8 + 1, shape.back()}));
+    }
+    const DataType type = random.chance(0.9) ? DataType::float32 : DataType::bfloat16;
+    Case given{Operator::interpolate, options, {random.array(random.layout(type, shape))}};
+    if (random.chance(0.5)) add_random_steps(random, given);
+    expect_near_reference(given);
+  }
+}
+
+TEST(Interpolate, ImagesOfManyBoxes) {
+  Random random(1);
+  for (const Index channels : {3, 20}) {
+    const Dims shape{1, channels, 9, 4000 / channels};
+    for (const Array& input : {random.array(shape), random.channels_last(shape)}) {
+      for (const double factor : {0.4, 2.2}) {
+        const InterpolateOptions options{.scale_factor = {1.3, factor},
+                                         .mode = Interpolation::bilinear};
+        expect_near_reference({Operator::interpolate, options, {input}});
+      }
+    }
+  }
+}
+
+TEST(Interpolate, StaysInsideShortRows) {
+  Random random(2);
+  for (Index width = 1; width <= 65; ++width) {
+    for (const auto guard : {Array::Guard::after, Array::Guard::before}) {
+      const Array x(TensorDesc(DataType::float32, {1, 5, width}), guard);
+      x.assign(random.array(x.shape()).values());
+      for (const Index size : {Index{5}, 66 - width}) {
+        expect_near_reference({Operator::interpolate,
+                               InterpolateOptions{.size = size, .mode = Interpolation::linear},
+                               {x}});
+      }
+    }
+  }
+}
+
+TEST(Interpolate, LongMeansDoNotDrift) {
+  const InterpolateOptions options{.size = 1, .mode = Interpolation::area};
+  expect_values({Operator::interpolate, options, {Array({1, 1, 6000}, {0.1})}}, {0.1}, 1e-6);
+  expect_values({Operator::interpolate, options, {Array({1, 1, 6000, 1}, {0.1})}}, {0.1}, 1e-6);
+}
+
+}  // namespace
+}  // namespace ranvier::test
