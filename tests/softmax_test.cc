@@ -50,7 +50,7 @@ TEST(Softmax, RandomAxesAndLayouts) {
 TEST(Softmax, LongLinesInEveryOrientation) {
   Random random(1);
   for (const Operator op : {Operator::softmax, Operator::log_softmax}) {
-    for (const Dims& shape : {Dims{2, 17001, 1}, Dims{1, 17001, 2}, Dims{1, 1030, 67},
+    for (const Dims& shape : {Dims{2, 66001, 1}, Dims{1, 66001, 2}, Dims{1, 1030, 67},
                               Dims{2, 1030, 9}, Dims{5, 1030, 3}}) {
       expect_near_reference({op, SoftmaxOptions{1}, {random.array(shape)}});
     }

@@ -34,7 +34,7 @@ def test_any_axis_and_strides(isa, name, data):
 
 
 @both
-@pytest.mark.parametrize("length", [1, 2, 5, 16, 17, 100, 1100, 17000])
+@pytest.mark.parametrize("length", [1, 2, 5, 16, 17, 100, 1100, 66000])
 def test_special_values_stay_in_their_line(isa, name, length):
     x = torch.randn(18, length)
     x[1] = -math.inf
@@ -50,7 +50,7 @@ def test_special_values_stay_in_their_line(isa, name, length):
 
 
 @both
-@pytest.mark.parametrize("shape", [(1 << 20, 1), (16000, 1), (1000, 16), (30000, 16)])
+@pytest.mark.parametrize("shape", [(1 << 20, 1), (65000, 1), (1000, 16), (30000, 16)])
 def test_long_sums_do_not_drift(isa, name, shape):
     x = torch.full(shape, math.log(0.1))
     x[0] = 0

@@ -24,7 +24,7 @@ struct SoftmaxLines {
 
 /// A line's bits do not depend on the lines beside it.
 struct Softmax {
-  static constexpr Index max_row_length = 16384;
+  static constexpr Index max_row_length = 65536;
   static constexpr Index max_column_length = 1024;
   /// The columns that are held in registers at once, at most.
   static constexpr Index column_group = 64;

@@ -366,12 +366,14 @@ void Task::store_results() const {
   for (Index row = 0; row < rows_; ++row) factors[row] = factors[row] == 0 ? 0 : 1 / factors[row];
   const Index stride = b.group * b.value_stride;
   for (Index head = 0; head < b.group; ++head) {
-    float* const from = in_scratch(b.results) + head * b.value_stride;
+    const float* const from = in_scratch(b.results) + head * b.value_stride;
     std::byte* const to = call_.output() + offset_of(b.output, batch_.back() + head);
-    kernels::Plane plane{queries_.count, size, from, stride, 1, from, stride, 1};
+    kernels::Plane plane{queries_.count, size, from, stride, 1, nullptr, stride, 1};
     if (b.output.has_rows()) {
       plane.destination = to + queries_.first * b.output.row_stride() * float_bytes;
       plane.destination_row_stride = b.output.row_stride();
+    } else {
+      plane.destination = in_scratch(b.results) + head * b.value_stride;
     }
     b.kernel.scale_rows(plane, factors + head, b.group);
     if (b.output.has_rows()) continue;
