@@ -52,7 +52,7 @@ TEST(Attention, RandomShapesLayoutsAndMasks) {
     const Index batch = random.between(1, 2);
     const Index shared_heads = random.between(1, 2);
     const Index heads = shared_heads * random.pick({1, 1, 3});
-    const Index keys = random.between(1, random.pick({20, 70, 300}));
+    const Index keys = random.between(1, random.pick({20, 70, 600}));
     const Index queries = random.between(1, keys > 70 || random.chance(0.5) ? 4 : 60);
     const Index head_size = random.between(1, 20);
     const Index value_size = random.between(1, random.pick({20, 70}));
@@ -81,6 +81,15 @@ TEST(Attention, ManyKeysAreJoinedFromSpansAndParts) {
                            AttentionOptions{.is_causal = true, .causal_offset = 4080},
                            {random.array({queries, 2}), random.array({4200, 2}),
                             random.array({4200, 2}), random_mask(random, {4200})}});
+  }
+}
+
+TEST(Attention, RowsFarApart) {
+  Random random(2);
+  const TensorDesc far(DataType::float32, {3, 20}, {(Index{1} << 31) + 5, 1});
+  for (const Array& query : {random.array(far), random.array({40, 20})}) {
+    const Case given{attention, AttentionOptions{}, {query, random.array(far), random.array(far)}};
+    expect_values(given, given.run("reference").values(), 1e-5);
   }
 }
 

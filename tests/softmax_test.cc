@@ -74,6 +74,17 @@ TEST(Softmax, InPlaceBesideGuardPages) {
   }
 }
 
+TEST(Softmax, RowsFarApart) {
+  Random random(3);
+  for (const Index dim : {0, 1}) {
+    const Array x = random.array({DataType::float32, {3, 20}, {(Index{1} << 31) + 5, 1}});
+    const std::vector<double> expected =
+        Case{Operator::softmax, SoftmaxOptions{dim}, {x}}.run("reference").values();
+    run(Operator::softmax, SoftmaxOptions{dim}, {x}, {x});
+    EXPECT_TRUE(are_close(x.values(), expected, [](std::size_t) { return 1e-6; }));
+  }
+}
+
 TEST(Softmax, SpecialValues) {
   expect_values({Operator::softmax, SoftmaxOptions{}, {Array({2}, {-1e30})}}, {0.5, 0.5});
   std::vector<double> scores(65, -inf);

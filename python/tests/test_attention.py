@@ -34,7 +34,7 @@ def test_any_shapes_strides_and_masks(isa, data):
     def pick(*choices):
         return data.draw(st.sampled_from(choices))
 
-    queries, keys = pick(1, 2, 7, 50, 101), pick(1, 5, 16, 67, 300)
+    queries, keys = pick(1, 2, 7, 15, 50, 101), pick(1, 5, 16, 67, 600)
     head, size = pick(1, 8, 32, 40, 130), pick(1, 16, 24, 80)
     batches = pick(
         [(), (), ()],
@@ -93,6 +93,11 @@ def test_a_sliding_window_and_the_lowest_finite_mask(isa):
     check(q, k, v, band, is_causal=True)
     check(q, k, v, ~band.T * torch.finfo().min)
     check(q, k, v, torch.full((600,), torch.finfo().min))
+
+
+def test_many_blocks_of_queries_and_keys(isa):
+    q, k, v = torch.randn(2, 700, 256), torch.randn(1, 710, 256), torch.randn(1, 710, 96)
+    check(q, k, v, is_causal=True, causal_offset=10)
 
 
 @pytest.mark.parametrize(("heads", "queries"), [(1, 1), (32, 1), (1, 50)])

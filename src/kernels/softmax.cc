@@ -181,6 +181,7 @@ HWY_FLATTEN void whole_rows(const SoftmaxLines& given, float* buffer) {
   const SoftmaxLines rows = given;
   const Index padded = round_up(rows.length, lanes);
   const Index group = std::clamp<Index>(Softmax::row_group_elements / padded, 1, lanes);
+  const Index ahead = rows.count > group ? group * rows.source_stride : 0;
   float maxima[lanes];
   float sums[lanes] = {};
   for (Index first = 0; first < rows.count; first += group) {
@@ -193,7 +194,7 @@ HWY_FLATTEN void whole_rows(const SoftmaxLines& given, float* buffer) {
       const float* const from = source + row * rows.source_stride;
       const auto keep = [&](Index at, Vector difference, Vector power) HWY_ATTR {
         store(Form::kept(difference, power), buffer + row * padded + at);
-        fetch<Cache::second>(from, group * rows.source_stride + at);
+        fetch<Cache::second>(from, ahead + at);
         fetch<Cache::second>(destination, row * rows.destination_stride + at);
       };
       sums[row] = row_sum(from, rows.length, maxima[row], keep);

@@ -13,7 +13,6 @@ namespace {
 /// causal mask's diagonal.
 constexpr Index max_strip_rows = 48;
 constexpr Index causal_strip_rows = 24;
-constexpr Index max_block_keys = 2 * loops::max_chain_steps;
 
 /// The largest group of heads that share their keys and values and that fits a strip.
 Index group_of(const Geometry& geometry) {
@@ -113,12 +112,15 @@ Blocking::Blocking(const Problem& problem, const runtime::Cpu& cpu)
   value_stride = round_up(g.value_size, lanes);
   panel_values =
       round_up(ceil_div(g.value_size, ceil_div(g.value_size, tile.max_columns())), lanes);
-  block_keys = std::min(max_block_keys, round_up(g.keys, tile.max_columns()));
+  // A block of keys and values takes up to half of L2, and divides a span.
+  const Index row_bytes = (g.head_size + value_stride) * Index{sizeof(float)};
+  const Index chains = 4 * loops::max_chain_steps * row_bytes <= cpu.l2_bytes / 2 ? 4 : 2;
+  block_keys = std::min(chains * loops::max_chain_steps, round_up(g.keys, tile.max_columns()));
   score_stride = round_up(odd_lines(block_keys), lanes);
   const Index strip_rows = g.key_end(0) < g.keys && group == 1 ? causal_strip_rows : max_strip_rows;
   strip_queries = std::min(g.queries, strip_rows / group);
-  // The queries and the results take up to half of L2.
-  const Index fitting = cpu.l2_bytes / 8 / (g.head_size + value_stride) / group;
+  // The queries and the results take up to two thirds: to pack the keys again would cost more.
+  const Index fitting = cpu.l2_bytes * 2 / 3 / row_bytes / group;
   block_queries = std::min(std::max<Index>(fitting / strip_queries, 1) * strip_queries,
                            round_up(g.queries, strip_queries));
 
