@@ -165,6 +165,15 @@ TEST(Cast, KeepsTheLayoutAndChecksTheType) {
                          {"cast", "output has the type float32", "bfloat16"}));
 }
 
+TEST(Reorder, ShortRowsThatRepeat) {
+  Random random(6);
+  for (Index columns = 2; columns <= 17; ++columns) {
+    const Dims shape{2, random.between(16, 40), columns};
+    expect_copy(random.array({float32, shape, {columns, 0, 1}}), {float32, shape});
+    expect_copy(random.array({float32, shape, {50, 1, 0}}), {float32, shape});
+  }
+}
+
 TEST(Reorder, ScalarsBroadcastsAndTheHighestRank) {
   Random random(2);
   expect_copy(random.array(Dims{}), {bfloat16, {}});

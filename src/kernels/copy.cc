@@ -26,7 +26,12 @@ void copy(const Stack& stack) {
   PlaneKernel kernel = copy_scattered<From, To>;
   if (plane.destination_column_stride == 1) {
     if (plane.source_column_stride == 1) {
-      copy_runs<From, To>(stack);
+      const bool floats = std::is_same_v<From, float> && std::is_same_v<To, float>;
+      if (floats && is_periodic(plane)) {
+        copy_periodic(stack);
+      } else {
+        copy_runs<From, To>(stack);
+      }
       return;
     }
     if (plane.source_column_stride == 0) {

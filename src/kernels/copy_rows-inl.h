@@ -7,6 +7,7 @@
 #define RANVIER_KERNELS_COPY_ROWS_INL_H
 #endif
 
+#include <cstdint>
 #include <type_traits>
 
 #include "kernels/plane.h"
@@ -144,6 +145,36 @@ HWY_FLATTEN inline void copy_repeated(const Plane plane) {
             to + i * fixed_lanes);
     }
   });
+}
+
+/// Every row of a plane is the same few floats, and the rows have no gaps in the destination.
+HWY_FLATTEN inline void copy_periodic(const Stack& given) {
+  const Stack stack = given;
+  const Index period = stack.first.columns;
+  const Index length = stack.first.rows * period;
+  const Index step = fixed_lanes / period * period;
+  const auto phases_from = [&](Index first) HWY_ATTR {
+    HWY_ALIGN std::int32_t phases[fixed_lanes];
+    for (Index phase = first % period; std::int32_t& lane : phases) {
+      lane = static_cast<std::int32_t>(phase);
+      phase = phase + 1 == period ? 0 : phase + 1;
+    }
+    return hn::SetTableIndices(Floats(), phases);
+  };
+  const auto usual = phases_from(0);
+  const auto last = phases_from(length - fixed_lanes);
+  for_each_plane<float, float>(stack, [&](const Plane& plane) HWY_ATTR {
+    const Vector row = load(static_cast<const float*>(plane.source), period);
+    const Vector rows = hn::TableLookupLanes(row, usual);
+    auto* const to = static_cast<float*>(plane.destination);
+    for (Index at = 0; at < length - fixed_lanes; at += step) store(rows, to + at);
+    store(hn::TableLookupLanes(row, last), to + length - fixed_lanes);
+  });
+}
+
+inline bool is_periodic(const Plane& plane) {
+  return plane.source_row_stride == 0 && plane.columns < fixed_lanes &&
+         plane.destination_row_stride == plane.columns && plane.rows >= fixed_lanes;
 }
 
 /// The source has one element for each row.

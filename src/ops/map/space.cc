@@ -7,7 +7,7 @@ namespace {
 
 /// Rows that are shorter than this are joined, until they have `joined_row` elements.
 constexpr Index short_row = 16;
-constexpr Index joined_row = 256;
+constexpr Index joined_row = 128;
 /// So few rows do not repay the staging that joining them takes.
 constexpr Index few_rows = 32;
 
