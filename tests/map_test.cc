@@ -15,14 +15,16 @@ constexpr auto bfloat16 = DataType::bfloat16;
 constexpr auto int64 = DataType::int64;
 constexpr auto boolean = DataType::boolean;
 
-const MoreSamples more_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const Dims image{2, 3, 150, 151};
   const auto pixels = [&] { return random.channels_last(image); };
   cases.push_back({Operator::mul,
                    MapOptions{.activation = Activation::tanh},
                    {pixels(), random.array(Dims{2, 3, 1, 1})}});
   cases.push_back({Operator::div, MapOptions{}, {random.array(image), pixels()}});
-});
+}
+
+const MoreSamples more_samples(add_samples);
 
 /// Expects the reference's values, to the last bit unless they are floats.
 void expect_reference(const Case& given, double tolerance = 0) {
