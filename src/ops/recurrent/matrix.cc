@@ -31,21 +31,21 @@ Matrix::Matrix(const TensorDesc& desc, const Dims& shape, const Use& use, const 
       arrays_(desc.rank() == 3 ? gates_ : 1),
       layout_(Layout(desc).select(desc.rank() == 3 ? Dims{0, 1, 2} : Dims{-1, 0, 1})),
       resident_(use.resident),
+      dots_(use.dots),
       tile_(kernels::broadcast_tile(cpu.isa, DataType::float32)),
       dot_(kernels::dot_kernel(cpu.isa, DataType::float32)),
+      panels_(
+          tile_, cpu.isa,
+          {layout_.select({1, 2}), {gates_ / arrays_ * units_, depth_}, 0, 1, gates_ / arrays_}),
       a_rows_(use.rows),
       c_rows_(use.rows) {
   loops::list_offsets({use.rows}, {use.a_stride}, use.dots ? 1 : kernels::step_bytes, 0,
                       a_rows_.data());
   loops::list_offsets({use.rows}, {use.c_stride}, 1, 0, c_rows_.data());
-  if (!use.dots) {
-    const Index groups = gates_ / arrays_;
-    panels_.emplace(
-        tile_, cpu.isa,
-        Panels::Operand{layout_.select({1, 2}), {groups * units_, depth_}, 0, 1, groups});
-    panels_->choose_use(use.rows * use.products, use.products, true);
+  if (!dots_) {
+    panels_.choose_use(use.rows * use.products, use.products, true);
     const bool float_sums = depth_ <= loops::max_chain_steps * loops::max_float_chains;
-    if (use.rows == 1 && float_sums && panels_->use() != Panels::Use::packed_by_task &&
+    if (use.rows == 1 && float_sums && panels_.use() != Panels::Use::packed_by_task &&
         !layout_.blocked(0))
       gate_row_ = kernels::gate_row_kernel(cpu.isa, gates_);
   }
@@ -56,23 +56,25 @@ void Matrix::estimate_cycles(const Use& use) {
   const auto rows = static_cast<double>(use.rows);
   const auto depth = static_cast<double>(depth_);
   const double traffic = resident_ ? 0 : loops::traffic_cycles(static_cast<double>(bytes()));
-  if (!panels_) {
-    const double per_sum = (use.rows < dot_.max_rows ? 1 : 0.7) * depth / dot_.lanes + 5;
-    product_cycles_ = std::max(static_cast<double>(gates_ * units_) * rows * per_sum, traffic);
+  if (dots_) {
+    // A vector takes 1.5 cycles to come from L2, and each sum ends by adding up its lanes.
+    const double sums = static_cast<double>(gates_ * units_) * rows;
+    const double per_sum = std::max(1.5 / rows, 0.7) * depth / dot_.lanes;
+    product_cycles_ = std::max(sums * per_sum, traffic) + 4 * sums;
     return;
   }
   const double per_panel = loops::multiply_cycles(tile_, rows, width_, depth);
   product_cycles_ = std::max(static_cast<double>(gates_ * blocks_) * per_panel, traffic);
-  const double packing = static_cast<double>(arrays_) * panels_->pack_cycles();
-  if (panels_->use() == Panels::Use::packed_by_task) product_cycles_ += packing;
-  if (panels_->use() == Panels::Use::packed_ahead) pack_cycles_ = packing + 2 * traffic;
+  const double packing = static_cast<double>(arrays_) * panels_.pack_cycles();
+  if (panels_.use() == Panels::Use::packed_by_task) product_cycles_ += packing;
+  if (panels_.use() == Panels::Use::packed_ahead) pack_cycles_ = packing + 2 * traffic;
 }
 
 void Matrix::pack(const std::byte* source, std::byte* packed, const runtime::Team& team) const {
   if (packed_bytes() == 0) return;
   for (Index array = 0; array < arrays_; ++array) {
-    panels_->pack_ahead(source + layout_.offset(0, array) * kernels::step_bytes,
-                        packed + array * array_bytes(), team);
+    panels_.pack_ahead(source + layout_.offset(0, array) * kernels::step_bytes,
+                       packed + array * panels_.packed_bytes(), team);
   }
 }
 
@@ -80,7 +82,7 @@ Matrix::Panel Matrix::find(const Panels::Memory& memory, Index gate, Index block
   if (arrays_ == 1) return {gate * blocks_ + block, memory};
   return {block,
           {memory.source + layout_.offset(0, gate) * kernels::step_bytes,
-           memory.packed + gate * array_bytes(), memory.buffer}};
+           memory.packed + gate * panels_.packed_bytes(), memory.buffer}};
 }
 
 void Matrix::multiply(const Operands& operands, Index block, int order) const {
@@ -91,12 +93,12 @@ void Matrix::multiply(const Operands& operands, Index block, int order) const {
                                    .c_rows = c_rows_.data(),
                                    .rows = operands.rows};
   for (Index gate = first_gate, left = gates_; left > 0; gate += order, --left) {
-    if (!panels_) {
+    if (dots_) {
       multiply_by_dots(operands, gate, block);
       continue;
     }
     const Panel panel = find(operands.weights, gate, block);
-    panels_->select(panel.index, panel.memory, arguments);
+    panels_.select(panel.index, panel.memory, arguments);
     arguments.c = operands.c + gate * width_;
     arguments.next_b = 0;
     arguments.lookahead = nullptr;
@@ -123,7 +125,7 @@ void Matrix::multiply_by_dots(const Operands& operands, Index gate, Index block)
 bool Matrix::multiply_as_row(const Operands& operands, Index block) const {
   const auto select = [&](Index gate, kernels::TileArguments& arguments) {
     const Panel panel = find(operands.weights, gate, block);
-    panels_->select(panel.index, panel.memory, arguments);
+    panels_.select(panel.index, panel.memory, arguments);
     return reinterpret_cast<const float*>(arguments.b);
   };
   kernels::TileArguments panel;
@@ -137,15 +139,15 @@ bool Matrix::multiply_as_row(const Operands& operands, Index block) const {
 
 void Matrix::fetch_during(const Panel& next, kernels::TileArguments& arguments,
                           kernels::Lookahead& lookahead) const {
-  if (panels_->use() == Panels::Use::packed_by_task) {
-    panels_->foresee_after(next.index - 1, lookahead, next.memory.source);
+  if (panels_.use() == Panels::Use::packed_by_task) {
+    panels_.foresee_after(next.index - 1, lookahead, next.memory.source);
     arguments.lookahead = loops::paced(lookahead, tile_, arguments.rows, depth_);
     return;
   }
   // A few rows use B as fast as it comes, and asking for it early only slows them.
   if (arguments.rows <= 8) return;
   kernels::TileArguments later;
-  panels_->select(next.index, next.memory, later);
+  panels_.select(next.index, next.memory, later);
   arguments.next_b = reinterpret_cast<std::uintptr_t>(later.b);
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "kernels/dot.h"
@@ -49,8 +48,8 @@ class Matrix {
   Index bytes() const { return gates_ * units_ * depth_ * kernels::step_bytes; }
   bool resident() const { return resident_; }
 
-  Index packed_bytes() const { return panels_ ? arrays_ * array_bytes() : 0; }
-  Index buffer_bytes() const { return panels_ ? panels_->buffer_bytes() : 0; }
+  Index packed_bytes() const { return arrays_ * panels_.packed_bytes(); }
+  Index buffer_bytes() const { return panels_.buffer_bytes(); }
   Index heap_bytes() const { return 2 * std::ssize(a_rows_) * Index{sizeof(Index)}; }
   /// Expected of one product with all the blocks, and of `pack`.
   double product_cycles() const { return product_cycles_; }
@@ -69,7 +68,6 @@ class Matrix {
     loops::Panels::Memory memory;
   };
 
-  Index array_bytes() const { return round_up(panels_->packed_bytes(), Index{64}); }
   Panel find(const loops::Panels::Memory& memory, Index gate, Index block) const;
   void multiply_by_dots(const Operands& operands, Index gate, Index block) const;
   bool multiply_as_row(const Operands& operands, Index block) const;
@@ -85,10 +83,11 @@ class Matrix {
   Index arrays_;  // One for each gate if they have a dimension of their own, or else one.
   Layout layout_;
   bool resident_;
+  bool dots_;
   kernels::Tile tile_;
   kernels::Dot dot_;
   kernels::GateRowKernel gate_row_ = nullptr;  // If there is one row.
-  std::optional<loops::Panels> panels_;        // Of one array, if the tile is used.
+  loops::Panels panels_;                       // Of one array.
   std::vector<Index> a_rows_;
   std::vector<Index> c_rows_;
   double product_cycles_ = 0;

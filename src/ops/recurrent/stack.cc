@@ -65,7 +65,7 @@ class Stack final : public Computation {
   /// wait for each other, but each reads all the weights, which takes enough rows to repay.
   Index slices_for(const CellWeights& cell, int threads) const {
     const Matrix& matrix = cell.hidden.matrix;
-    Index least_rows = matrix.resident() && matrix.buffer_bytes() == 0 ? 4 : 32;
+    Index least_rows = matrix.resident() && matrix.buffer_bytes() == 0 ? 2 : 32;
     if (matrix.blocks() == 1 || !worth_sharing(cell.step_cycles())) least_rows = 1;
     const Index even = round_up(s_.slices, ceil_div(threads, s_.g.directions));
     return std::max(s_.slices, std::min(even, s_.g.batch / least_rows));
