@@ -47,12 +47,14 @@ Case network(Random& random, Operator op, const RecurrentOptions& options, const
   return made;
 }
 
-const MoreSamples recurrent_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   // Threads take units in the first, and directions and rows in the second.
   cases.push_back(network(random, Operator::lstm, {}, {3, 5, 9, 150, 70}));
   cases.push_back(
       network(random, Operator::gru, {.num_layers = 2, .bidirectional = true}, {9, 7, 9, 21}));
-});
+}
+
+const MoreSamples recurrent_samples(add_samples);
 
 /// Runs `compute` into new outputs in random layouts, and gives all their values.
 std::vector<double> results(Random& random, const Case& given,
