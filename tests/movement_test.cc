@@ -223,7 +223,7 @@ TEST(Indexing, AnUpdateInPlaceCostsOnlyTheUpdate) {
   EXPECT_EQ(cache.get({60'000'000, 63}), 3);
 }
 
-const MoreSamples movement_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const Array image = random.channels_last({2, 12, 61, 67});
   const Array table = random.array({90, 1100});
   const Array each = indices(random, {DataType::int64, table.shape()}, 0, 90);
@@ -239,7 +239,9 @@ const MoreSamples movement_samples([](Random& random, std::vector<Case>& cases) 
   cases.push_back({Operator::gather, IndexOptions{1}, {table, each}});
   cases.push_back({Operator::scatter, IndexOptions{0}, {table, each, table}});
   cases.push_back({Operator::scatter_add, IndexOptions{1}, {table, each, table}});
-});
+}
+
+const MoreSamples movement_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test

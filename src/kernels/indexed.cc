@@ -107,7 +107,7 @@ HWY_NOINLINE HWY_FLATTEN void move_rows(const Plane plane, const Indices indices
   constexpr int lanes = hn::MaxLanes(hn::ScalableTag<T>());
   constexpr Index line = 64 / sizeof(T);
   if constexpr (How != Access::add && sizeof(T) > 1) {
-    if (plane.columns < 2 * lanes) {
+    if (plane.columns < Index{2} * lanes) {
       copy_short_rows<How, T>(plane, indices);
       return;
     }
