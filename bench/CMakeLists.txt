@@ -13,18 +13,37 @@ target_include_directories(ranvier_bench PUBLIC .)
 target_link_libraries(ranvier_bench
   PUBLIC ranvier::ranvier PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 # Optimizing these two header libraries would double the build's time.
-set_source_files_properties(input/command_line.cc report/json.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(input/command_line.cc report/json.cc peers/pytorch.cc PROPERTIES
+  COMPILE_OPTIONS -O0)
+# These only parse and draw problems, and the others of their folder hold formulas.
+file(GLOB parsers CONFIGURE_DEPENDS kinds/*.cc)
+list(FILTER parsers EXCLUDE REGEX "/(conv|deconv|matmul|pool|attention|window)\\.cc$")
+set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -O0)
 # The peak is measured in every build type, and needs its sums in registers and fused.
 set_source_files_properties(measure/limits.cc PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-sanitize=all")
 
-add_executable(ranvier-bench main.cc peers/peers.cc)
-target_link_libraries(ranvier-bench PRIVATE ranvier_bench)
+add_executable(ranvier-bench main.cc peers/peers.cc peers/process.cc peers/pytorch.cc)
+target_link_libraries(ranvier-bench PRIVATE ranvier_bench nlohmann_json::nlohmann_json)
+
+# The program carries PyTorch's side as text, so that it runs from anywhere.
+set(python python3)
+if(Python_EXECUTABLE)
+  set(python ${Python_EXECUTABLE})
+endif()
+foreach(script IN ITEMS pytorch_server pytorch_calls)
+  file(READ peers/${script}.py ${script})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS peers/${script}.py)
+endforeach()
+configure_file(peers/pytorch_scripts.h.in generated/pytorch_scripts.h @ONLY)
+target_include_directories(ranvier-bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 if(dnnl_FOUND)
   message(STATUS "ranvier-bench compares with oneDNN ${dnnl_VERSION}")
   find_package(OpenMP REQUIRED)
-  target_sources(ranvier-bench PRIVATE peers/onednn.cc peers/onednn_problem.cc)
+  file(GLOB onednn_sources CONFIGURE_DEPENDS peers/onednn*.cc)
+  target_sources(ranvier-bench PRIVATE ${onednn_sources})
+  set_source_files_properties(${onednn_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_compile_definitions(ranvier-bench PRIVATE RANVIER_BENCH_HAS_ONEDNN)
   target_link_libraries(ranvier-bench PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 else()

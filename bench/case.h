@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,12 @@ enum class Call : std::uint8_t {
 inline constexpr std::size_t weights_input = 1;
 inline constexpr std::size_t bias_input = 2;
 
+/// Uniform values in `centre` ± `spread`. Integers are rounded down, and booleans are true above 0.
+struct Range {
+  float centre = 0;
+  float spread = 1;
+};
+
 /// One line of a benchmark: a problem, and what the report says about it.
 struct Case {
   const Kind* kind = nullptr;
@@ -50,9 +57,17 @@ struct Case {
   bool free_layout = false;
   /// How many inputs or products make up one output.
   std::int64_t depth = 1;
-  /// The first input is uniform in `centre` ± `spread`.
-  float centre = 0;
-  float spread = 1;
+  /// The second input is weights, which a library may pack ahead.
+  bool has_weights = false;
+  /// The values of the inputs that need their own, by position.
+  std::map<std::size_t, Range> ranges;
+  /// The part of the inputs that a run does not touch, as in a table that is looked up.
+  double unread_bytes = 0;
+
+  /// For a kind with no formula: whether the result must equal the reference's,
+  bool exact = false;
+  /// and, if the reference would take too long, the leading parts of the inputs that it is given.
+  std::vector<TensorDesc> checked_inputs;
 
   std::string text;   ///< The options and the descriptor that reproduce it.
   std::string shape;  ///< A short description, for the table.
@@ -60,7 +75,11 @@ struct Case {
   std::int64_t repeats = 1;  ///< How often the layer occurs in its network.
 
   const TensorDesc& output() const { return problem.outputs.front(); }
-  bool has_weights() const { return first_operand > weights_input; }
+  const TensorDesc& input(std::size_t position) const { return problem.inputs[position]; }
+  template <class OptionsType>
+  const OptionsType& options() const {
+    return std::get<OptionsType>(problem.options);
+  }
 };
 
 /// Cases that are summarized together: a file's, or the command line's.

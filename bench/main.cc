@@ -89,9 +89,12 @@ ExitStatus benchmark(const Request& request) {
   if (request.random_count > 0) {
     suites.push_back(draw_suite(request.random_count, request.seed, request.modifiers));
   }
+  if (!request.match.empty()) keep_matches(suites, request.match);
   if (!request.method.candidate.empty()) check_candidate_name(request.method.candidate, suites);
 
-  Runner runner(request.method, make_peers(restrictions));
+  Peers peers = make_peers(restrictions);
+  std::erase_if(peers, [&](const auto& peer) { return !peer->start(suites); });
+  Runner runner(request.method, std::move(peers));
   const auto report = (request.json ? json_report : table_report)(std::cout, conditions_of(runner));
   int wrong = 0;
   for (const Suite& suite : suites) {

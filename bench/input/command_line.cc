@@ -58,12 +58,19 @@ std::optional<Request> parse_command_line(int argc, const char* const* argv) {
       ->excludes(candidate);
   app.add_flag("--overhead", request.overhead, "Time planning, and runs of one element")
       ->excludes(candidate);
-  app.add_option("--rounds", method.schedule.rounds, "The least number of rounds")
-      ->check(CLI::Range(7, 10'000))
-      ->capture_default_str();
-  app.add_option("--seconds", method.schedule.seconds, "The least time to spend on a problem")
-      ->check(CLI::Range(0.0, 3600.0))
-      ->capture_default_str();
+  auto* rounds = app.add_option("--rounds", method.schedule.rounds, "The least number of rounds")
+                     ->check(CLI::Range(7, 10'000))
+                     ->capture_default_str();
+  auto* seconds =
+      app.add_option("--seconds", method.schedule.seconds, "The least time to spend on a problem")
+          ->check(CLI::Range(0.0, 3600.0))
+          ->capture_default_str();
+  app.add_flag_callback(
+         "--quick", [&] { method.schedule = {.rounds = 3, .seconds = 0.015}; },
+         "Three short rounds: a rough figure, for tuning")
+      ->excludes(rounds, seconds);
+  app.add_option("--match", request.match, "Only the problems with this in their name or options");
+  app.add_option("--torch", request.restrictions.python, "A Python that has PyTorch, or none");
   add_problem_options(app, request.modifiers);
 
   try {

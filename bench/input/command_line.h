@@ -12,6 +12,7 @@ namespace ranvier::bench {
 
 struct Request {
   std::vector<std::string> problems;
+  std::string match;
   Modifiers modifiers;
   Method method;
   Restrictions restrictions;

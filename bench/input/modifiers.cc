@@ -1,5 +1,6 @@
 #include "input/modifiers.h"
 
+#include <cctype>
 #include <utility>
 
 #include "kinds/kind.h"
@@ -9,13 +10,12 @@ namespace ranvier::bench {
 namespace {
 
 constexpr Modifier all_modifiers[] = {
-    {"alg", &Modifiers::alg,
-     "conv: auto, direct or wino; pool: max, avg_np or avg_p; eltwise: an activation"},
+    {"alg", &Modifiers::alg, "The algorithm, activation or operator, by kind"},
     {"alpha", &Modifiers::alpha, "The activation's first parameter"},
     {"beta", &Modifiers::beta, "The activation's second parameter"},
     {"mb", &Modifiers::mb, "Replaces the batch size"},
     {"dt", &Modifiers::dt, "The data type: f32 or bf16"},
-    {"sdt", &Modifiers::sdt, "A reorder's source type"},
+    {"sdt", &Modifiers::sdt, "The inputs' types: f32, bf16, s64 or bool"},
     {"ddt", &Modifiers::ddt, "A reorder's destination type"},
     {"bia-dt", &Modifiers::bia_dt, "The bias's type, or undef for no bias"},
     {"stag", &Modifiers::stag, "The input's layout: abx, axb, nchw, nhwc, nChw16c, ..."},
@@ -24,6 +24,17 @@ constexpr Modifier all_modifiers[] = {
     {"attr-post-ops", &Modifiers::post_ops, "Fused steps, such as add:f32:per_tensor+relu"},
     {"weights", &Modifiers::weights,
      "packed (ahead of time), raw (nothing is kept), planned or unchecked (raw, with a plan)"},
+    {"axis", &Modifiers::axis, "The dimension of a softmax or a concat"},
+    {"flags", &Modifiers::flags,
+     "A norm's letters: C scale, H shift, G given statistics, M root mean square; or none"},
+    {"skip", &Modifiers::skip,
+     "A residual that a norm adds first: none, add, or keep (the sum too)"},
+    {"scales", &Modifiers::scales, "The factors of a sum, such as 1:0.5"},
+    {"group", &Modifiers::group, "The channels in each group of a shuffle"},
+    {"p", &Modifiers::p, "The power of a reduction's norm"},
+    {"mask", &Modifiers::mask, "Attention's mask: none, causal, padding, bias or bool"},
+    {"direction", &Modifiers::direction, "A recurrent layer's: left2right or concat (both ways)"},
+    {"set", &Modifiers::set, "The options of an --op, such as pad:1:1+mode:reflect"},
 };
 
 }  // namespace
@@ -67,11 +78,32 @@ std::vector<Modifiers> combinations(const Modifiers& modifiers) {
   return result;
 }
 
+std::vector<std::string> one_for_each(std::string_view text, std::size_t count,
+                                      std::string_view option) {
+  std::vector<std::string> pieces = split(text, ':');
+  if (pieces.size() == 1) pieces.resize(count, std::string(text));
+  if (pieces.size() != count)
+    fail(option, " has ", pieces.size(), " values for ", count, " tensors");
+  return pieces;
+}
+
+std::size_t parse_choice(std::string_view text, List<std::string_view> names,
+                         std::string_view option) {
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  std::string known;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (text.empty() || std::ranges::equal(text, names[i], {}, lower, lower)) return i;
+    known += concat(i == 0 ? "" : i + 1 < names.size() ? ", " : " or ", names[i]);
+  }
+  fail(option, " must be ", known, ", not '", text, "'");
+}
+
 DataType parse_type(std::string_view text, DataType fallback) {
-  if (text.empty()) return fallback;
-  if (text == "f32") return DataType::float32;
-  if (text == "bf16") return DataType::bfloat16;
-  fail("a data type must be f32 or bf16, not '", text, "'");
+  constexpr Choice<DataType> types[] = {{"f32", DataType::float32},
+                                        {"bf16", DataType::bfloat16},
+                                        {"s64", DataType::int64},
+                                        {"bool", DataType::boolean}};
+  return text.empty() ? fallback : parse_choice(text, types, "a data type").value;
 }
 
 bool names_layout(std::string_view tag) { return !tag.empty() && tag != "any"; }

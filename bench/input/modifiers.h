@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ranvier/list.h"
 #include "ranvier/tensor_desc.h"
 
 namespace ranvier::bench {
@@ -18,6 +19,7 @@ struct Modifiers {
   std::string dt, sdt, ddt, bia_dt;
   std::string stag, wtag, dtag;
   std::string post_ops, weights;
+  std::string axis, flags, skip, scales, group, p, mask, direction, set;
 };
 
 struct Modifier {
@@ -35,7 +37,29 @@ void apply_option(std::string_view token, Modifiers& modifiers);
 /// Every combination of the values that are lists, such as `--stag=abx,axb`.
 std::vector<Modifiers> combinations(const Modifiers& modifiers);
 
-/// "f32" or "bf16". Empty text gives `fallback`.
+/// The pieces of "abx:axb". A single one stands for all `count`.
+std::vector<std::string> one_for_each(std::string_view text, std::size_t count,
+                                      std::string_view option);
+
+/// The position of `text` among `names`, in either case. Empty text gives the first.
+std::size_t parse_choice(std::string_view text, List<std::string_view> names,
+                         std::string_view option);
+
+template <class Value>
+struct Choice {
+  std::string_view name;
+  Value value;
+};
+
+template <class Value, std::size_t Count>
+const Choice<Value>& parse_choice(std::string_view text, const Choice<Value> (&choices)[Count],
+                                  std::string_view option) {
+  std::vector<std::string_view> names;
+  for (const auto& choice : choices) names.push_back(choice.name);
+  return choices[parse_choice(text, names, option)];
+}
+
+/// "f32", "bf16", "s64" or "bool". Empty text gives `fallback`.
 DataType parse_type(std::string_view text, DataType fallback = DataType::float32);
 
 /// Whether `tag` asks for a layout. Neither an empty one nor "any" does.

@@ -50,7 +50,7 @@ const Kind& kind_of(std::string_view descriptor, const Modifiers& modifiers) {
   if (modifiers.kind != nullptr) return *modifiers.kind;
   if (descriptor.find(':') != std::string_view::npos) return matmul_kind;
   if (std::isdigit(static_cast<unsigned char>(descriptor.front())) != 0) {
-    fail("a product is MxK:KxN, and plain dimensions need --eltwise or --reorder");
+    fail("a product is MxK:KxN, and plain dimensions need a kind, such as --eltwise or --reorder");
   }
   return conv_kind;
 }
@@ -108,9 +108,12 @@ void at_place(std::string_view place, const auto& action) {
 
 bool is_path(const std::string& argument) {
   std::error_code ignored;
-  // No descriptor has these characters ahead of its name.
+  // Ahead of its name, a descriptor has no slash, and a dot only inside a number.
+  const std::string_view head = std::string_view(argument).substr(0, argument.find('n'));
+  const auto dot = head.find('.');
   return std::filesystem::exists(argument, ignored) || argument.ends_with(".txt") ||
-         argument.find_first_of("/.") < argument.find('n');
+         head.find('/') != std::string_view::npos ||
+         (dot != std::string_view::npos && head.find_first_of("0123456789", dot) != dot + 1);
 }
 
 Suite read_file(const std::string& path, const Modifiers& modifiers) {
@@ -179,6 +182,16 @@ std::vector<Suite> read_arguments(const std::vector<std::string>& arguments,
     }
   }
   return suites;
+}
+
+void keep_matches(std::vector<Suite>& suites, const std::string& text) {
+  for (Suite& suite : suites) {
+    std::erase_if(suite.cases, [&](const Case& c) {
+      return concat(c.name, " ", c.text).find(text) == std::string::npos;
+    });
+  }
+  std::erase_if(suites, [](const Suite& suite) { return suite.cases.empty(); });
+  if (suites.empty()) fail("--match: no problem has '", text, "' in its name or its options");
 }
 
 Suite draw_suite(int count, std::uint64_t seed, Modifiers modifiers) {

@@ -24,4 +24,7 @@ std::vector<Suite> read_arguments(const std::vector<std::string>& arguments,
 /// Random problems of the modifiers' kind, or else convolutions.
 Suite draw_suite(int count, std::uint64_t seed, Modifiers modifiers);
 
+/// Drops the cases that have `text` neither in their name nor in the text that reproduces them.
+void keep_matches(std::vector<Suite>& suites, const std::string& text);
+
 }  // namespace ranvier::bench

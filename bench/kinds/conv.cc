@@ -5,17 +5,9 @@
 namespace ranvier::bench {
 namespace {
 
-Algorithm parse_algorithm(std::string_view text) {
-  if (text.empty()) return Algorithm::automatic;
-  return text == "wino" ? Algorithm::winograd : parse<Algorithm>(text, "--alg");
-}
-
 Case parse_conv(std::string_view text, const Modifiers& modifiers) {
-  const WindowDescriptor descriptor = parse_window(text, modifiers, /*is_convolution=*/true);
+  const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::convolution);
   const auto& [groups, batch, inputs, outputs, window] = descriptor;
-  if (inputs % groups != 0 || outputs % groups != 0) {
-    fail("g", groups, " must divide both ic", inputs, " and oc", outputs);
-  }
 
   Case c = window_case(descriptor, modifiers, Operator::conv1d);
   const Dims weights = per_axis(window, &Axis::kernel, {outputs, inputs / groups});
@@ -26,7 +18,7 @@ Case parse_conv(std::string_view text, const Modifiers& modifiers) {
   auto options = window_options<ConvOptions>(window);
   options.groups = groups;
   options.epilogue = c.epilogue;
-  options.algorithm = parse_algorithm(modifiers.alg);
+  options.algorithm = parse_conv_algorithm(modifiers.alg);
   c.problem.options = options;
   c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
   return c;

@@ -19,8 +19,7 @@ Case parse_eltwise(std::string_view text, const Modifiers& modifiers) {
   // Wide enough to reach each function's tails, and inside its domain.
   const bool needs_positive = function.kind == Activation::log ||
                               function.kind == Activation::sqrt || function.kind == Activation::pow;
-  c.spread = 5;
-  c.centre = needs_positive ? 5.01F : 0;
+  c.ranges[0] = {needs_positive ? 5.01F : 0, 5};
   c.shape = concat(algorithm, " ", text, describe_formats(modifiers));
   return c;
 }

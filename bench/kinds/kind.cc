@@ -6,16 +6,21 @@
 namespace ranvier::bench {
 
 std::span<const Kind* const> kind_list() {
-  static constexpr const Kind* kinds[] = {&conv_kind, &matmul_kind, &pool_kind, &eltwise_kind,
-                                          &reorder_kind};
+  static constexpr const Kind* kinds[] = {
+      &conv_kind,       &matmul_kind, &pool_kind,  &eltwise_kind, &reorder_kind, &deconv_kind,
+      &lnorm_kind,      &gnorm_kind,  &bnorm_kind, &lrn_kind,     &softmax_kind, &attention_kind,
+      &binary_kind,     &prelu_kind,  &sum_kind,   &concat_kind,  &shuffle_kind, &reduction_kind,
+      &resampling_kind, &rnn_kind,    &op_kind};
   return kinds;
 }
 
 double flops(const Case& c) { return c.kind->flops != nullptr ? c.kind->flops(c) : 0; }
 
 double bytes_moved(const Case& c) {
-  auto bytes = static_cast<double>(c.output().byte_count());
-  for (const TensorDesc& input : c.problem.inputs) bytes += static_cast<double>(input.byte_count());
+  double bytes = -c.unread_bytes;
+  for (const auto* tensors : {&c.problem.inputs, &c.problem.outputs}) {
+    for (const TensorDesc& desc : *tensors) bytes += static_cast<double>(desc.byte_count());
+  }
   return bytes;
 }
 
@@ -24,6 +29,7 @@ void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_l
   c.problem.inputs.push_back(has_bias ? TensorDesc(parse_type(modifiers.bia_dt, c.output().type()),
                                                    {c.output().size(channel_dim)})
                                       : TensorDesc());
+  c.has_weights = true;
   c.first_operand = c.problem.inputs.size();
   append_post_ops(modifiers.post_ops, channel_dim, c);
 
@@ -38,6 +44,49 @@ void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_l
   } else {
     fail("--weights must be packed, raw, planned or unchecked, not '", modifiers.weights, "'");
   }
+}
+
+void finish_case(const Modifiers& modifiers, std::string_view summary, Case& c) {
+  Problem& problem = c.problem;
+  problem.outputs = infer_outputs(problem.op, problem.options, problem.inputs);
+  if (names_layout(modifiers.dtag)) {
+    problem.outputs.front() = tagged(c.output().type(), c.output().shape(), modifiers.dtag);
+  }
+  c.first_operand = problem.inputs.size();
+  append_post_ops(modifiers.post_ops, /*channel_dim=*/1, c);
+  std::visit(
+      [&](auto& options) {
+        if constexpr (requires { options.epilogue; }) {
+          options.epilogue = c.epilogue;
+        } else if (!c.epilogue.empty()) {
+          fail(name(problem.op), " takes no post-ops");
+        }
+      },
+      problem.options);
+  c.shape = concat(summary, describe_formats(modifiers));
+}
+
+std::vector<TensorDesc> parse_tensors(std::string_view descriptor, const Modifiers& modifiers) {
+  const auto shapes = split(descriptor, ':');
+  const auto tags = one_for_each(modifiers.stag, shapes.size(), "--stag");
+  const auto types = one_for_each(modifiers.sdt, shapes.size(), "--sdt");
+  std::vector<TensorDesc> tensors;
+  tensors.reserve(shapes.size());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    const DataType type = parse_type(types[i], parse_type(modifiers.dt));
+    tensors.push_back(tagged(type, parse_dims(shapes[i]), tags[i]));
+  }
+  return tensors;
+}
+
+std::vector<TensorDesc> parse_tensors(std::string_view descriptor, const Modifiers& modifiers,
+                                      std::size_t count) {
+  std::vector<TensorDesc> tensors = parse_tensors(descriptor, modifiers);
+  if (tensors.size() != count) {
+    fail("it takes ", count, count == 1 ? " shape" : " shapes, joined by colons", ", not ",
+         tensors.size());
+  }
+  return tensors;
 }
 
 std::string describe_formats(const Modifiers& modifiers) {
@@ -58,6 +107,18 @@ Expected same_element(const Case& /*c*/, const Data& data, const Dims& index) {
 std::string draw_feature_maps(Random& random) {
   const auto side = random.side();
   return dims_text({random.batch(), random.channels(), side, side});
+}
+
+Dims draw_images(Random& random, Modifiers& modifiers) {
+  modifiers.stag = random.pick({"abx", "axb"});
+  return parse_dims(draw_feature_maps(random));
+}
+
+Dims draw_tokens(Random& random) {
+  const std::int64_t tokens =
+      random.one_in(3) ? random.between(2, 2000) : random.pick({1, 32, 77, 128, 197, 512, 4096});
+  const std::int64_t channels = random.channels();
+  return {tokens, channels * random.pick({1, 1, 2, 4})};
 }
 
 }  // namespace ranvier::bench

@@ -16,7 +16,7 @@ std::string_view parse_algorithm(std::string_view text) {
 
 Case parse_pool(std::string_view text, const Modifiers& modifiers) {
   const std::string_view algorithm = parse_algorithm(modifiers.alg);
-  const WindowDescriptor descriptor = parse_window(text, modifiers, /*is_convolution=*/false);
+  const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::pooling);
   Case c = window_case(descriptor, modifiers,
                        algorithm == "max" ? Operator::max_pool1d : Operator::avg_pool1d);
 

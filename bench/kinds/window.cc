@@ -1,59 +1,39 @@
 #include "kinds/window.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 
+#include "kinds/entries.h"
 #include "text.h"
 
 namespace ranvier::bench {
 namespace {
 
-/// The numbers of a descriptor, by their keys.
-class Entries {
- public:
-  Entries(std::string_view text, bool is_convolution) {
-    const std::string known = concat(is_convolution ? "g mb ic oc" : "mb ic",
-                                     " id ih iw od oh ow kd kh kw sd sh sw pd ph pw dd dh dw");
-    const auto keys = split(known, ' ');
-    while (!text.empty()) {
-      constexpr std::string_view digits = "-0123456789";
-      const std::string key(text.substr(0, text.find_first_of(digits)));
-      if (std::ranges::count(keys, key) == 0) fail("unknown key '", key, "'; the keys are ", known);
-      text.remove_prefix(key.size());
-      const auto number = text.substr(0, text.find_first_not_of(digits));
-      text.remove_prefix(number.size());
-      const bool may_be_zero = key.front() == 'p' || key.front() == 'd';
-      if (!values_.emplace(key, parse_size(number, key, may_be_zero ? 0 : 1)).second) {
-        fail(key, " is given twice");
-      }
-    }
-  }
-
-  std::optional<std::int64_t> find(const std::string& key) const {
-    const auto entry = values_.find(key);
-    return entry == values_.end() ? std::nullopt : std::optional(entry->second);
-  }
-  std::int64_t required(const std::string& key) const {
-    if (const auto value = find(key)) return *value;
-    fail(key, " is missing");
-  }
-
- private:
-  std::map<std::string, std::int64_t> values_;
-};
+/// Sets the output size and the padding of a transposed convolution's axis. Its padding is cut from
+/// the full result, and is negative after where the output goes past that.
+void fit_transposed(Axis& axis, std::optional<std::int64_t> output, bool has_padding, char letter) {
+  const std::int64_t full = (axis.input - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+  axis.output = output.value_or(full - 2 * axis.before);
+  if (axis.output < 1) fail("p", letter, axis.before, " leaves no output");
+  if (!has_padding) axis.before = std::max<std::int64_t>((full - axis.output + 1) / 2, 0);
+  axis.after = full - axis.output - axis.before;
+}
 
 /// The axis called `letter`, if the descriptor says anything about it.
-std::optional<Axis> parse_axis(const Entries& entries, char letter) {
+std::optional<Axis> parse_axis(const Entries& entries, char letter, WindowKind kind) {
   const auto key = [letter](char field) { return std::string{field, letter}; };
   const auto output = entries.find(key('o'));
-  const auto padding = entries.find(key('p'));
+  const auto padding = entries.find(key('p'), 0);
   Axis axis{.stride = entries.find(key('s')).value_or(1),
-            .dilation = entries.find(key('d')).value_or(0) + 1,
+            .dilation = entries.find(key('d'), 0).value_or(0) + 1,
             .before = padding.value_or(0)};
   if (axis == Axis{} && !output && !entries.find(key('i')) && !entries.find(key('k'))) return {};
   axis.input = entries.required(key('i'));
   axis.kernel = entries.required(key('k'));
+  if (kind == WindowKind::transposed) {
+    fit_transposed(axis, output, padding.has_value(), letter);
+    return axis;
+  }
 
   const std::int64_t extent = (axis.kernel - 1) * axis.dilation + 1;
   if (output) {
@@ -76,29 +56,26 @@ std::optional<Axis> parse_axis(const Entries& entries, char letter) {
   return axis;
 }
 
-Window parse_axes(const Entries& entries) {
-  const auto d = parse_axis(entries, 'd');
-  const auto h = parse_axis(entries, 'h');
-  const auto w = parse_axis(entries, 'w');
-  if (d && h.has_value() != w.has_value()) fail("with id, give both ih and iw or neither");
-  if (d) return {*d, h.value_or(*d), w.value_or(*d)};
-  if (h) return {*h, w.value_or(*h)};
-  if (w) return {*w};
-  fail("there is no spatial size: give iw, ih or id");
-}
-
 }  // namespace
 
 WindowDescriptor parse_window(std::string_view descriptor, const Modifiers& modifiers,
-                              bool is_convolution) {
-  const Entries entries(descriptor, is_convolution);
+                              WindowKind kind) {
+  const bool is_convolution = kind != WindowKind::pooling;
+  const Entries entries(descriptor,
+                        concat(is_convolution ? "g mb ic oc" : "mb ic",
+                               " id ih iw od oh ow kd kh kw sd sh sw pd ph pw dd dh dw"));
   WindowDescriptor result;
   result.groups = entries.find("g").value_or(result.groups);
-  const auto batch = modifiers.mb.empty() ? 0 : parse_size(modifiers.mb, "--mb", 0);
-  result.batch = batch != 0 ? batch : entries.find("mb").value_or(result.batch);
+  result.batch = entries.batch(modifiers);
   result.input_channels = entries.required("ic");
   result.output_channels = entries.required(is_convolution ? "oc" : "ic");
-  result.window = parse_axes(entries);
+  if (result.input_channels % result.groups != 0 || result.output_channels % result.groups != 0) {
+    fail("g", result.groups, " must divide both ic", result.input_channels, " and oc",
+         result.output_channels);
+  }
+  result.window =
+      spatial_axes<Axis>([&](char letter) { return parse_axis(entries, letter, kind); });
+  if (result.window.empty()) fail("there is no spatial size: give iw, ih or id");
   return result;
 }
 
@@ -122,6 +99,11 @@ Case window_case(const WindowDescriptor& descriptor, const Modifiers& modifiers,
 Dims per_axis(const Window& window, std::int64_t Axis::* field, Dims leading) {
   for (const Axis& axis : window) leading.push_back(axis.*field);
   return leading;
+}
+
+Algorithm parse_conv_algorithm(std::string_view text) {
+  if (text.empty()) return Algorithm::automatic;
+  return text == "wino" ? Algorithm::winograd : parse<Algorithm>(text, "--alg");
 }
 
 std::string describe(const WindowDescriptor& descriptor) {

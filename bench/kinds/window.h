@@ -11,6 +11,8 @@
 
 namespace ranvier::bench {
 
+enum class WindowKind : std::uint8_t { pooling, convolution, transposed };
+
 struct WindowDescriptor {
   std::int64_t groups = 1;
   std::int64_t batch = 2;
@@ -20,9 +22,9 @@ struct WindowDescriptor {
 };
 
 /// Reads "mb1ic64ih56oc64kh3ph1" and the like, and deduces what it leaves out as benchdnn does.
-/// Only a convolution has `g` and `oc`.
+/// A pooling has no `g` or `oc`.
 WindowDescriptor parse_window(std::string_view descriptor, const Modifiers& modifiers,
-                              bool is_convolution);
+                              WindowKind kind);
 
 /// A case with the descriptor's input and output, channels-last unless a tag says otherwise.
 /// `one_axis` is the operator's 1-D form.
@@ -40,6 +42,9 @@ WindowOptions window_options(const Window& window) {
                                         PerAxis(per_axis(window, &Axis::after)));
   return options;
 }
+
+/// A convolution's `--alg`.
+Algorithm parse_conv_algorithm(std::string_view text);
 
 /// "56x56 k3 s2 b16"
 std::string describe(const WindowDescriptor& descriptor);

@@ -4,28 +4,36 @@
 #include <limits>
 #include <vector>
 
-#include "measure/bounds.h"
 #include "text.h"
 
 namespace ranvier::bench {
 namespace {
 
-/// On zero-mean data, the error of a sum is at most this share of the largest output.
-constexpr double sum_tolerance = 1e-5;
-
 double rounded(double value, DataType type) {
   const auto single = static_cast<float>(value);
-  return type == DataType::float32 ? single : BFloat16::from_float(single).to_float();
+  return type == DataType::bfloat16 ? BFloat16::from_float(single).to_float() : single;
+}
+
+}  // namespace
+
+double slack_for(Standard standard, DataType type) {
+  if (standard == Standard::contracts) return 0;
+  return type == DataType::bfloat16 ? 2e-2 : 1e-3;
 }
 
 bool holds(double actual, const Bounded& expected, DataType type) {
-  if (std::isinf(expected.radius)) return true;
+  if (actual == expected.value || std::isinf(expected.radius)) return true;
   if (std::isnan(expected.value)) return std::isnan(actual);
   return actual >= rounded(expected.value - expected.radius, type) &&
          actual <= rounded(expected.value + expected.radius, type);
 }
 
-}  // namespace
+std::string describe_fault(const std::optional<Dims>& index, double actual,
+                           const Bounded& expected) {
+  return concat(index ? "element " + to_string(*index) : "block padding", " is ",
+                std::setprecision(9), actual, ", not ", expected.value, " +- ",
+                std::setprecision(2), expected.radius);
+}
 
 Checker::Checker(const Case& c, const Data& data) : case_(c), data_(data) {
   const TensorDesc& desc = c.output();
@@ -90,9 +98,7 @@ void Checker::sample_suspects(const Tensor& output, const Tensor& second_opinion
 Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Standard standard) {
   sample_suspects(output, second_opinion);
   const TensorDesc& desc = case_.output();
-  const double slack = standard == Standard::contracts    ? 0
-                       : desc.type() == DataType::float32 ? 1e-3
-                                                          : 2e-2;
+  const double slack = slack_for(standard, desc.type());
   Verdict verdict;
   double largest = std::numeric_limits<double>::min();
   for (const auto& [offset, sum] : samples_) {
@@ -109,9 +115,7 @@ Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Stand
       verdict.error = std::fmax(verdict.error, std::abs(actual - expected.value));
     }
     if (verdict.fault.empty() && !holds(actual, expected, desc.type())) {
-      verdict.fault = concat(index ? "element " + to_string(*index) : "block padding", " is ",
-                             std::setprecision(9), actual, ", not ", expected.value, " +- ",
-                             std::setprecision(2), expected.radius);
+      verdict.fault = describe_fault(index, actual, expected);
     }
   }
   verdict.error /= largest;

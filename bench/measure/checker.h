@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kinds/kind.h"
+#include "measure/bounds.h"
 
 namespace ranvier::bench {
 
@@ -20,6 +21,17 @@ enum class Standard : std::uint8_t {
   contracts,  ///< Ranvier's accuracy contracts.
   loose,      ///< Enough to show that a peer computes the same thing.
 };
+
+/// On zero-mean data, the error of a sum is at most this share of the largest output.
+inline constexpr double sum_tolerance = 1e-5;
+
+/// What a standard adds to that share.
+double slack_for(Standard standard, DataType type);
+/// Whether an element of this type is within its bound.
+bool holds(double actual, const Bounded& expected, DataType type);
+/// With no index, the element is block padding.
+std::string describe_fault(const std::optional<Dims>& index, double actual,
+                           const Bounded& expected);
 
 /// Compares outputs with float64 on a sample of their elements, since all would take too long.
 class Checker {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "measure/timer.h"
 #include "ranvier/tensor.h"
 
 namespace ranvier::bench {
@@ -24,7 +25,11 @@ class Contender {
   virtual void repeat(std::int64_t calls) {
     for (; calls > 0; --calls) run();
   }
-  /// Runs once from the data's initial output, and gives the result in the case's layout.
+  /// The seconds that a turn takes. A contender in another process keeps its own clock.
+  virtual double time(Turn turn) {
+    return time_turn(turn, [this](std::int64_t calls) { repeat(calls); });
+  }
+  /// Runs once from the data's initial output, and gives the first output in the case's layout.
   virtual const Tensor& result() = 0;
 };
 

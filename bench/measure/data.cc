@@ -8,24 +8,46 @@
 namespace ranvier::bench {
 namespace {
 
-/// Uniform in `centre` ± `spread`, with zeros in the block padding.
-Tensor random_tensor(const TensorDesc& desc, float centre, float spread, std::uint64_t& state) {
+/// With zeros in the block padding.
+Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) {
   if (!desc.present()) return {};
   Tensor tensor(desc);
   const bool padded = desc.padded_shape() != desc.shape();
-  const auto next = [&, offset = std::int64_t{0}]() mutable {
+  auto next = [&, offset = std::int64_t{0}]() mutable {
     if (padded && !index_at(desc, offset++)) return 0.0F;
     // Knuth's linear congruential generator: a tensor may have a hundred million elements.
     state = state * 6364136223846793005U + 1442695040888963407U;
-    return centre + spread * 0x1p-31F * static_cast<float>(static_cast<std::int32_t>(state >> 32));
+    const auto bits = static_cast<std::int32_t>(state >> 32);
+    return range.centre + range.spread * 0x1p-31F * static_cast<float>(bits);
   };
-  if (desc.type() == DataType::float32) {
-    std::ranges::generate(tensor.values(), next);
-  } else {
-    std::ranges::generate(tensor.values<BFloat16>(),
-                          [draw = next]() mutable { return BFloat16::from_float(draw()); });
+  switch (desc.type()) {
+    case DataType::bfloat16:
+      for (auto& value : tensor.values<BFloat16>()) value = BFloat16::from_float(next());
+      break;
+    case DataType::int64:
+      for (auto& value : tensor.values<std::int64_t>()) value = std::lround(std::floor(next()));
+      break;
+    case DataType::boolean:
+      for (auto& value : tensor.values<bool>()) value = next() > 0;
+      break;
+    default: std::ranges::generate(tensor.values(), next);
   }
   return tensor;
+}
+
+Range range_of(const Case& c, std::size_t input) {
+  if (c.ranges.contains(input)) return c.ranges.at(input);
+  if (c.input(input).type() == DataType::int64) return {0, 1000};
+  // This gives the sums a variance of 1, which is where fused activations bend.
+  if (c.has_weights && input == weights_input)
+    return {0, 3 / std::sqrt(static_cast<float>(c.depth))};
+  return {0, input == 0 ? 1 : 0.5F};
+}
+
+/// Values that are rarely or never a result.
+Range unwritten_range(DataType type) {
+  if (type == DataType::int64) return {-1e9F, 1e6F};
+  return {type == DataType::boolean ? 0 : std::numeric_limits<float>::quiet_NaN(), 1};
 }
 
 }  // namespace
@@ -33,18 +55,11 @@ Tensor random_tensor(const TensorDesc& desc, float centre, float spread, std::ui
 Data::Data(const Case& c) {
   std::uint64_t state = 1;
   for (const TensorDesc& desc : c.problem.inputs) {
-    if (inputs.empty()) {
-      inputs.push_back(random_tensor(desc, c.centre, c.spread, state));
-    } else if (c.has_weights() && inputs.size() == weights_input) {
-      // This gives the sums a variance of 1, which is where fused activations bend.
-      inputs.push_back(random_tensor(desc, 0, 3 / std::sqrt(static_cast<float>(c.depth)), state));
-    } else {
-      inputs.push_back(random_tensor(desc, 0, 0.5F, state));
-    }
+    inputs.push_back(random_tensor(desc, range_of(c, inputs.size()), state));
   }
   const bool is_read = std::ranges::count(c.epilogue, StepKind::accumulate, &Step::kind) > 0;
   initial_output =
-      random_tensor(c.output(), is_read ? 0 : std::numeric_limits<float>::quiet_NaN(), 1, state);
+      random_tensor(c.output(), is_read ? Range{} : unwritten_range(c.output().type()), state);
 }
 
 double Data::bias(std::int64_t channel) const {

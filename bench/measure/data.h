@@ -26,9 +26,14 @@ struct Data {
 
 /// The element `offset` places into a tensor's memory.
 inline double load(const Tensor& tensor, std::int64_t offset) {
-  return tensor.desc().type() == DataType::float32
-             ? static_cast<const float*>(tensor.data())[offset]
-             : static_cast<const BFloat16*>(tensor.data())[offset].to_float();
+  const void* const data = tensor.data();
+  switch (tensor.desc().type()) {
+    case DataType::bfloat16: return static_cast<const BFloat16*>(data)[offset].to_float();
+    case DataType::int64:
+      return static_cast<double>(static_cast<const std::int64_t*>(data)[offset]);
+    case DataType::boolean: return static_cast<const std::uint8_t*>(data)[offset];
+    default: return static_cast<const float*>(data)[offset];
+  }
 }
 
 /// The elements in a dense tensor's memory, block padding included.

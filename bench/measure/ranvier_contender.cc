@@ -47,6 +47,9 @@ class RanvierContender final : public Contender {
         one_call_(c.call == Call::one_call && candidate.empty()),
         output_(c.output()),
         outputs_{output_} {
+    for (const TensorDesc& desc : std::span(c.problem.outputs).subspan(1)) {
+      outputs_.push_back(later_outputs_.emplace_back(desc));
+    }
     for (const Tensor& input : data.inputs) {
       inputs_.push_back(input.desc().present() ? ConstView(input) : ConstView());
     }
@@ -56,7 +59,7 @@ class RanvierContender final : public Contender {
     }
     scratch_ = Buffer(plan_.scratch_bytes());
     resources_.scratch = scratch_;
-    if (c.has_weights()) prepare_weights(cache);
+    if (c.has_weights) prepare_weights(cache);
   }
 
   std::string method() const override { return std::string(plan_.candidate()); }
@@ -106,6 +109,7 @@ class RanvierContender final : public Contender {
   bool one_call_;
   std::optional<Layer> layer_;
   Tensor output_;
+  std::vector<Tensor> later_outputs_;
   std::vector<ConstView> inputs_;
   std::vector<View> outputs_;
   std::span<const ConstView> operands_;

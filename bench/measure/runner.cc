@@ -5,6 +5,7 @@
 
 #include "measure/limits.h"
 #include "measure/ranvier_contender.h"
+#include "measure/reference_checker.h"
 #include "ranvier/plan.h"
 #include "text.h"
 
@@ -14,7 +15,7 @@ namespace {
 std::vector<double> time_contenders(const Contenders& contenders, const Schedule& schedule) {
   std::vector<Job> jobs;
   for (const auto& contender : contenders) {
-    jobs.emplace_back([&one = *contender](std::int64_t calls) { one.repeat(calls); });
+    jobs.emplace_back([&one = *contender](Turn turn) { return one.time(turn); });
   }
   return median_seconds(jobs, schedule);
 }
@@ -93,11 +94,17 @@ Result Runner::run(const Case& c) {
 
   std::vector<const Tensor*> outputs;
   for (const auto& contender : contenders) outputs.push_back(&contender->result());
-  Checker checker(c, data);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    timing(i).verdict = i < our_count
-                            ? checker.judge(*outputs[i], *outputs.back(), Standard::contracts)
-                            : checker.judge(*outputs[i], *outputs.front(), Standard::loose);
+  const auto judge_all = [&](auto checker) {
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      timing(i).verdict = i < our_count
+                              ? checker.judge(*outputs[i], *outputs.back(), Standard::contracts)
+                              : checker.judge(*outputs[i], *outputs.front(), Standard::loose);
+    }
+  };
+  if (c.kind->expect != nullptr) {
+    judge_all(Checker(c, data));
+  } else {
+    judge_all(ReferenceChecker(c, data));
   }
 
   const std::vector<double> seconds = time_contenders(contenders, method_.schedule);

@@ -14,15 +14,15 @@ constexpr double shortest_turn = 0.5e-3;
 /// A call this long gains nothing from finding the caches as it left them.
 constexpr double longest_warmed_call = 10e-3;
 
-double time_calls(const Job& job, std::int64_t calls) {
-  const Stopwatch watch;
-  job(calls);
-  return watch.seconds();
-}
+/// A job that is this slow, and this many times slower than the fastest, stops after a few rounds.
+constexpr double hopeless_seconds = 20e-3;
+constexpr double hopeless_ratio = 10;
+constexpr int hopeless_rounds = 3;
 
-int running_threads() {
+int running_threads(std::string_view process) {
   int count = 0;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+  const auto tasks = std::filesystem::path("/proc") / process / "task";
+  for (const auto& task : std::filesystem::directory_iterator(tasks)) {
     std::string line;
     std::getline(std::ifstream(task.path() / "stat"), line);
     if (line.find(") R ") != std::string::npos) ++count;
@@ -30,14 +30,13 @@ int running_threads() {
   return count;
 }
 
-/// OpenMP's workers spin for milliseconds after their work, and would slow whoever runs next.
-void wait_for_other_threads() {
+}  // namespace
+
+void wait_for_threads(std::string_view process, int most) {
   constexpr double patience = 0.3;  // They can be told to spin for ever.
-  for (const Stopwatch watch; running_threads() > 1 && watch.seconds() < patience;) {
+  for (const Stopwatch watch; running_threads(process) > most && watch.seconds() < patience;) {
   }
 }
-
-}  // namespace
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -52,21 +51,25 @@ std::vector<double> median_seconds(const std::vector<Job>& jobs, const Schedule&
   std::vector<Entry> entries(jobs.size());
   double fastest = std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    if (schedule.threaded) wait_for_other_threads();
+    if (schedule.threaded) wait_for_threads("self", 1);
     auto& calls = entries[i].calls;
     double turn = 0;
-    while ((turn = time_calls(jobs[i], calls)) < shortest_turn) calls *= 2;
+    while ((turn = jobs[i]({calls})) < shortest_turn) calls *= 2;
     fastest = std::min(fastest, turn / static_cast<double>(calls));
   }
 
   const Stopwatch watch;
   for (int round = 0; round < schedule.rounds || watch.seconds() < schedule.seconds; ++round) {
     for (std::size_t i = 0; i < jobs.size(); ++i) {
-      if (schedule.threaded) wait_for_other_threads();
-      // An untimed call takes back the caches and wakes the threads. All jobs get one, or none.
-      if (fastest < longest_warmed_call) jobs[i](1);
       auto& [calls, times] = entries[i];
-      times.push_back(time_calls(jobs[i], calls) / static_cast<double>(calls));
+      if (round >= hopeless_rounds &&
+          times.back() > std::max(hopeless_seconds, hopeless_ratio * fastest)) {
+        continue;
+      }
+      if (schedule.threaded) wait_for_threads("self", 1);
+      // All jobs warm up, or none.
+      const Turn turn{calls, /*warm_up=*/fastest < longest_warmed_call};
+      times.push_back(jobs[i](turn) / static_cast<double>(calls));
     }
   }
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "kinds/kind.h"
 #include "measure/timer.h"
-#include "peers/onednn_problem.h"
+#include "peers/onednn_sequence.h"
 #include "text.h"
 
 namespace ranvier::bench {
@@ -48,8 +49,8 @@ class Primitive final : public Contender {
 
   void run() override {
     if (rotates_) weights_.set_data_handle(rotation_.next().data());
-    if (pack_) execute(pack_, pack_arguments_);
-    execute(primitive_, arguments_);
+    if (pack_) execute(pack_, stream_, pack_arguments_);
+    execute(primitive_, stream_, arguments_);
     stream_.wait();
   }
 
@@ -62,16 +63,6 @@ class Primitive final : public Contender {
   }
 
  private:
-  using Arguments = std::vector<dnnl_exec_arg_t>;
-
-  /// Through the C API, which spares oneDNN the C++ wrapper's allocation.
-  void execute(const dnnl::primitive& primitive, const Arguments& arguments) {
-    dnnl::error::wrap_c_api(
-        dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(arguments.size()),
-                               arguments.data()),
-        "oneDNN could not run a primitive");
-  }
-
   void copy(dnnl::memory from, dnnl::memory to) {
     if (from == to) return;
     dnnl::reorder(from, to).execute(stream_, from, to);
@@ -123,8 +114,10 @@ class Primitive final : public Contender {
   Arguments pack_arguments_;
 };
 
+/// A deconvolution's name ends in that of the convolution which it runs.
 bool is_reference(const Description& description) {
-  return std::string_view(description.impl_info_str()).starts_with("ref");
+  const std::string_view method = description.impl_info_str();
+  return method.starts_with("ref") || method.find("+ref") != std::string_view::npos;
 }
 
 bool same_setup(const Description& a, const Description& b) {
@@ -151,8 +144,21 @@ class Library final : public Peer {
     return concat(number.major, ".", number.minor, ".", number.patch);
   }
 
+  bool covers(const Case& c) const override { return c.kind != &op_kind; }
+
   Contenders setups(const Case& c, const Data& data, Cache cache) const override {
     Contenders contenders;
+    if (c.kind == &attention_kind) {
+      if_implemented([&] { contenders.push_back(make_attention(c, data, engine_)); });
+      return contenders;
+    }
+    if (recipe_for(c.kind) != nullptr) {
+      for (const bool fused : {true, false}) {
+        if_implemented([&] { contenders.push_back(make_sequence(c, data, engine_, fused)); });
+        if (c.epilogue.empty()) break;
+      }
+      return contenders;
+    }
     for (const Description& description : descriptions(c)) {
       contenders.push_back(std::make_unique<Primitive>(c, data, cache, description));
     }

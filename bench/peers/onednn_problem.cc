@@ -1,6 +1,7 @@
 #include "peers/onednn_problem.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "kinds/kind.h"
@@ -10,9 +11,17 @@ namespace ranvier::bench::onednn {
 namespace {
 
 using Tag = dnnl::memory::format_tag;
-constexpr auto inference = dnnl::prop_kind::forward_inference;
 
 dnnl::memory::dims to_dims(const Dims& dims) { return {dims.begin(), dims.end()}; }
+
+dnnl::memory::data_type to_type(DataType type) {
+  switch (type) {
+    case DataType::float32: return dnnl::memory::data_type::f32;
+    case DataType::bfloat16: return dnnl::memory::data_type::bf16;
+    case DataType::boolean: return dnnl::memory::data_type::s8;
+    default: refuse("it has no such type");
+  }
+}
 
 bool same_blocked_layout(const Desc& theirs, const TensorDesc& ours) {
   if (!std::ranges::equal(theirs.get_inner_idxs(), ours.blocks(), {}, {}, &Block::dim) ||
@@ -27,8 +36,6 @@ bool same_blocked_layout(const Desc& theirs, const TensorDesc& ours) {
   return true;
 }
 
-Desc any_layout(const Desc& desc) { return {desc.get_dims(), desc.get_data_type(), Tag::any}; }
-
 /// oneDNN's direct kernels read a first layer's few channels as planes.
 Desc channel_blocks(const TensorDesc& desc, int block, bool is_source) {
   const bool planar = is_source && desc.size(1) <= 3;
@@ -38,11 +45,34 @@ Desc channel_blocks(const TensorDesc& desc, int block, bool is_source) {
                                      : "aBx16b"));
 }
 
-struct Eltwise {
-  dnnl::algorithm algorithm;
-  float alpha = 0;
-  float beta = 0;
-};
+/// An activation on its own is a primitive, so only the steps after it are post-ops.
+std::span<const Step> post_op_steps(const Case& c) {
+  return std::span(c.epilogue).subspan(c.kind == &eltwise_kind ? 1 : 0);
+}
+
+dnnl::algorithm pooling_algorithm(const Problem& problem) {
+  if (name(problem.op).starts_with("max")) return dnnl::algorithm::pooling_max;
+  return std::get<PoolOptions>(problem.options).count_include_pad
+             ? dnnl::algorithm::pooling_avg_include_padding
+             : dnnl::algorithm::pooling_avg_exclude_padding;
+}
+
+}  // namespace
+
+Desc to_desc(const TensorDesc& desc) {
+  if (!desc.present()) return {};
+  const auto dims = to_dims(desc.shape());
+  const auto type = to_type(desc.type());
+  if (!desc.blocked()) return {dims, type, to_dims(desc.strides())};
+  // oneDNN makes blocked layouts from tags alone.
+  for (int tag = dnnl_a; tag < dnnl_format_tag_last; ++tag) {
+    Desc theirs(dims, type, static_cast<Tag>(tag), /*allow_empty=*/true);
+    if (theirs && same_blocked_layout(theirs, desc)) return theirs;
+  }
+  refuse("no tag names this layout");
+}
+
+Desc any_layout(const Desc& desc) { return {desc.get_dims(), desc.get_data_type(), Tag::any}; }
 
 Eltwise to_eltwise(const ActivationFn& function) {
   using enum dnnl::algorithm;
@@ -82,9 +112,8 @@ Eltwise to_eltwise(const ActivationFn& function) {
   return {eltwise_linear, 1};
 }
 
-/// An activation on its own is a primitive, so only the steps after it are post-ops.
-std::span<const Step> post_op_steps(const Case& c) {
-  return std::span(c.epilogue).subspan(c.kind == &eltwise_kind ? 1 : 0);
+dnnl::algorithm to_binary(const Step& step) {
+  return step.kind == StepKind::add ? dnnl::algorithm::binary_add : dnnl::algorithm::binary_mul;
 }
 
 dnnl::primitive_attr attributes(const Case& c) {
@@ -93,9 +122,7 @@ dnnl::primitive_attr attributes(const Case& c) {
   for (const Step& step : post_op_steps(c)) {
     if (step.takes_operand()) {
       const Desc desc = input_desc(c, operand++);
-      post_ops.append_binary(
-          step.kind == StepKind::add ? dnnl::algorithm::binary_add : dnnl::algorithm::binary_mul,
-          c.free_layout ? any_layout(desc) : desc);
+      post_ops.append_binary(to_binary(step), c.free_layout ? any_layout(desc) : desc);
     } else if (step.kind == StepKind::accumulate) {
       post_ops.append_sum(step.scale);
     } else {
@@ -108,29 +135,6 @@ dnnl::primitive_attr attributes(const Case& c) {
   return attr;
 }
 
-dnnl::algorithm pooling_algorithm(const Problem& problem) {
-  if (name(problem.op).starts_with("max")) return dnnl::algorithm::pooling_max;
-  return std::get<PoolOptions>(problem.options).count_include_pad
-             ? dnnl::algorithm::pooling_avg_include_padding
-             : dnnl::algorithm::pooling_avg_exclude_padding;
-}
-
-}  // namespace
-
-Desc to_desc(const TensorDesc& desc) {
-  if (!desc.present()) return {};
-  const auto dims = to_dims(desc.shape());
-  const auto type = desc.type() == DataType::float32 ? dnnl::memory::data_type::f32
-                                                     : dnnl::memory::data_type::bf16;
-  if (!desc.blocked()) return {dims, type, to_dims(desc.strides())};
-  // oneDNN makes blocked layouts from tags alone.
-  for (int tag = dnnl_a; tag < dnnl_format_tag_last; ++tag) {
-    Desc theirs(dims, type, static_cast<Tag>(tag), /*allow_empty=*/true);
-    if (theirs && same_blocked_layout(theirs, desc)) return theirs;
-  }
-  throw dnnl::error(dnnl_unimplemented, "no tag names this layout");
-}
-
 Desc input_desc(const Case& c, std::size_t input) {
   Desc desc = to_desc(c.problem.inputs[input]);
   auto dims = desc.get_dims();
@@ -141,6 +145,18 @@ Desc input_desc(const Case& c, std::size_t input) {
     dims.insert(dims.begin(), groups);
     return desc.reshape(dims);
   }
+  if (c.kind == &deconv_kind && input == weights_input) {
+    const std::int64_t groups = c.options<ConvTransposeOptions>().groups;
+    if (groups > 1) {
+      dims.front() /= groups;
+      dims.insert(dims.begin(), groups);
+    }
+    // It has output channels before input channels.
+    std::vector<int> order(dims.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[groups > 1 ? 2 : 0], order[1]);
+    return desc.reshape(dims).permute_axes(order);
+  }
   if (c.kind == &matmul_kind && input == bias_input && !desc.is_zero()) {
     dims.insert(dims.begin(), static_cast<std::size_t>(c.output().rank() - 1), 1);
     return desc.reshape(dims);
@@ -148,9 +164,8 @@ Desc input_desc(const Case& c, std::size_t input) {
   return desc;
 }
 
-std::vector<int> input_arguments(const Case& c) {
-  std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
-  arguments.resize(c.first_operand);
+std::vector<int> operand_arguments(const Case& c) {
+  std::vector<int> arguments;
   int position = 0;
   for (const Step& step : post_op_steps(c)) {
     if (step.takes_operand()) {
@@ -161,18 +176,25 @@ std::vector<int> input_arguments(const Case& c) {
   return arguments;
 }
 
+std::vector<int> input_arguments(const Case& c) {
+  std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
+  arguments.resize(c.first_operand);
+  std::ranges::copy(operand_arguments(c), std::back_inserter(arguments));
+  return arguments;
+}
+
 std::vector<Layouts> layouts_to_try(const Case& c) {
   const Desc source = input_desc(c, 0);
   const Desc destination = to_desc(c.output());
-  const Desc raw_weights = c.has_weights() ? input_desc(c, weights_input) : Desc();
-  const Desc weights = c.has_weights() ? any_layout(raw_weights) : Desc();
+  const Desc raw_weights = c.has_weights ? input_desc(c, weights_input) : Desc();
+  const Desc weights = c.has_weights ? any_layout(raw_weights) : Desc();
 
   std::vector<Layouts> layouts{{source, weights, destination}};
-  if (c.has_weights()) layouts.push_back({source, raw_weights, destination});
+  if (c.has_weights) layouts.push_back({source, raw_weights, destination});
   if (c.free_layout) {
-    if (c.has_weights()) layouts.push_back({any_layout(source), weights, any_layout(destination)});
+    if (c.has_weights) layouts.push_back({any_layout(source), weights, any_layout(destination)});
     for (const int block : {16, 8}) {
-      layouts.push_back({channel_blocks(c.problem.inputs.front(), block, c.has_weights()), weights,
+      layouts.push_back({channel_blocks(c.problem.inputs.front(), block, c.has_weights), weights,
                          channel_blocks(c.output(), block, false)});
     }
   }
@@ -202,6 +224,12 @@ dnnl::primitive_desc_base describe_primitive(const Case& c, const Layouts& layou
     return dnnl::pooling_forward::primitive_desc(
         engine, inference, pooling_algorithm(c.problem), source, destination, each(&Axis::stride),
         each(&Axis::kernel), gaps, each(&Axis::before), each(&Axis::after));
+  }
+  if (c.kind == &deconv_kind) {
+    return dnnl::deconvolution_forward::primitive_desc(
+        engine, inference, dnnl::algorithm::deconvolution_direct, source, weights,
+        input_desc(c, bias_input), destination, each(&Axis::stride), gaps, each(&Axis::before),
+        each(&Axis::after), attributes(c));
   }
   return dnnl::convolution_forward::primitive_desc(
       engine, inference, dnnl::algorithm::convolution_auto, source, weights,

@@ -11,8 +11,32 @@ namespace ranvier::bench::onednn {
 
 using Desc = dnnl::memory::desc;
 
-/// Throws `dnnl::error` for a blocked layout that oneDNN has no tag for.
+inline constexpr auto inference = dnnl::prop_kind::forward_inference;
+
+/// Says no as oneDNN does, with a `dnnl::error`.
+[[noreturn]] inline void refuse(const char* reason) {
+  throw dnnl::error(dnnl_unimplemented, reason);
+}
+
+/// Throws `dnnl::error` for a type or a blocked layout that oneDNN lacks.
 Desc to_desc(const TensorDesc& desc);
+/// The same tensor, in a layout that a primitive will choose.
+Desc any_layout(const Desc& desc);
+
+struct Eltwise {
+  dnnl::algorithm algorithm;
+  float alpha = 0;
+  float beta = 0;
+};
+
+Eltwise to_eltwise(const ActivationFn& function);
+/// For a step that takes an operand.
+dnnl::algorithm to_binary(const Step& step);
+
+/// The case's epilogue, as post-ops.
+dnnl::primitive_attr attributes(const Case& c);
+/// oneDNN's argument number for each of their operands.
+std::vector<int> operand_arguments(const Case& c);
 
 /// The layout of a case's input, with the dimensions that oneDNN wants for it.
 Desc input_desc(const Case& c, std::size_t input);

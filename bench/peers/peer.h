@@ -21,6 +21,9 @@ class Peer {
   Peer& operator=(const Peer&) = delete;
   virtual ~Peer() = default;
 
+  /// Comes before all else. False if it takes no part in these suites.
+  virtual bool start(const std::vector<Suite>& /*suites*/) { return true; }
+
   virtual std::string name() const = 0;
   virtual std::string version() const = 0;
 
@@ -39,9 +42,11 @@ using Peers = std::vector<std::unique_ptr<Peer>>;
 struct Restrictions {
   int threads = 1;
   std::optional<Isa> max_isa;
+  /// The interpreter that runs PyTorch, or "none". If empty, the one that the build knows.
+  std::string python;
 };
 
-/// The peers that were found at build time. Call it once.
+/// PyTorch, and the peers that were found at build time. Call it once.
 Peers make_peers(const Restrictions& restrictions);
 
 }  // namespace ranvier::bench

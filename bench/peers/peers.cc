@@ -1,4 +1,5 @@
 #include "peers/peer.h"
+#include "peers/pytorch.h"
 
 #ifdef RANVIER_BENCH_HAS_ONEDNN
 #include "peers/onednn.h"
@@ -9,7 +10,7 @@
 
 namespace ranvier::bench {
 
-Peers make_peers([[maybe_unused]] const Restrictions& restrictions) {
+Peers make_peers(const Restrictions& restrictions) {
   Peers peers;
 #ifdef RANVIER_BENCH_HAS_ONEDNN
   peers.push_back(make_onednn(restrictions));
@@ -17,6 +18,7 @@ Peers make_peers([[maybe_unused]] const Restrictions& restrictions) {
 #ifdef RANVIER_BENCH_XSMM_VERSION
   peers.push_back(make_xsmm(restrictions));
 #endif
+  if (restrictions.python != "none") peers.push_back(make_pytorch(restrictions));
   return peers;
 }
 

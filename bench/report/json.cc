@@ -24,6 +24,10 @@ Json comparison_json(const Comparison& comparison) {
                 {"total_speedup", comparison.peer_seconds / comparison.our_seconds},
                 {"geometric_mean", comparison.geometric_mean}};
   if (comparison.dense_3x3_mean) entry["dense_3x3_mean"] = *comparison.dense_3x3_mean;
+  if (comparison.with_room_mean) {
+    entry["with_room"] = {{"compared", comparison.with_room},
+                          {"geometric_mean", *comparison.with_room_mean}};
+  }
   entry["worst"] = {{"name", comparison.lowest->name},
                     {"problem", comparison.lowest->text},
                     {"speedup", comparison.lowest_speedup}};

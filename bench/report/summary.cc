@@ -28,6 +28,7 @@ std::optional<Comparison> compare(std::span<const Result> results, const std::st
   comparison.peer = peer;
   std::vector<double> speedups;
   std::vector<double> dense_3x3_speedups;
+  std::vector<double> with_room_speedups;
   for (const Result& result : results) {
     const Timing* const theirs = timing_of(result);
     if (theirs == nullptr) continue;
@@ -38,6 +39,9 @@ std::optional<Comparison> compare(std::span<const Result> results, const std::st
     comparison.peer_seconds += repeats * theirs->seconds;
     speedups.push_back(speedup);
     if (is_dense_3x3(result.subject)) dense_3x3_speedups.push_back(speedup);
+    if (result.flops == 0 && theirs->seconds > near_copy * result.limit_seconds) {
+      with_room_speedups.push_back(speedup);
+    }
     if (comparison.lowest == nullptr || speedup < comparison.lowest_speedup) {
       comparison.lowest = &result.subject;
       comparison.lowest_speedup = speedup;
@@ -46,6 +50,8 @@ std::optional<Comparison> compare(std::span<const Result> results, const std::st
   if (speedups.empty()) return {};
   comparison.geometric_mean = geometric_mean(speedups);
   if (!dense_3x3_speedups.empty()) comparison.dense_3x3_mean = geometric_mean(dense_3x3_speedups);
+  comparison.with_room = static_cast<int>(with_room_speedups.size());
+  if (comparison.with_room > 0) comparison.with_room_mean = geometric_mean(with_room_speedups);
   return comparison;
 }
 
@@ -70,7 +76,7 @@ Summary summarize(std::span<const Result> results) {
     summary.well_chosen += result.chosen_over_best() <= 1.1 ? 1 : 0;
     summary.seconds += static_cast<double>(result.subject.repeats) * result.ours().seconds;
   }
-  summary.comparison = compare(results, "the fastest peer", [](const Result& result) {
+  summary.comparison = compare(results, "the faster peer", [](const Result& result) {
     return result.peers.empty() ? nullptr : &result.best_peer();
   });
   for (const std::string& peer : peers_in(results)) {

@@ -9,6 +9,8 @@
 
 namespace ranvier::bench {
 
+inline constexpr double near_copy = 1.3;
+
 /// Ranvier beside a peer, over the problems that both ran.
 struct Comparison {
   std::string peer;
@@ -21,6 +23,10 @@ struct Comparison {
   const Case* lowest = nullptr;
   /// The geometric mean over the dense 3x3 convolutions of stride 1.
   std::optional<double> dense_3x3_mean;
+  /// The same over the problems that are bound by memory and on which the peer leaves room: it
+  /// takes more than `near_copy` times as long as a copy.
+  std::optional<double> with_room_mean;
+  int with_room = 0;
 };
 
 struct Summary {

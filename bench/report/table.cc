@@ -7,8 +7,8 @@
 namespace ranvier::bench {
 namespace {
 
-// With a space between them, the columns take 120 characters. Each peer after the first takes the
-// room for its two from the name and the shape.
+// With a space between them, the columns take 120 characters. Each peer takes the room for its own
+// from the name and the shape.
 constexpr std::size_t table_width = 120;
 constexpr std::size_t heading_width = 23;
 constexpr std::size_t candidate_width = 16;
@@ -58,7 +58,7 @@ class Table final : public Report {
     for (const auto& peer : conditions.peers)
       out_ << (&peer == conditions.peers.data() ? " beside " : " and ") << peer.name << " "
            << peer.version;
-    if (conditions.peers.empty()) out_ << ", built with no peer to compare with";
+    if (conditions.peers.empty()) out_ << ", with no peer to compare with";
     out_ << "\n"
          << conditions.cpu << ", " << name(isa()) << ", " << counted(num_threads(), "thread")
          << ", measured float32 peak " << three_digits(conditions.peak_flops / 1e9) << " GFLOP/s"
@@ -70,7 +70,8 @@ class Table final : public Report {
   void begin_suite(const std::string& title, const std::vector<std::string>& peers) override {
     peers_ = peers;
     std::string headings = cell("Ranvier", 8);
-    for (const std::string& peer : peers_) headings += cell(peer, 8) + cell("speed-up", 8);
+    for (const std::string& peer : peers_) headings += cell(peer, 8);
+    if (!peers_.empty()) headings += cell("speed-up", 8);
     out_ << "\n" << title << "\n";
     row(fit("name", name_width() + 1) + "shape", "candidate",
         headings + cell("GFLOP/s", 7) + cell("limit", 5) + cell("error", 6));
@@ -100,6 +101,7 @@ class Table final : public Report {
     line("Checked", concat(counted(summary.timed, "problem"), " against float64: ",
                            summary.wrong == 0 ? "none" : concat(summary.wrong), " wrong"));
     for (const Comparison& comparison : summary.by_peer) add(comparison, summary.timed);
+    if (summary.by_peer.size() > 1 && summary.comparison) add(*summary.comparison, summary.timed);
     if (summary.by_peer.empty() && summary.timed > 0) line("Total time", duration(summary.seconds));
     if (all_candidates_) {
       line("Choice of candidate",
@@ -116,7 +118,8 @@ class Table final : public Report {
             "limit: speed as a share of the arithmetic peak, or of a plain copy if that is slower. "
             "Winograd passes 100%\n"
             "because it multiplies less. error: the largest difference from float64, over the "
-            "largest output.\n";
+            "largest output.\n"
+            "speed-up: over the faster peer.\n";
   }
 
  private:
@@ -131,8 +134,9 @@ class Table final : public Report {
     return "";
   }
 
-  std::size_t name_width() const { return 28 - 6 * peers_.size(); }
-  std::size_t shape_width() const { return 44 - 12 * peers_.size(); }
+  std::size_t peer_columns() const { return peers_.empty() ? 0 : peers_.size() + 1; }
+  std::size_t name_width() const { return 28 - 3 * peer_columns(); }
+  std::size_t shape_width() const { return 44 - 6 * peer_columns(); }
   std::size_t label_width() const { return name_width() + 1 + shape_width(); }
 
   /// Dashes stand for whatever `timing` lacks.
@@ -143,7 +147,9 @@ class Table final : public Report {
     for (const std::string& library : peers_) {
       const Timing* const peer = result.peer(library);
       text += cell(peer != nullptr ? duration(peer->seconds) : "-", 8);
-      text += cell(peer != nullptr ? ratio(peer->seconds / seconds) : "-", 8);
+    }
+    if (!peers_.empty()) {
+      text += cell(result.peers.empty() ? "-" : ratio(result.best_peer().seconds / seconds), 8);
     }
     const bool has_limit = result.limit_seconds > 0;
     text +=
@@ -165,8 +171,8 @@ class Table final : public Report {
   }
 
   void add(const Comparison& comparison, int timed) {
-    const auto& [peer, problems, ours, theirs, mean, lowest_speedup, lowest, dense_3x3_mean] =
-        comparison;
+    const auto& [peer, problems, ours, theirs, mean, lowest_speedup, lowest, dense_3x3_mean,
+                 with_room_mean, with_room] = comparison;
     line(concat("Beside ", peer),
          problems == timed ? "on all of them" : concat("on ", problems, " of them"));
     line("  Total time", concat("Ranvier ", duration(ours), ", ", peer, " ", duration(theirs), ": ",
@@ -175,6 +181,10 @@ class Table final : public Report {
          ratio(mean) + (dense_3x3_mean ? concat(", and ", ratio(*dense_3x3_mean),
                                                 " on dense 3x3 convolutions of stride 1")
                                        : ""));
+    if (with_room_mean) {
+      line("  Where there is room", concat(ratio(*with_room_mean), " on the ", with_room,
+                                           " where it takes over ", near_copy, "x a copy's time"));
+    }
     line("  Lowest speed-up",
          concat(ratio(lowest_speedup), " on ",
                 fit(lowest->name.empty() ? lowest->text : concat(lowest->name, ", ", lowest->shape),
