@@ -19,7 +19,7 @@ Case doubling(Random& random, Index kernel, const Dims& image, Index filters) {
       {random.channels_last(image), random.array({image[1], filters, kernel, kernel})}};
 }
 
-const MoreSamples more([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back(doubling(random, 4, {1, 20, 23, 25}, 7));
   cases.push_back(doubling(random, 5, {2, 9, 14, 13}, 18));
   cases.push_back({Operator::conv_transpose1d,
@@ -28,7 +28,9 @@ const MoreSamples more([](Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::conv_transpose3d,
                    ConvTransposeOptions{.stride = 2, .groups = 21},
                    {random.array({1, 21, 4, 5, 9}), random.array({21, 1, 2, 2, 3})}});
-});
+}
+
+const MoreSamples more(add_samples);
 
 Case with_random_arrays(Random& random, const ConvTransposeOptions& options, const Dims& image,
                         const Dims& weights) {

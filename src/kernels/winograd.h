@@ -22,7 +22,7 @@ struct WinogradAxis {
 
   constexpr int points() const { return (outputs - 1) * stride + taps; }
   /// Inputs, `taps` apart, that are enough for each output's window to hold one.
-  constexpr int witnesses() const { return outputs > 2 * taps ? 3 : 2; }
+  constexpr int witnesses() const { return outputs == 1 ? 1 : (outputs > 2 * taps ? 3 : 2); }
   bool operator==(const WinogradAxis&) const = default;
 };
 

@@ -240,19 +240,30 @@ class Task {
     for (int dim = 0; dim < first.size(); ++dim) first[dim] -= box_.origin[dim];
     const Index corner = corner_.offset + dot(first, plan_.patch.output_steps());
     const bool is_cut = phase.positions.extent != box_.extent;
+    // Each tile changes only its own fields: copying all anew would wait on the stores to them.
+    kernels::WinogradOutputs outputs{};
+    outputs.point_stride = plan_.products_stride;
+    outputs.row_stride = steps[row_dim] * plan_.down.window.dilation;
+    outputs.column_stride = steps[column_dim] * plan_.across.window.dilation;
+    outputs.finish = target.finish;
 
     for (Index tile = 0; tile < std::ssize(places_); ++tile) {
       const TilePlace place =
           is_cut ? within(places_[tile], first, phase.positions.extent) : places_[tile];
       if (place.rows < 1 || place.columns < 1) continue;
       const float* const products = plan_.products_slot.in(scratch_) + tile * plan_.panels.width();
+      outputs.lacks_first_row = places_[tile].row < first[row_dim];
+      outputs.lacks_first_column = places_[tile].column < first[column_dim];
+      outputs.rows = place.rows;
+      outputs.columns = place.columns;
       const auto transform = [&](Range channels) {
-        const auto [values, finish] = target.moved(offset_of(place, steps), channels.first);
-        return plan_.form.transform_outputs(
-            {products + channels.first, plan_.products_stride, channels.count, values,
-             steps[row_dim] * plan_.down.window.dilation,
-             steps[column_dim] * plan_.across.window.dilation, places_[tile].row < first[row_dim],
-             places_[tile].column < first[column_dim], place.rows, place.columns, finish});
+        const Target own = target.moved(offset_of(place, steps), channels.first);
+        outputs.products = products + channels.first;
+        outputs.channels = channels.count;
+        outputs.outputs = own.values;
+        outputs.finish.bias = own.finish.bias;
+        outputs.finish.addend = own.finish.addend;
+        return plan_.form.transform_outputs(outputs);
       };
       if (!place.safe || !transform({0, columns.count})) [[unlikely]] {
         if (direct.b == nullptr)
