@@ -1,22 +1,25 @@
 // Softmax's own tests also run this candidate, wherever it accepts them.
 
 #include <cmath>
+#include <limits>
 
 #include "support/check.h"
 
 namespace ranvier::test {
 namespace {
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 TEST(AclSoftmax, SpecialValuesStayInTheirLines) {
   for (const Operator op : {Operator::softmax, Operator::log_softmax}) {
     for (const Index length : {1, 3, 4, 7, 128}) {
       Random random(length);
       const Array x = random.array({length, 9});
-      for (Index at = 0; at < length; ++at) x.set({at, 1}, -INFINITY);
+      for (Index at = 0; at < length; ++at) x.set({at, 1}, -infinity);
       x.set({0, 3}, NAN);
       x.set({length - 1, 4}, NAN);
-      x.set({0, 6}, INFINITY);
-      x.set({0, 8}, -INFINITY);
+      x.set({0, 6}, infinity);
+      x.set({0, 8}, -infinity);
       const Case given{op, SoftmaxOptions{0}, {x}};
       const std::vector<double> expected = given.run("reference").values();
       EXPECT_TRUE(are_close(given.run("acl").values(), expected, [&](std::size_t i) {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "support/check.h"
 #include "support/samples.h"
@@ -7,6 +8,7 @@ namespace ranvier::test {
 namespace {
 
 constexpr Operator attention = Operator::scaled_dot_product_attention;
+constexpr double hidden = -std::numeric_limits<double>::infinity();
 
 /// Within 1e-5 of the same average of the values' magnitudes.
 void expect_near_reference(const Case& given) {
@@ -25,7 +27,7 @@ void expect_near_reference(const Case& given) {
   });
 }
 
-const MoreSamples attention_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back(
       {attention,
        AttentionOptions{.is_causal = true, .enable_gqa = true},
@@ -34,7 +36,8 @@ const MoreSamples attention_samples([](Random& random, std::vector<Case>& cases)
                    AttentionOptions{},
                    {random.array({2, 1, 24}), random.array({2, 2100, 24}),
                     random.array({2, 2100, 40}), random.array({2100})}});
-});
+}
+const MoreSamples attention_samples(add_samples);
 
 Array random_mask(Random& random, Dims shape) {
   for (Index& size : shape) size = random.chance(0.3) ? 1 : size;
@@ -42,7 +45,7 @@ Array random_mask(Random& random, Dims shape) {
   const double threshold = random.pick({-1.0, 1.5});
   return random.array(shape).converted(random.layout(type, shape), [&](double x) -> double {
     if (type == DataType::boolean) return x > threshold ? 1 : 0;
-    return x > threshold ? x : -INFINITY;
+    return x > threshold ? x : hidden;
   });
 }
 
@@ -94,7 +97,7 @@ TEST(Attention, RowsFarApart) {
 }
 
 TEST(Attention, AFullyMaskedRowIsZeros) {
-  const Array additive({2, 2}, {-INFINITY, -INFINITY, 0, -INFINITY});
+  const Array additive({2, 2}, {hidden, hidden, 0, hidden});
   const Array boolean = Array({2, 2}, {0, 0, 1, 0}).converted({DataType::boolean, {2, 2}});
   for (const Array& mask : {additive, boolean}) {
     expect_values(

@@ -22,12 +22,13 @@ void expect_near_reference(const Case& given) {
   });
 }
 
-const MoreSamples softmax_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::softmax, SoftmaxOptions{}, {random.array({21001, 5})}});
   cases.push_back({Operator::log_softmax, SoftmaxOptions{}, {random.array({1, 110001})}});
   cases.push_back({Operator::softmax, SoftmaxOptions{1}, {random.array({1, 21, 71, 71})}});
   cases.push_back({Operator::softmax, SoftmaxOptions{1}, {random.array({3, 1100, 33})}});
-});
+}
+const MoreSamples softmax_samples(add_samples);
 
 TEST(Softmax, RandomAxesAndLayouts) {
   for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
