@@ -79,6 +79,41 @@ TEST(Norm, RandomLayoutsAndSteps) {
   }
 }
 
+TEST(Norm, ContiguousRowsInPlace) {
+  Random random(5);
+  for (const Index length : {128, 147, 300, 2100}) {
+    for (const Index rows : {1, 2, 3, 11}) {
+      const Operator op = random.pick({Operator::layer_norm, Operator::rms_norm});
+      const Array weight = random.array({length});
+      const Array skip = random.array({rows, length});
+      const Array x = random.array({rows, length});
+      // Rows that plain sums cannot do, among those that they can.
+      for (Index i = 0; i < length && rows > 2; ++i) x.set({1, i}, x.get({1, i}) + 1e6);
+      if (rows > 3) x.set({5, 0}, 1e30);
+      if (rows > 3) x.set({7, length - 1}, NAN);
+      expect_reference({op, LayerNormOptions{}, {x, weight}});
+      expect_reference({op, LayerNormOptions{}, {x, {}, weight, skip}});
+
+      const auto both = [&](std::string_view candidate) {
+        const Case given{
+            op, LayerNormOptions{.return_sum = true}, {x.clone(), weight, weight, skip.clone()}};
+        Plan(given.problem(), candidate).run(given.views(), {given.inputs[0], given.inputs[3]});
+        return std::pair(given.inputs[0].values(), given.inputs[3].values());
+      };
+      const auto expected = both("reference");
+      for_each_isa([&] {
+        for (const std::string_view candidate : {"streamed", "tiled"}) {
+          const auto [output, sum] = both(candidate);
+          EXPECT_TRUE(are_close(output, expected.first, [&](std::size_t i) {
+            return 1e-5 * (1 + std::abs(expected.first[i]));
+          }));
+          EXPECT_TRUE(are_equal(sum, expected.second));
+        }
+      });
+    }
+  }
+}
+
 TEST(Norm, VarianceDoesNotCancel) {
   expect_values(
       {Operator::layer_norm, LayerNormOptions{}, {Array({4}, {40000, 40001, 40002, 40003})}},
@@ -86,15 +121,11 @@ TEST(Norm, VarianceDoesNotCancel) {
   expect_values({Operator::layer_norm, LayerNormOptions{}, {Array({256}, {1234})}},
                 std::vector(256, 0.0));
 
-  // The values that the pivot is taken from are far from all the others.
+  // The values that a column's first pivot is taken from are far from all the others.
   Random random(1);
-  for (const bool by_rows : {true, false}) {
-    const Index length = by_rows ? 3000 : 192;
-    const Array x =
-        random.array(TensorDesc::ordered(float32, {8, length}, by_rows ? Dims{0, 1} : Dims{1, 0}));
-    for (const Index at : {Index{0}, length / 3, 2 * length / 3, length - 1}) x.set({3, at}, 1e4);
-    expect_reference({Operator::layer_norm, LayerNormOptions{}, {x}}, 0.1);
-  }
+  const Array x = random.array(TensorDesc::ordered(float32, {8, 192}, {1, 0}));
+  for (Index at = 0; at < 8; ++at) x.set({3, at}, 1e4);
+  expect_reference({Operator::layer_norm, LayerNormOptions{}, {x}}, 0.1);
 }
 
 TEST(Norm, ValuesAtTheEndsOfTheRange) {
@@ -196,6 +227,9 @@ const MoreSamples norm_samples([](Random& random, std::vector<Case>& cases) {
                      {x, random.array({67}), {}, x}});
     cases.push_back({Operator::local_response_norm, LocalResponseNormOptions{}, {x}});
   }
+  const Array rows = random.array({301, 277});
+  cases.push_back(
+      {Operator::layer_norm, LayerNormOptions{}, {rows, random.array({277}), {}, rows}});
   cases.push_back(
       {Operator::batch_norm, BatchNormOptions{.training = true}, {random.array({9, 3, 65, 67})}});
   cases.push_back({Operator::batch_norm,

@@ -64,11 +64,9 @@ HWY_NOINLINE void redo_in_float64(const Lines& lines, Index line, bool centered,
 /// Turns sums into moments, and says whether all are accurate. A line that is not gets its mean as
 /// a better pivot, or on the `last` attempt is done in float64.
 bool settle(const Lines& lines, Sums sums, MomentsRule rule, bool last, Moments moments) {
-  // A pivot within two standard deviations of the mean magnifies rounding errors by this at most.
-  constexpr double most_cancellation = 5;
   const auto length = static_cast<double>(lines.length);
   const auto reciprocal = doubles::set(rule.centered ? 1 / length : 0);
-  const auto least = doubles::set(rule.tiny_is_nothing ? 0 : 1e-30 * length);
+  const auto least = doubles::set(rule.least_squares(lines.length));
   const auto most = doubles::set(std::numeric_limits<float>::max());
   bool accurate = true;
   doubles::for_each(lines.count, [&](Index at, auto some) HWY_ATTR {
@@ -81,7 +79,8 @@ bool settle(const Lines& lines, Sums sums, MomentsRule rule, bool last, Moments 
     doubles::store(mean, moments.mean + at, some);
     doubles::store(squares, moments.squares + at, some);
     const auto in_range = hn::And(hn::Ge(about_pivot, least), hn::Le(about_pivot, most));
-    const auto near = hn::Le(about_pivot, hn::Mul(squares, doubles::set(most_cancellation)));
+    const auto near =
+        hn::Le(about_pivot, hn::Mul(squares, doubles::set(MomentsRule::most_cancellation)));
     for_each_false(doubles::Tag(), hn::And(in_range, near), some, [&](Index lane) HWY_ATTR {
       if (last) {
         redo_in_float64(lines, at + lane, rule.centered, moments);

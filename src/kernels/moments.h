@@ -21,9 +21,20 @@ struct Moments {
   Moments from(Index line) const { return {mean + line, squares + line}; }
 };
 
+/// What is measured, and when a sum of squares in float32 is good enough.
 struct MomentsRule {
-  bool centered;         ///< If not, the mean is taken to be zero.
-  bool tiny_is_nothing;  ///< Squares that underflow in float32 may be lost.
+  /// Its largest ratio to the squared deviations: the pivot is within two deviations of the mean.
+  static constexpr double most_cancellation = 5;
+
+  MomentsRule() = default;
+  /// Squares that underflow may be lost beside an `eps` that is far larger.
+  MomentsRule(bool has_mean, double eps)
+      : centered(has_mean), least_square(eps > 1e-25 ? 0 : 1e-30) {}
+
+  double least_squares(Index count) const { return least_square * static_cast<double>(count); }
+
+  bool centered = true;  ///< If not, the mean is taken to be zero.
+  double least_square = 0;
 };
 
 /// A line is summed in float32 about a pivot, in pieces that are merged in float64. A piece whose

@@ -146,12 +146,23 @@ void add(const Matrix& a, const Matrix& b, float* sum, Index sum_stride) {
 }
 
 /// x^(-3/4), the usual power: the cube of an estimated root, times a series in that root's error.
-HWY_INLINE Vector power_minus_three_quarters(Vector x) {
-  const Vector root = hn::ApproximateReciprocalSqrt(hn::Mul(x, hn::ApproximateReciprocalSqrt(x)));
-  const Vector square = hn::Mul(root, root);
-  const Vector error = hn::NegMulAdd(hn::Mul(x, square), square, math::real(1));
-  constexpr float series[] = {1, 3.0F / 4, 21.0F / 32, 77.0F / 128};
-  return hn::Mul(hn::Mul(square, root), math::polynomial(error, series));
+template <int Count>
+HWY_INLINE void power_minus_three_quarters(const Vector (&x)[Count], Vector (&y)[Count]) {
+  const auto each = [](const auto& step) HWY_ATTR { unrolled<Count>(step); };
+  Vector error[Count];
+  each([&](int i) HWY_ATTR { y[i] = hn::Mul(x[i], hn::ApproximateReciprocalSqrt(x[i])); });
+  each([&](int i) HWY_ATTR { y[i] = hn::ApproximateReciprocalSqrt(y[i]); });
+  each([&](int i) HWY_ATTR {
+    const Vector square = hn::Mul(y[i], y[i]);
+    error[i] = hn::NegMulAdd(hn::Mul(x[i], square), square, math::real(1));
+    y[i] = hn::Mul(square, y[i]);
+  });
+#if HWY_ARCH_X86  // Its estimates have 12 bits or more, and Arm's have 8.
+  static constexpr float series[] = {1, 3.0F / 4, 21.0F / 32};
+#else
+  static constexpr float series[] = {1, 3.0F / 4, 21.0F / 32, 77.0F / 128};
+#endif
+  each([&](int i) HWY_ATTR { y[i] = hn::Mul(y[i], math::polynomial(error[i], series)); });
 }
 
 HWY_NOINLINE float respond_in_float64(const float* x, const LocalResponse& response) {
@@ -163,65 +174,101 @@ HWY_NOINLINE float respond_in_float64(const float* x, const LocalResponse& respo
   return static_cast<float>(*x / std::pow(response.k + response.factor * squares, response.beta));
 }
 
-/// The sum of the squares of `count` vectors. Long windows are halved, so that it does not drift.
-Vector window_squares(const float* from, Index count, Index step) {
-  if (count > 16) {
+/// The sum of the squares of `count` vectors, in each of `Rows` rows.
+template <int Rows>
+HWY_INLINE void sum_squares(const float* from, Index stride, Index count, Index step,
+                            Vector (&sums)[Rows]) {
+  unrolled<Rows>([&](int i) HWY_ATTR { sums[i] = math::square(load(from + i * stride)); });
+  for (Index left = count - 1; left > 0; --left) {
+    from += step;
+    unrolled<Rows>([&](int i) HWY_ATTR {
+      const Vector value = load(from + i * stride);
+      sums[i] = hn::MulAdd(value, value, sums[i]);
+    });
+  }
+}
+
+constexpr Index short_window = 16;
+
+/// A long window is halved, so that its sum does not drift.
+HWY_NOINLINE Vector window_squares(const float* from, Index count, Index step) {
+  if (count > short_window) {
     return hn::Add(window_squares(from, count / 2, step),
                    window_squares(from + count / 2 * step, count - count / 2, step));
   }
-  Vector squares = hn::Zero(Floats());
-  for (Index i = 0; i < count; ++i) {
-    const Vector value = load(from + i * step);
-    squares = hn::MulAdd(value, value, squares);
-  }
-  return squares;
+  Vector sum[1];
+  sum_squares(from, 0, count, step, sum);
+  return sum[0];
 }
 
-/// `IsUsual` stands for a window of 5 and a beta of 3/4.
-template <bool IsUsual>
-void respond(const Matrix values, const LocalResponse& given, const NormTarget target) {
-  const LocalResponse response = given;
+/// Within this range float32 loses nothing to overflow or underflow.
+HWY_INLINE auto is_moderate(Vector x) {
+  return hn::And(math::less(1e-30F, x), math::less(x, 1e30F));
+}
+
+/// One vector, of any window, power and values.
+HWY_NOINLINE void respond_once(const float* x, Index count, const LocalResponse& response,
+                               const NormTarget& target, Index offset) {
+  const Vector squares =
+      window_squares(x - response.before * response.step, response.size, response.step);
+  const Vector base[] = {math::mul_add(squares, response.factor, response.k)};
+  Vector power[1];
+  if (response.beta == 0.75) {
+    power_minus_three_quarters(base, power);
+  } else {
+    power[0] = math::pow_of_positive(base[0], math::real(-response.beta));
+  }
+  Vector y = hn::Mul(load(x), power[0]);
+  for_each_false(Floats(), hn::And(is_moderate(base[0]), is_moderate(power[0])), count,
+                 [&](Index lane) HWY_ATTR {
+                   y = hn::InsertLane(y, lane, respond_in_float64(x + lane, response));
+                 });
+  finish<true>(y, target, offset, count);
+}
+
+/// The usual case goes four rows at a time, whose long chains overlap. The bits are the same.
+HWY_FLATTEN void local_response(const Matrix& given_values, const LocalResponse& given_response,
+                                const NormTarget& given_target) {
+  constexpr int rows = 4;
+  const Matrix values = given_values;
+  const LocalResponse response = given_response;
+  const NormTarget target = given_target;
   const Vector factor = math::real(response.factor);
   const Vector k = math::real(response.k);
-  const auto is_moderate = [](Vector x) HWY_ATTR {
-    return hn::And(math::less(1e-30F, x), math::less(x, 1e30F));
-  };
-  for (Index row = 0; row < values.rows; ++row) {
-    for (Index at = 0; at < values.columns; at += float_lanes()) {
-      const Index count = std::min(float_lanes(), values.columns - at);
-      const float* const x = values.data + row * values.stride + at;
-      const float* const first = x - response.before * response.step;
-      Vector squares = hn::Zero(Floats());
-      if constexpr (IsUsual) {
-        unrolled<5>([&](int i) HWY_ATTR {
-          const Vector value = load(first + i * response.step);
-          squares = hn::MulAdd(value, value, squares);
+  const bool is_usual = response.beta == 0.75 && response.size <= short_window;
+  for (Index first = 0; first < values.rows; first += rows) {
+    const Index height = std::min<Index>(rows, values.rows - first);
+    for_each_vector(values.columns, [&](Index at, auto count) HWY_ATTR {
+      const float* const x = values.data + first * values.stride + at;
+      const Index offset = first * target.stride + at;
+      if (is_usual && height == rows) {
+        Vector base[rows];
+        sum_squares(x - response.before * response.step, values.stride, response.size,
+                    response.step, base);
+        auto good = hn::FirstN(Floats(), hn::Lanes(Floats()));
+        unrolled<rows>([&](int i) HWY_ATTR {
+          base[i] = hn::MulAdd(base[i], factor, k);
+          good = hn::And(good, is_moderate(base[i]));
         });
-      } else {
-        squares = window_squares(first, response.size, response.step);
+        if (HWY_LIKELY(hn::AllTrue(Floats(), good))) {
+          Vector y[rows];
+          power_minus_three_quarters(base, y);
+          unrolled<rows>([&](int i)
+                             HWY_ATTR { y[i] = hn::Mul(load(x + i * values.stride), y[i]); });
+          unrolled<rows>([&](int i) HWY_ATTR {
+            if (target.has_steps())
+              return finish<true>(y[i], target, offset + i * target.stride, count);
+            finish<false>(y[i], target, offset + i * target.stride, count);
+          });
+          return;
+        }
       }
-      const Vector base = hn::MulAdd(squares, factor, k);
-      const bool usual_power = IsUsual || response.beta == 0.75;
-      const Vector power = usual_power ? power_minus_three_quarters(base)
-                                       : math::pow_of_positive(base, math::real(-response.beta));
-      Vector y = hn::Mul(load(x), power);
-      const auto good =
-          usual_power ? is_moderate(base) : hn::And(is_moderate(base), is_moderate(power));
-      for_each_false(Floats(), good, count, [&](Index lane) HWY_ATTR {
-        y = hn::InsertLane(y, lane, respond_in_float64(x + lane, given));
-      });
-      if (count == float_lanes()) {
-        finish<true>(y, target, row * target.stride + at, Whole{});
-      } else {
-        finish<true>(y, target, row * target.stride + at, count);
+      for (Index i = 0; i < height; ++i) {
+        respond_once(x + i * values.stride, std::min(float_lanes(), values.columns - at),
+                     given_response, given_target, offset + i * target.stride);
       }
-    }
+    });
   }
-}
-
-void local_response(const Matrix& values, const LocalResponse& response, const NormTarget& target) {
-  const bool usual = response.size == 5 && response.beta == 0.75;
-  (usual ? respond<true> : respond<false>)(values, response, target);
 }
 
 NormalizeKernels all_normalize_kernels() {

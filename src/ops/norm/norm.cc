@@ -158,14 +158,17 @@ bool over_summands_or_statistics(std::size_t input, std::size_t output) {
 }
 
 constexpr Candidate standardizing[] = {{"tiled", plan_standardize}};
+constexpr Candidate by_rows[] = {{"streamed", plan_streamed}, {"tiled", plan_standardize}};
 constexpr Candidate windowed[] = {{"tiled", plan_local_response}};
 
-constexpr Family affine_family{.input_names = affine_inputs,
-                               .output_names = output_and_sum,
-                               .in_place = over_summands<3>,
-                               .infer_outputs = infer_outputs,
-                               .candidates = standardizing,
-                               .reference = plan_reference};
+constexpr Family affine_family(std::span<const Candidate> candidates) {
+  return {.input_names = affine_inputs,
+          .output_names = output_and_sum,
+          .in_place = over_summands<3>,
+          .infer_outputs = infer_outputs,
+          .candidates = candidates,
+          .reference = plan_reference};
+}
 
 }  // namespace
 
@@ -190,8 +193,8 @@ Norm::Norm(const Problem& problem) {
 
 }  // namespace norm
 
-constexpr Family layer_norm_family = norm::affine_family;
-constexpr Family group_norm_family = norm::affine_family;
+constexpr Family layer_norm_family = norm::affine_family(norm::by_rows);
+constexpr Family group_norm_family = norm::affine_family(norm::standardizing);
 
 constexpr Family batch_norm_family{.input_names = norm::running_inputs,
                                    .output_names = norm::running_outputs,

@@ -32,6 +32,7 @@ struct Norm {
 };
 
 Planner plan_standardize;
+Planner plan_streamed;
 Planner plan_local_response;
 Planner plan_reference;
 

@@ -134,7 +134,7 @@ Standardize::Standardize(const Problem& problem, const runtime::Cpu& cpu)
       tiles_(problem, norm_, cpu.isa),
       moments_(kernels::moments_kernels(cpu.isa)),
       extend_(tiles_.frame().lines_are_rows ? moments_.of_rows : moments_.of_columns),
-      rule_{.centered = norm_.centered, .tiny_is_nothing = norm_.eps > 1e-25},
+      rule_(norm_.centered, norm_.eps),
       weight_(problem, norm_, norm_.weight, parameter_axis(), shared_),
       bias_(problem, norm_, norm_.bias, parameter_axis(), shared_),
       running_mean_(problem, norm_, norm_.running_mean, parameter_axis(), shared_),
@@ -174,7 +174,7 @@ void Standardize::choose_sizes(const runtime::Cpu& cpu) {
   constexpr Index enough_tasks = 64;
   constexpr Index least_part = 16384;
   const Index group = norm_.group_size;
-  const Index in_l1 = cpu.l1_bytes / 12;
+  const Index in_l1 = cpu.l1_bytes / 8;
   const Index in_l2 = cpu.l2_bytes / 16;
   const bool by_rows = tiles_.frame().lines_are_rows;
 

@@ -143,6 +143,19 @@ kernels::Matrix Tiles::read(const Call& call, const Tile& tile, Staging room, fl
   return {room.data, input.rows, input.columns, room.stride};
 }
 
+kernels::RowNorm Tiles::in_place(const Call& call, const Tile& tile, Staging room) const {
+  const bool keeps_sum = sum_output_ != Norm::none;
+  if (keeps_sum) room = {call.output<float>(sum_output_) + sum_.offset(tile), sum_.row_stride};
+  return {.input = fetch(call.input(0), input_, tile, {}),
+          .skip = skip_input_ == Norm::none ? kernels::Matrix{}
+                                            : fetch(call.input(skip_input_), skip_, tile, {}),
+          .sum = room.data,
+          .sum_stride = room.stride,
+          .keeps_sum = keeps_sum,
+          .output = call.output<float>() + output_.offset(tile),
+          .output_stride = output_.row_stride};
+}
+
 kernels::NormTarget Tiles::target(const Call& call, const Tile& tile, float* buffer) const {
   if (finisher_) return {buffer, tile.columns.count};
   kernels::NormTarget target = steps_;

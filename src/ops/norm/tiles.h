@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/function_ref.h"
-#include "kernels/normalize.h"
+#include "kernels/norm_rows.h"
 #include "loops/finisher.h"
 #include "ops/norm/frame.h"
 
@@ -34,12 +34,16 @@ class Tiles {
   bool reorders() const;
   /// Whether a tile ever needs a buffer.
   bool stages() const;
+  bool has_steps() const { return finisher_ || steps_.has_steps() || addend_input_ != Norm::none; }
   double cycles(double elements) const;
   Index heap_bytes() const { return finisher_ ? finisher_->heap_bytes() : 0; }
 
   /// The tile's values, where they lie or in `room`. The `last` reading also stores the sum.
   kernels::Matrix read(const Call& call, const Tile& tile, Staging room, float* spare,
                        bool last) const;
+
+  /// Where the tile lies in each tensor, if none `reorders`. Without a sum, `room` stands for it.
+  kernels::RowNorm in_place(const Call& call, const Tile& tile, Staging room) const;
 
   /// Where a kernel puts the tile's results. Then `store` must follow.
   kernels::NormTarget target(const Call& call, const Tile& tile, float* buffer) const;

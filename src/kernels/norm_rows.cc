@@ -1,0 +1,165 @@
+#include "kernels/norm_rows.h"
+
+#include <cmath>
+#include <limits>
+
+// Several vectors are held in arrays, which SVE does not allow.
+#define RANVIER_SKIPPED_TARGETS HWY_SVE
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/norm_rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE {
+namespace {
+
+/// The row that is being measured.
+struct Leader {
+  const float* input;
+  const float* skip;
+  float* sum;
+};
+
+/// The row that is being normalized.
+struct Follower {
+  const float* values;
+  float* output;
+  Vector centre;
+  Vector scale;
+  Vector shift;
+};
+
+struct Sums {
+  Vector values;
+  Vector squares;
+};
+
+template <bool Centered, bool HasSkip>
+struct RowLoop {
+  /// `Count` vectors of each row. The loads come before the stores, which might seem to alias them.
+  template <int Count, bool Leads, bool Follows>
+  static HWY_INLINE void step(const Leader& leader, const Follower& follower, Affine affine,
+                              Index at, auto count, Sums& sums) {
+    const auto get = [&](const float* row, int i)
+                         HWY_ATTR { return load(row + at + i * float_lanes(), count); };
+    const auto each = [](const auto& body) HWY_ATTR { unrolled<Count>(body); };
+    Vector x[Count];
+    Vector y[Count];
+    if constexpr (Leads) {
+      each([&](int i) HWY_ATTR {
+        x[i] = HasSkip ? hn::Add(get(leader.input, i), get(leader.skip, i)) : get(leader.input, i);
+      });
+      Sums own{x[0], hn::Mul(x[0], x[0])};
+      unrolled<Count - 1>([&](int i) HWY_ATTR {
+        own = {hn::Add(own.values, x[i + 1]), hn::MulAdd(x[i + 1], x[i + 1], own.squares)};
+      });
+      sums = {hn::Add(sums.values, own.values), hn::Add(sums.squares, own.squares)};
+    }
+    if constexpr (Follows) {
+      each([&](int i) HWY_ATTR {
+        const Vector half = math::mul_add(get(follower.values, i), 0.5F, follower.centre);
+        y[i] = hn::MulAdd(half, follower.scale, follower.shift);
+      });
+      if (affine.weight != nullptr)
+        each([&](int i) HWY_ATTR { y[i] = hn::Mul(y[i], get(affine.weight, i)); });
+      if (affine.bias != nullptr)
+        each([&](int i) HWY_ATTR { y[i] = hn::Add(y[i], get(affine.bias, i)); });
+      each([&](int i) HWY_ATTR { store(y[i], follower.output + at + i * float_lanes(), count); });
+    }
+    if constexpr (Leads && HasSkip)
+      each([&](int i) HWY_ATTR { store(x[i], leader.sum + at + i * float_lanes(), count); });
+  }
+
+  template <bool Leads, bool Follows>
+  static HWY_INLINE Sums sweep(const Leader& leader, const Follower& follower, Affine affine,
+                               Index length) {
+    const Index lanes = float_lanes();
+    const Vector zero = hn::Zero(Floats());
+    Sums total{zero, zero};
+    Index at = 0;
+    while (at + 4 * lanes <= length) {
+      Sums chain{zero, zero};
+      for (const Index end = std::min(at + 64 * lanes, length); at + 4 * lanes <= end;
+           at += 4 * lanes)
+        step<4, Leads, Follows>(leader, follower, affine, at, Whole{}, chain);
+      total = {hn::Add(total.values, chain.values), hn::Add(total.squares, chain.squares)};
+    }
+    for_each_vector(length - at, [&](Index rest, auto count) HWY_ATTR {
+      step<1, Leads, Follows>(leader, follower, affine, at + rest, count, total);
+    });
+    return total;
+  }
+
+  static HWY_FLATTEN void run(const RowNorm& given,
+                              FunctionRef<void(const float*, Coefficients)> careful) {
+    constexpr Index kept = RowNorm::kept_rows;
+    const RowNorm norm = given;  // Vector stores may alias anything but a local copy.
+    const Index rows = norm.input.rows;
+    const Index length = norm.input.columns;
+    const double share = 1 / static_cast<double>(length);
+    const double least = norm.rule.least_squares(length);
+    // Enough rows lie between the two to hide the time that coefficients take.
+    const Index lag = std::min<Index>(rows, length > 2048 ? 1 : length > 256 ? 2 : 4);
+    float centres[kept]{};
+    float scales[kept]{};
+    float shifts[kept]{};
+    const float* values[kept]{};
+    for (Index row = 0, slot = 0; row < rows + lag; ++row, slot = slot == lag ? 0 : slot + 1) {
+      Leader leader{};
+      if (row < rows) {
+        leader.input = norm.input.data + row * norm.input.stride;
+        if (HasSkip) {
+          leader.skip = norm.skip.data + row * norm.skip.stride;
+          leader.sum = norm.sum + (norm.keeps_sum ? row : slot) * norm.sum_stride;
+        }
+      }
+      const Index due = slot == lag ? 0 : slot + 1;
+      const Follower follower{
+          values[due], norm.output + std::max<Index>(row - lag, 0) * norm.output_stride,
+          math::real(centres[due]), math::real(scales[due]), math::real(shifts[due])};
+      if (row >= rows) {
+        sweep<false, true>(leader, follower, norm.affine, length);
+        continue;
+      }
+      const Sums sums = row < lag ? sweep<true, false>(leader, follower, norm.affine, length)
+                                  : sweep<true, true>(leader, follower, norm.affine, length);
+      values[slot] = HasSkip ? leader.sum : leader.input;
+
+      // A mean within two deviations of zero loses nothing that matters when it is rounded.
+      const double sum = Centered ? hn::ReduceSum(Floats(), sums.values) : 0;
+      const double about_zero = hn::ReduceSum(Floats(), sums.squares);
+      const double squares = about_zero - sum * sum * share;
+      if (HWY_LIKELY(about_zero >= least && about_zero <= std::numeric_limits<float>::max() &&
+                     about_zero <= MomentsRule::most_cancellation * squares)) {
+        centres[slot] = static_cast<float>(sum * share / -2);
+        scales[slot] = static_cast<float>(2 / std::sqrt(squares * share + norm.eps));
+        shifts[slot] = 0;
+      } else {
+        careful(values[slot], Coefficients{centres, scales, shifts}.from(slot));
+      }
+    }
+  }
+};
+
+RowNormKernel choose_row_norm(bool centered, bool has_skip) {
+  if (centered) return has_skip ? RowLoop<true, true>::run : RowLoop<true, false>::run;
+  return has_skip ? RowLoop<false, true>::run : RowLoop<false, false>::run;
+}
+
+}  // namespace
+}  // namespace ranvier::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::kernels {
+
+RowNormKernel row_norm_kernel(Isa isa, bool centered, bool has_skip) {
+  return RANVIER_CHOOSE(isa, choose_row_norm)(centered, has_skip);
+}
+
+}  // namespace ranvier::kernels
+#endif
