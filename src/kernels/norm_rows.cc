@@ -100,8 +100,10 @@ struct RowLoop {
     const RowNorm norm = given;  // Vector stores may alias anything but a local copy.
     const Index rows = norm.input.rows;
     const Index length = norm.input.columns;
-    const double share = 1 / static_cast<double>(length);
-    const double least = norm.rule.least_squares(length);
+    const float share = 1 / static_cast<float>(length);
+    const auto least = static_cast<float>(norm.rule.least_squares(length));
+    const auto eps = static_cast<float>(norm.eps);
+    constexpr auto most_cancellation = static_cast<float>(MomentsRule::most_cancellation);
     // Enough rows lie between the two to hide the time that coefficients take.
     const Index lag = std::min<Index>(rows, length > 2048 ? 1 : length > 256 ? 2 : 4);
     float centres[kept]{};
@@ -130,13 +132,14 @@ struct RowLoop {
       values[slot] = HasSkip ? leader.sum : leader.input;
 
       // A mean within two deviations of zero loses nothing that matters when it is rounded.
-      const double sum = Centered ? hn::ReduceSum(Floats(), sums.values) : 0;
-      const double about_zero = hn::ReduceSum(Floats(), sums.squares);
-      const double squares = about_zero - sum * sum * share;
-      if (HWY_LIKELY(about_zero >= least && about_zero <= std::numeric_limits<float>::max() &&
-                     about_zero <= MomentsRule::most_cancellation * squares)) {
-        centres[slot] = static_cast<float>(sum * share / -2);
-        scales[slot] = static_cast<float>(2 / std::sqrt(squares * share + norm.eps));
+      const float mean = Centered ? hn::ReduceSum(Floats(), sums.values) * share : 0;
+      const float squares = hn::ReduceSum(Floats(), sums.squares);
+      const float mean_square = squares * share;
+      const float variance = Centered ? mean_square - mean * mean : mean_square;
+      if (HWY_LIKELY(squares >= least && squares <= std::numeric_limits<float>::max() &&
+                     (!Centered || mean_square <= most_cancellation * variance))) {
+        centres[slot] = mean / -2;
+        scales[slot] = 2 / std::sqrt(variance + eps);
         shifts[slot] = 0;
       } else {
         careful(values[slot], Coefficients{centres, scales, shifts}.from(slot));

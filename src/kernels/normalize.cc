@@ -228,7 +228,8 @@ HWY_NOINLINE void respond_once(const float* x, Index count, const LocalResponse&
 
 /// The usual case goes four rows at a time, whose long chains overlap. The bits are the same.
 HWY_FLATTEN void local_response(const Matrix& given_values, const LocalResponse& given_response,
-                                const NormTarget& given_target) {
+                                const NormTarget& given_target, const Matrix& given_next) {
+  const Matrix next = given_next;
   constexpr int rows = 4;
   const Matrix values = given_values;
   const LocalResponse response = given_response;
@@ -247,6 +248,7 @@ HWY_FLATTEN void local_response(const Matrix& given_values, const LocalResponse&
                     response.step, base);
         auto good = hn::FirstN(Floats(), hn::Lanes(Floats()));
         unrolled<rows>([&](int i) HWY_ATTR {
+          __builtin_prefetch(next.data + (first + i) * next.stride + at);
           base[i] = hn::MulAdd(base[i], factor, k);
           good = hn::And(good, is_moderate(base[i]));
         });

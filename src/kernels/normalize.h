@@ -70,8 +70,9 @@ struct NormalizeKernels {
   /// sum = a + b. It may be either of them.
   void (*add)(const Matrix& a, const Matrix& b, float* sum, Index sum_stride);
   /// The values are in a buffer: each one's window can be read, and so can a vector past the last.
+  /// `next` has the same sizes, and is fetched into cache meanwhile.
   void (*local_response)(const Matrix& values, const LocalResponse& response,
-                         const NormTarget& target);
+                         const NormTarget& target, const Matrix& next);
 };
 
 NormalizeKernels normalize_kernels(Isa isa);

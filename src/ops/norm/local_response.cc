@@ -63,8 +63,12 @@ class LocalResponse final : public Computation {
       const kernels::Matrix values = tiles_.read(call, tile, {padded, stride_}, spare, true);
       if (values.data != padded)
         copy_({{values.rows, values.columns, values.data, values.stride, 1, padded, stride_, 1}});
+      // An input that is read in place usually goes on with a tile of the same size.
+      kernels::Matrix next = values;
+      if (!tiles_.stages() && box.origin[1] + 2 * box.extent[1] <= positions_)
+        next.data += frame.lines_are_rows ? values.columns : values.rows * values.stride;
       tiles_.kernels().local_response({padded, values.rows, values.columns, stride_}, response_,
-                                      tiles_.target(call, tile, spare));
+                                      tiles_.target(call, tile, spare), next);
       tiles_.store(call, tile, spare);
     });
   }
