@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "support/samples.h"
 
@@ -130,7 +131,7 @@ TEST(Norm, VarianceDoesNotCancel) {
 
 TEST(Norm, ValuesAtTheEndsOfTheRange) {
   for (const double size : {3e38, 1e20, 1e-25}) {
-    const double root = std::sqrt(3.0);
+    const double root = std::numbers::sqrt3;
     expect_values({Operator::layer_norm,
                    LayerNormOptions{.eps = 0},
                    {Array({4}, {size, -size, -size, -size})}},
@@ -215,7 +216,7 @@ TEST(Norm, RunningStatisticsOfLinesThatThreadsShare) {
   }
 }
 
-const MoreSamples norm_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const Dims shape{1, 20, 61, 67};
   const Array weight = random.array({20});
   for (const Array& x : {random.array(shape), random.channels_last(shape)}) {
@@ -227,7 +228,7 @@ const MoreSamples norm_samples([](Random& random, std::vector<Case>& cases) {
                      {x, random.array({67}), {}, x}});
     cases.push_back({Operator::local_response_norm, LocalResponseNormOptions{}, {x}});
   }
-  const Array rows = random.array({301, 277});
+  const Array rows = random.array({451, 277});
   cases.push_back(
       {Operator::layer_norm, LayerNormOptions{}, {rows, random.array({277}), {}, rows}});
   cases.push_back(
@@ -235,7 +236,9 @@ const MoreSamples norm_samples([](Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::batch_norm,
                    BatchNormOptions{},
                    {random.channels_last(shape), weight, Array({20}, {2})}});
-});
+}
+
+const MoreSamples norm_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test

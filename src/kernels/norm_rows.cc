@@ -47,8 +47,8 @@ struct RowLoop {
     const auto get = [&](const float* row, int i)
                          HWY_ATTR { return load(row + at + i * float_lanes(), count); };
     const auto each = [](const auto& body) HWY_ATTR { unrolled<Count>(body); };
-    Vector x[Count];
-    Vector y[Count];
+    Vector x[Count];  // NOLINT(misc-const-correctness): some instantiations write it.
+    Vector y[Count];  // NOLINT(misc-const-correctness)
     if constexpr (Leads) {
       each([&](int i) HWY_ATTR {
         x[i] = HasSkip ? hn::Add(get(leader.input, i), get(leader.skip, i)) : get(leader.input, i);
@@ -109,7 +109,7 @@ struct RowLoop {
     float centres[kept]{};
     float scales[kept]{};
     float shifts[kept]{};
-    const float* values[kept]{};
+    const float* values[kept]{};  // NOLINT(misc-const-correctness): a false finding.
     for (Index row = 0, slot = 0; row < rows + lag; ++row, slot = slot == lag ? 0 : slot + 1) {
       Leader leader{};
       if (row < rows) {

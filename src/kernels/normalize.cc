@@ -81,7 +81,7 @@ template <int Rows, bool LinesAreRows, bool HasAffine, bool HasSteps>
 HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficients& coefficients,
                               const Affine& affine, const NormTarget& target) {
   LineTerms lines[Rows];
-  AffineTerms places[Rows];
+  AffineTerms places[Rows];  // NOLINT(misc-const-correctness): some instantiations write it.
   unrolled<Rows>([&](int i) HWY_ATTR {
     const auto get = [&](const float* list) HWY_ATTR { return math::real(list[first + i]); };
     if constexpr (LinesAreRows) {

@@ -8,6 +8,10 @@ namespace {
 /// Rows shorter than this would leave most of a vector idle, and are worth transposing.
 constexpr Index fewest_columns = 6;
 
+bool runs_along_lines(const Norm& norm, Index dim) {
+  return norm.over == Norm::Over::last_dims ? dim >= norm.first_normalized : dim > 1;
+}
+
 }  // namespace
 
 std::optional<Index> Axis::stride(const Layout& layout, Index idle) const {
@@ -27,41 +31,39 @@ void Axis::lay_out(Layout& layout, Index stride) const {
 }
 
 Frame::Frame(const TensorDesc& input, const Norm& norm) {
-  const bool by_last_dims = norm.over == Norm::Over::last_dims;
-  const auto runs_along_lines = [&](Index dim) {
-    return by_last_dims ? dim >= norm.first_normalized : dim > 1;
-  };
   Dims order;
   for (const Index dim : storage_order(input)) {
     if (input.size(static_cast<int>(dim)) > 1) order.push_back(dim);
   }
   Index innermost = order.empty() ? 0 : order.back();
   if (input.blocked()) innermost = input.blocks().back().dim;
-  lines_are_rows = runs_along_lines(innermost);
+  lines_are_rows = runs_along_lines(norm, innermost);
+  arrange(input, norm, order, false);
 
-  // Where lines are columns, a batch norm's images and a window's are just more rows.
-  const bool joins_images = norm.over == Norm::Over::batch || norm.over == Norm::Over::window ||
-                            !norm.computes_statistics;
-  const auto arrange = [&](bool transposed) {
-    stack = rows = columns = {};
-    Axis& lines = lines_are_rows ? rows : columns;
-    Axis& along = lines_are_rows ? columns : rows;
-    for (const Index dim : order) {
-      Axis* axis = runs_along_lines(dim) ? &along : &lines;
-      if (!by_last_dims && dim == 0) axis = joins_images && !lines_are_rows ? &along : &stack;
-      // A layer norm's lines that lie on both sides of its normalized dimensions.
-      if (by_last_dims && !lines_are_rows && !transposed && axis == &along && along.dims.empty())
-        stack = std::exchange(lines, {});
-      axis->dims.push_back(dim);
-      axis->sizes.push_back(input.size(static_cast<int>(dim)));
-    }
-  };
-  arrange(false);
   if (columns.size() < fewest_columns && rows.size() > 4 * columns.size()) {
-    const Frame first = *this;
-    lines_are_rows = !lines_are_rows;
-    arrange(true);
-    if (columns.size() <= first.columns.size()) *this = first;
+    Frame transposed = *this;
+    transposed.lines_are_rows = !lines_are_rows;
+    transposed.arrange(input, norm, order, true);
+    if (transposed.columns.size() > columns.size()) *this = transposed;
+  }
+}
+
+void Frame::arrange(const TensorDesc& input, const Norm& norm, const Dims& order, bool transposes) {
+  const bool by_last_dims = norm.over == Norm::Over::last_dims;
+  // Where lines are columns, images that share their statistics are just more rows.
+  const bool joins_images =
+      !lines_are_rows && (norm.over != Norm::Over::group || !norm.computes_statistics);
+  // A layer norm's lines may lie on both sides of its normalized dimensions.
+  const bool stacks_lines = by_last_dims && !lines_are_rows && !transposes;
+  stack = rows = columns = {};
+  Axis& across = lines_are_rows ? rows : columns;
+  Axis& along = lines_are_rows ? columns : rows;
+  for (const Index dim : order) {
+    Axis* axis = runs_along_lines(norm, dim) ? &along : &across;
+    if (!by_last_dims && dim == 0) axis = joins_images ? &along : &stack;
+    if (stacks_lines && axis == &along && along.dims.empty()) stack = std::exchange(across, {});
+    axis->dims.push_back(dim);
+    axis->sizes.push_back(input.size(static_cast<int>(dim)));
   }
 }
 

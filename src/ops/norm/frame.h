@@ -33,6 +33,10 @@ struct Frame {
   Axis rows;
   Axis columns;
   bool lines_are_rows = true;
+
+ private:
+  /// Deals the dimensions in `order` to the three axes.
+  void arrange(const TensorDesc& input, const Norm& norm, const Dims& order, bool transposes);
 };
 
 }  // namespace ranvier::ops::norm

@@ -163,7 +163,8 @@ Standardize::Standardize(const Problem& problem, const runtime::Cpu& cpu)
   if (updates) new_running_ = shared_.reserve<float>(2 * lines_);
 
   const auto count = static_cast<double>(problem.inputs[0].element_count());
-  needs_ = {.cycles = tiles_.cycles(count) + 10 * count / static_cast<double>(length_),
+  const double measuring = norm_.computes_statistics ? 3 * count / kernels::copy_lanes(isa_) : 0;
+  needs_ = {.cycles = tiles_.cycles(count) + measuring + 10 * count / static_cast<double>(length_),
             .worker_bytes = scratch.bytes(),
             .heap_bytes = tiles_.heap_bytes(),
             .shared_bytes = shared_.bytes()};

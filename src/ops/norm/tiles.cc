@@ -50,10 +50,11 @@ Tiles::Tiles(const Problem& problem, const Norm& norm, Isa isa)
   if (norm.sum != Norm::none) sum_ = {problem.outputs[norm.sum], rank_, frame_};
   if (output_.in_matrices && fuse_steps(problem)) return;
   const Dims& columns = frame_.columns.dims;
-  finisher_.emplace(problem, isa,
-                    loops::Finisher::Frame{.dims = all_dims(rank_),
-                                           .column_dim = columns.empty() ? 0 : int(columns.back()),
-                                           .kernel_finishes = false});
+  finisher_.emplace(
+      problem, isa,
+      loops::Finisher::Frame{.dims = all_dims(rank_),
+                             .column_dim = columns.empty() ? 0 : static_cast<int>(columns.back()),
+                             .kernel_finishes = false});
 }
 
 bool Tiles::fuse_steps(const Problem& problem) {
