@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
-find_package(dnnl 3 CONFIG QUIET)
+find_package(dnnl 3.13 CONFIG QUIET)
 find_package(libxsmm 2 CONFIG QUIET)
 
 add_compile_options($<$<CONFIG:Release>:-O2>)

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ranvier/ranvier.h"
+#include "ranvier/recurrent.h"
 
 namespace ranvier::bench {
 namespace {
@@ -57,6 +58,7 @@ class RanvierContender final : public Contender {
       make_layer(c);
       return;
     }
+    if (std::holds_alternative<RecurrentOptions>(problem_.options)) pack_parameters(candidate);
     scratch_ = Buffer(plan_.scratch_bytes());
     resources_.scratch = scratch_;
     if (c.has_weights) prepare_weights(cache);
@@ -92,6 +94,18 @@ class RanvierContender final : public Contender {
                          std::span(c.problem.inputs).subspan(c.first_operand));
   }
 
+  /// Plans on a recurrent layer's packed copy of the parameters, as the layer's own calls do.
+  void pack_parameters(std::string_view candidate) {
+    std::size_t input = signature(problem_.op).inputs.size() - 1;
+    const auto& layer = recurrent_layer_.emplace(problem_.op, std::span(inputs_).subspan(input),
+                                                 std::get<RecurrentOptions>(problem_.options));
+    for (const ConstView& parameter : layer.params()) {
+      problem_.inputs[input] = parameter.desc;
+      inputs_[input++] = parameter;
+    }
+    plan_ = Plan(problem_, candidate);
+  }
+
   void prepare_weights(Cache cache) {
     Tensor weights(problem_.inputs[weights_input]);
     ranvier::run(Operator::reorder, ReorderOptions{}, {inputs_[weights_input]}, {weights});
@@ -108,6 +122,7 @@ class RanvierContender final : public Contender {
   Problem problem_ = plan_.problem();
   bool one_call_;
   std::optional<Layer> layer_;
+  std::optional<RecurrentLayer> recurrent_layer_;
   Tensor output_;
   std::vector<Tensor> later_outputs_;
   std::vector<ConstView> inputs_;

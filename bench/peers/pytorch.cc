@@ -126,7 +126,7 @@ class Library final : public Peer {
   std::string name() const override { return "PyTorch"; }
   std::string version() const override { return version_; }
 
-  /// The first kinds are compared with oneDNN alone: it is what PyTorch runs for most of them.
+  /// Convolutions, products, pooling, activations and reorders are compared with oneDNN alone.
   bool covers(const Case& c) const override {
     return (c.kind->expect == nullptr || c.kind == &deconv_kind || c.kind == &attention_kind) &&
            !c.output().blocked() && std::ranges::none_of(c.problem.inputs, &TensorDesc::blocked);

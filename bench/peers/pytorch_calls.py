@@ -105,25 +105,26 @@ def norm(p: Problem) -> Call:
     o = p.options
     slots = {"batch_norm": 6, "instance_norm": 6, "local_response_norm": 2}.get(p.name, 4)
     x, *vectors, skip = p.inputs + [None] * (slots - len(p.inputs))
+    mean, variance, weight, bias = ([None] * 4 + vectors)[-4:]
     shape = o.get("normalized_shape") or x.shape[-1:]
     functions: dict[str, Callable[[Tensor], Tensor]] = {
-        "layer_norm": lambda x: torch.layer_norm(x, shape, *vectors, o["eps"] or 1e-5),
-        "rms_norm": lambda x: torch.rms_norm(x, shape, vectors[0], o["eps"]),
-        "group_norm": lambda x: torch.group_norm(x, o["num_groups"], *vectors, o["eps"]),
+        "layer_norm": lambda x: torch.layer_norm(x, shape, weight, bias, o["eps"] or 1e-5),
+        "rms_norm": lambda x: torch.rms_norm(x, shape, weight, o["eps"]),
+        "group_norm": lambda x: torch.group_norm(x, o["num_groups"], weight, bias, o["eps"]),
         "batch_norm": lambda x: torch.batch_norm(
-            x, *vectors[2:], *vectors[:2], o["training"], o["momentum"], o["eps"], False
+            x, weight, bias, mean, variance, o["training"], o["momentum"], o["eps"], False
         ),
         "instance_norm": lambda x: torch.instance_norm(
-            x, *vectors[2:], *vectors[:2], o["use_input_stats"], o["momentum"], o["eps"], False
+            x, weight, bias, mean, variance, o["use_input_stats"], o["momentum"], o["eps"], False
         ),
         "local_response_norm": lambda x: F.local_response_norm(
             x, o["size"], o["alpha"], o["beta"], o["k"]
         ),
     }
     function = functions[p.name]
-    call = partial(function, x) if skip is None else lambda: function(x + skip)
-    if p.name == "rms_norm" and vectors[1] is not None:
-        return lambda: call().add_(vectors[1])
+    call: Call = partial(function, x) if skip is None else lambda: function(x + skip)
+    if p.name == "rms_norm" and bias is not None:
+        return lambda: call().add_(bias)
     return call
 
 
@@ -264,7 +265,7 @@ class Session:
                 self.prepare(request)
                 return {"ways": list(self.ways)}
             # PyTorch's own loops beat its use of oneDNN on some problems.
-            torch.backends.mkldnn.enabled = request["way"] != "native"  # type: ignore[assignment]
+            torch.backends.mkldnn.enabled = request["way"] != "native"
             call = self.ways[request["way"]]
             if request["do"] == "result":
                 self.output.copy_(call())

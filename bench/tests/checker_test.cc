@@ -7,6 +7,7 @@
 
 #include "cases.h"
 #include "measure/ranvier_contender.h"
+#include "measure/reference_checker.h"
 
 namespace ranvier::bench {
 namespace {
@@ -66,6 +67,33 @@ TEST(Checker, WantsCopiesAndMaximaExact) {
   EXPECT_FALSE(catches("--reorder --dtag=aBx8b 1x3x2", 1, ulps(0), false));
   EXPECT_TRUE(catches("--reorder --dtag=aBx8b 1x3x2", 1, ulps(1), false));
   EXPECT_TRUE(catches("--reorder --dtag=aBx8b 1x3x2", 5, ulps(1), false));  // Block padding.
+}
+
+/// The same for a kind that is checked against the reference.
+bool reference_catches(const std::string& line, std::size_t offset, const auto& spoil) {
+  const Case c = read_case(line);
+  const Data data(c);
+  const auto contender = ranvier_contender(c, data, Cache::warm);
+  const Tensor& right = contender->result();
+  Tensor spoiled(c.output());
+  std::ranges::copy(right.values(), spoiled.values().begin());
+  spoiled.values()[offset] = spoil(spoiled.values()[offset]);
+  return !ReferenceChecker(c, data).judge(spoiled, right, Standard::contracts).fault.empty();
+}
+
+TEST(ReferenceChecker, SeesEveryElement) {
+  EXPECT_FALSE(reference_catches("--lnorm 100x99", 5'432, ulps(1)));
+  EXPECT_TRUE(reference_catches("--lnorm 100x99", 5'432, shifted(1e-4F)));
+  EXPECT_TRUE(
+      reference_catches("--softmax 9x9", 7, shifted(std::numeric_limits<float>::quiet_NaN())));
+  EXPECT_TRUE(reference_catches("--concat 2x3:2x4", 7, ulps(1)));
+}
+
+TEST(ReferenceChecker, ComparesWithAPeerOutsideItsPart) {
+  const std::string line = "--rnn t40mb2sic4";
+  EXPECT_FALSE(reference_catches(line, 319, shifted(0)));
+  EXPECT_TRUE(reference_catches(line, 9, shifted(1e-4F)));
+  EXPECT_TRUE(reference_catches(line, 319, shifted(1e-2F)));
 }
 
 TEST(Data, IndexAtInvertsOffset) {

@@ -21,6 +21,7 @@ expect_refusal("--isa.*mmx" --isa mmx 2x2:2x2)
 expect_refusal("--backend.*blas" --backend blas 2x2:2x2)
 expect_refusal("'fastest' is unknown.* reference" --candidate fastest 2x2:2x2)
 expect_refusal("excludes" --pool --conv ic1ih1kh1)
+expect_refusal("--match: no problem has 'bert'" --match bert 2x2:2x2)
 expect_refusal("too large" 2000000x2000000:2000000x2)
 
 run(0 --help)

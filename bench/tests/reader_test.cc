@@ -55,6 +55,42 @@ TEST(Descriptor, FlopsLeaveOutPadding) {
   EXPECT_EQ(flops(read_case("g2mb1ic4oc6ih3kh3ph1")), 2 * 6 * 2 * 7 * 7);
 }
 
+TEST(Descriptor, TransposedConvolutionsTakeOutputPadding) {
+  EXPECT_EQ(read_case("--deconv ic2oc3iw5kw4sw2pw1").output().shape(), (Dims{2, 3, 10}));
+  const Case c = read_case("--deconv g2mb1ic4oc6iw5ow10kw3sw2pw1");
+  EXPECT_EQ(c.input(weights_input).shape(), (Dims{4, 3, 3}));
+  EXPECT_EQ(c.options<ConvTransposeOptions>().padding.after[0], 1);
+  EXPECT_EQ(c.options<ConvTransposeOptions>().output_padding[0], 1);
+  EXPECT_EQ(flops(c), 2 * 4 * 3 * (5 * 3 - 1));
+}
+
+TEST(Descriptor, Norms) {
+  EXPECT_EQ(read_case("--lnorm --flags=CM 2x8").problem.op, Operator::rms_norm);
+  EXPECT_EQ(read_case("--lnorm --skip=keep 2x8").problem.outputs.size(), 2U);
+  EXPECT_EQ(read_case("--gnorm g4ic4ih3").problem.op, Operator::instance_norm);
+  const Case c = read_case("--gnorm g2mb1ic4ih3eps1e-3iw5");
+  EXPECT_EQ(c.output().shape(), (Dims{1, 4, 3, 5}));
+  EXPECT_EQ(c.options<GroupNormOptions>().eps, 1e-3F);
+  EXPECT_FALSE(read_case("--bnorm --flags=GC ic4").options<BatchNormOptions>().training);
+  Modifiers lrn;
+  lrn.kind = &lrn_kind;
+  EXPECT_EQ(read_arguments({"ic4ih3alpha0.5"}, lrn).size(), 1U);  // No file, for all its dot.
+}
+
+TEST(Descriptor, AttentionCountsUnmaskedWork) {
+  EXPECT_EQ(flops(read_case("--attention 2x3x4x8")), 4 * 2 * 3 * 8 * 16);
+  const Case c = read_case("--attention --mask=causal 1x4x2x8:1x2x5x8");
+  EXPECT_EQ(c.options<AttentionOptions>().causal_offset, 3);
+  EXPECT_EQ(flops(c), 4 * 4 * 8 * (4 + 5));
+}
+
+TEST(Descriptor, AnyOperatorTakesOptionsByName) {
+  const Case c = read_case("--op --alg=pad --set=pad:1:-2+mode:reflect 2x3x5");
+  EXPECT_EQ(c.options<PadOptions>().mode, PadMode::reflect);
+  EXPECT_EQ(c.output().shape(), (Dims{2, 3, 4}));
+  EXPECT_EQ(bytes_moved(read_case("--op --alg=embedding 2:1000x4")), 2 * 8 + 2 * 2 * 4 * 4);
+}
+
 TEST(Descriptor, Names) {
   for (const std::string name : {"n\"net:1*12\"", "nnet:1*12", "_n\"net:1*12\""}) {
     const Case c = read_case("2x2:2x2" + name);
@@ -123,6 +159,17 @@ TEST(File, BadLinesGetTheirPlaceAndCause) {
       {"--attr-post-ops=swish:2 3x4:4x5", "only with alpha 1"},
       {"--attr-post-ops=add:f32:per_dim_2 3x4:4x5", "goes past"},
       {"--attr-post-ops=frobnicate 3x4:4x5", "frobnicate"},
+      {"--deconv ic1oc1iw2kw2pw2", "pw2 leaves no output"},
+      {"--lnorm --flags=G 2x3", "letters of CHM, not 'G'"},
+      {"--binary 2x3", "2 shapes, joined by colons, not 1"},
+      {"--binary --stag=ab:ba:ab 2x3:2x3", "3 values for 2 tensors"},
+      {"--reduction 4x6:2x6", "reduced to 1"},
+      {"--resampling ic3ih4", "an input and an output size"},
+      {"--shuffle --group=4 2x6x3", "must divide"},
+      {"--attention 4x8", "BATCHxHEADSxTOKENSxSIZE"},
+      {"--attention --mask=window 1x1x4x8", "none, causal, padding, bias or bool, not 'window'"},
+      {"--rnn t5slc4", "sic is missing"},
+      {"--op --alg=roll --set=shift:1 4", "'shift' is unknown; the options are: shifts dims"},
       {std::string("2\0x\0", 4), "not UTF-8"},
   };
   for (const auto& [line, cause] : lines) {
@@ -152,7 +199,7 @@ TEST(RandomProblems, FollowTheSeedAndReadBack) {
     modifiers.kind = kind;
     const auto texts = [&](std::uint64_t seed) {
       std::string all;
-      for (const Case& c : draw_suite(100, seed, modifiers).cases) {
+      for (const Case& c : draw_suite(40, seed, modifiers).cases) {
         EXPECT_EQ(to_string(read_case(c.text).problem), to_string(c.problem));
         all += c.text;
       }

@@ -48,6 +48,19 @@ TEST(Summary, ComparesWithEachPeerOnWhatThatPeerRan) {
   EXPECT_EQ(by_peer[1].lowest_speedup, 4);
 }
 
+TEST(Summary, SetsApartWhereAPeerIsSlowerThanACopy) {
+  std::vector<Result> results = {timed("--softmax 2x2", 1, 1.25), timed("--softmax 2x3", 1, 2),
+                                 timed("--softmax 2x4", 1, 8), timed("2x2:2x2", 1, 100)};
+  for (Result& result : results) {
+    result.flops = flops(result.subject);
+    result.limit_seconds = 1;
+  }
+  const Comparison comparison = summarize(results).comparison.value_or(Comparison{});
+  EXPECT_EQ(comparison.with_room, 2);
+  EXPECT_NEAR(comparison.with_room_mean.value_or(0), 4, 1e-12);
+  EXPECT_EQ(comparison.lowest_speedup, 1.25);
+}
+
 TEST(Timer, AlternatesForTheLeastNumberOfRounds) {
   std::string turns;
   const auto job = [&](char letter) {
