@@ -72,6 +72,7 @@ Expected expect_attention(const Case& c, const Data& data, const Dims& index) {
   };
   const std::int64_t size = c.input(query).size(3);
   std::vector<std::pair<double, std::int64_t>> factors;  // With their offsets in a key.
+  factors.reserve(static_cast<std::size_t>(size));
   for (std::int64_t i = 0; i < size; ++i) {
     factors.emplace_back(
         load(data.inputs[query], row_start(query, index[2]) + c.input(query).offset(3, i)) /

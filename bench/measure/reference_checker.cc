@@ -17,6 +17,7 @@ Tensor run_reference(const Case& c, const Data& data) {
   }
   const Plan plan(problem, "reference");
   std::vector<ConstView> inputs;
+  inputs.reserve(problem.inputs.size());
   for (const TensorDesc& desc : problem.inputs) {
     inputs.push_back(desc.present() ? ConstView(data.inputs[inputs.size()].data(), desc)
                                     : ConstView());
@@ -50,7 +51,7 @@ Verdict compare(const Tensor& output, const Tensor& expected, double radius) {
     const double actual = load(
         output, is_whole ? offset : output.desc().offset(index_at(desc, offset).value_or(Dims{})));
     const double difference = std::abs(actual - right);
-    if (difference > verdict.error) verdict.error = difference;
+    verdict.error = std::max(verdict.error, difference);
     if (difference <= radius || !verdict.fault.empty()) continue;
     const Bounded bounded{right, radius + rounding * std::abs(right)};
     if (!holds(actual, bounded, desc.type()) || std::isnan(actual)) {

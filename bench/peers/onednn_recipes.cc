@@ -76,8 +76,7 @@ dnnl::primitive_desc_base describe_norm(const Sequence& s, const Case& c, Flags 
     default:
       return dnnl::layer_normalization_forward::primitive_desc(
           s.engine(), inference, from, to,
-          static_cast<float>(c.options<LayerNormOptions>().eps.value_or(0)),
-          c.problem.op == Operator::rms_norm ? flags | Flags::rms_norm : flags, attr);
+          static_cast<float>(c.options<LayerNormOptions>().eps.value_or(0)), flags, attr);
   }
 }
 
@@ -87,9 +86,12 @@ void append_norm(Sequence& s, const Case& c, const Attr& attr) {
   const dnnl::memory scale = s.input(c.first_operand - 3);
   const dnnl::memory shift = s.input(c.first_operand - 2);
   const bool has_statistics = c.kind == &bnorm_kind && c.input(1).present();
-  Flags flags = has_statistics ? Flags::use_global_stats : Flags::none;
-  if (scale) flags |= Flags::use_scale;
-  if (shift) flags |= Flags::use_shift;
+  const auto bit = [](bool is_set, Flags flag) { return is_set ? static_cast<unsigned>(flag) : 0; };
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): they are bits.
+  const auto flags = static_cast<Flags>(bit(has_statistics, Flags::use_global_stats) |
+                                        bit(static_cast<bool>(scale), Flags::use_scale) |
+                                        bit(static_cast<bool>(shift), Flags::use_shift) |
+                                        bit(c.problem.op == Operator::rms_norm, Flags::rms_norm));
   s.append(describe_norm(s, c, flags, attr), {{DNNL_ARG_SRC, source},
                                               {DNNL_ARG_SCALE, scale},
                                               {DNNL_ARG_SHIFT, shift},
