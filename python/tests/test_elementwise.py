@@ -175,7 +175,7 @@ def test_activations_of_integers(name):
 
 
 @pytest.mark.usefixtures("isa")
-@pytest.mark.parametrize(("source", "target"), itertools.product(TYPES, TYPES))
+@pytest.mark.parametrize(("source", "target"), list(itertools.product(TYPES, TYPES)))
 def test_cast(source, target):
     x = (torch.randn(2, 5, 9, 9) * 3).to(source).to(memory_format=torch.channels_last)
     assert_same(rv.cast(x, target), x.to(target))
