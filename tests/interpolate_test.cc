@@ -5,14 +5,16 @@
 namespace ranvier::test {
 namespace {
 
-const MoreSamples resamplings([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::interpolate,
                    InterpolateOptions{.size = {75, 131}, .mode = Interpolation::bicubic},
                    {random.array({1, 21, 41, 43})}});
   cases.push_back({Operator::interpolate,
                    InterpolateOptions{.scale_factor = {2}, .mode = Interpolation::bilinear},
                    {random.channels_last({1, 70, 27, 31})}});
-});
+}
+
+const MoreSamples resamplings(add_samples);
 
 /// Cubic weights are negative in places, so the largest input scales every error.
 void expect_near_reference(const Case& given) {
@@ -62,6 +64,17 @@ TEST(Interpolate, ImagesOfManyBoxes) {
   }
 }
 
+TEST(Interpolate, VolumesOfWidePixels) {
+  Random random(3);
+  const Array input = random.channels_last({1, 17, 4, 5, 6});
+  for (const PerAxis& size : {PerAxis{9, 8, 13}, PerAxis{9, 3, 4}, PerAxis{2, 8, 4}}) {
+    for (const Interpolation mode : {Interpolation::nearest, Interpolation::trilinear}) {
+      expect_near_reference(
+          {Operator::interpolate, InterpolateOptions{.size = size, .mode = mode}, {input}});
+    }
+  }
+}
+
 TEST(Interpolate, StaysInsideShortRows) {
   Random random(2);
   for (Index width = 1; width <= 65; ++width) {
@@ -75,6 +88,13 @@ TEST(Interpolate, StaysInsideShortRows) {
       }
     }
   }
+}
+
+TEST(Interpolate, RowsFarApart) {
+  const Array x(TensorDesc(DataType::float32, {1, 1, 3, 2}, {1, 1, (Index{1} << 31) + 5, 1}));
+  x.assign({1, 3, 5, 7, 9, 11});
+  const InterpolateOptions options{.size = {2, 1}, .mode = Interpolation::bilinear};
+  expect_values({Operator::interpolate, options, {x}}, {3, 9});
 }
 
 TEST(Interpolate, LongMeansDoNotDrift) {

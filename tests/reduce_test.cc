@@ -8,7 +8,7 @@ namespace {
 
 constexpr DataType float32 = DataType::float32;
 
-const MoreSamples reductions([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const Array planar = random.array({3, 37, 41, 43});
   cases.push_back({Operator::sum, ReduceOptions{}, {planar}});
   cases.push_back({Operator::argmax, ReduceOptions{.dim = 1}, {planar}});
@@ -16,12 +16,14 @@ const MoreSamples reductions([](Random& random, std::vector<Case>& cases) {
                    ReduceOptions{.dim = {0, 2, 3}, .ord = 1},
                    {random.channels_last(planar.shape())}});
   cases.push_back({Operator::cumsum, DimOptions{2}, {planar}});
-});
+}
+
+const MoreSamples reductions(add_samples);
 
 Dims random_shape(Random& random, Index most) {
   Dims shape;
   for (Index rank = random.between(0, 4); rank > 0; --rank) {
-    const Index size = random.pick<Index>({1, 2, 3, 7, 16, 33, 70, 300, 5000});
+    const auto size = random.pick<Index>({1, 2, 3, 7, 16, 33, 70, 300, 5000});
     shape.push_back(std::min(size, std::max<Index>(most / product(shape), 1)));
   }
   return shape;
@@ -102,6 +104,14 @@ TEST(Reduce, CountsPast32Bits) {
   const std::vector<float> row(1 << 12, 1);
   const Tensor total = sum({row.data(), TensorDesc(float32, {(1 << 19) + 1, 1 << 12}, {0, 1})});
   EXPECT_EQ(total.values()[0], 0x1p31 + 0x1p12);
+}
+
+TEST(Reduce, RowsFarApart) {
+  const Array x(TensorDesc(float32, {3, 2}, {(Index{1} << 31) + 5, 1}));
+  x.assign({1, 2, 3, 4, 6, 5});
+  expect_values({Operator::sum, ReduceOptions{.dim = 0}, {x}}, {10, 11});
+  expect_values({Operator::argmax, ReduceOptions{.dim = 1}, {x}}, {1, 1, 0});
+  expect_values({Operator::cumsum, DimOptions{0}, {x}}, {1, 2, 4, 6, 10, 11});
 }
 
 TEST(Reduce, RefusesAnotherOperatorsOptions) {

@@ -223,12 +223,12 @@ class Folding {
     // The prefetchers follow only a few long rows at once.
     const Index sweep = columns * Index{sizeof(T)} > 512 ? 16 : longest_chain;
     for (; rows > 0; rows -= sweep, input += sweep * stride) {
-      const Index count = std::min(sweep, rows);
+      const Index swept = std::min(sweep, rows);
       Index at = 0;
       for (; at + chains * lanes <= columns; at += chains * lanes)
-        fold_strip<chains>(input + at, count, stride, states + at, Whole{});
+        fold_strip<chains>(input + at, swept, stride, states + at, Whole{});
       for_each_vector_of<Lane>(columns - at, [&](Index rest, auto some) HWY_ATTR {
-        fold_strip<1>(input + at + rest, count, stride, states + at + rest, some);
+        fold_strip<1>(input + at + rest, swept, stride, states + at + rest, some);
       });
     }
   }
@@ -238,10 +238,14 @@ class Folding {
     const Index columns = slab.columns.count;
     Index rows = slab.rows.count;
     if (slab.columns.state == 0) {
-      if (slab.rows.state != 0) return along(input, columns, slab.rows, states);
+      if (slab.rows.state != 0) {
+        along(input, columns, slab.rows, states);
+        return;
+      }
       start(copies, lanes);
       along(input, columns, slab.rows, copies);
-      return merge_copies(states, copies, lanes, 1);
+      merge_copies(states, copies, lanes, 1);
+      return;
     }
     // Narrow rows that follow each other are joined into ones that fill every chain.
     const Index joined = columns < chains ? chains * lanes : lanes;

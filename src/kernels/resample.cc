@@ -72,7 +72,8 @@ HWY_INLINE void blend_run(const float* const (&slices)[Outer], const float* oute
   unrolled<Outer * Inner>([&](int i) HWY_ATTR {
     const Index tap = output * Inner + i % Inner;
     runs[i] = slices[i / Inner] + (inner.indices[tap] - inner.origin) * inner.source_stride;
-    weights[i] = hn::Set(Floats(), inner.weights[tap] * (Outer > 1 ? outer_weights[i / Inner] : 1));
+    weights[i] = hn::Set(Floats(), inner.weights[tap]);
+    if (Outer > 1) weights[i] = hn::Mul(weights[i], hn::Set(Floats(), outer_weights[i / Inner]));
   });
   for_each_vector(columns, [&](Index at, auto count) HWY_ATTR {
     Vector sum = load(runs[0] + at, count);

@@ -52,7 +52,7 @@ void check_onnx_rules(const InterpolateOptions& options) {
 
 Index scaled_size(Index size, double factor) {
   const double scaled = std::floor(static_cast<double>(size) * factor);
-  if (std::isnan(scaled) || scaled < 1 || scaled > max_size) {
+  if (std::isnan(scaled) || scaled < 1 || scaled > static_cast<double>(max_size)) {
     fail("scale_factor is ", factor, ", which turns the size ", size, " into ", scaled,
          ", but that must be from 1 to 2^56");
   }

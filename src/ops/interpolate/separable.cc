@@ -122,20 +122,24 @@ class Separable final : public Computation {
   void order_passes() {
     // Wide pixels with few taps take one pass for two axes. It reads only the pixels that it needs.
     const int last = frame_.last_axis;
-    const bool pairs = !frame_.in_lanes && last > frame_.first_axis && taps_of(last).count <= 2 &&
-                       taps_of(last - 1).count == taps_of(last).count &&
-                       (frame_.channels >= 4 * lanes_ || shrinks(last));
+    const bool pairs =
+        !frame_.in_lanes && last > frame_.first_axis && taps_of(last).count <= 2 &&
+        taps_of(last - 1).count == taps_of(last).count &&
+        (frame_.channels >= (last - frame_.first_axis > 1 ? 1 : 4) * lanes_ || shrinks(last));
     const auto add = [&](int dim) {
       if (pairs && dim == last) {
         passes_.push_back({dim, dim - 1});
-      } else if (!(pairs && dim == last - 1) && !taps_of(dim).is_identity()) {
+      } else if ((!pairs || dim != last - 1) && !taps_of(dim).is_identity()) {
         passes_.push_back({dim});
       }
     };
     for (int dim = frame_.first_axis; dim <= last; ++dim) {
       if (shrinks(dim)) add(dim);
     }
-    for (int dim = last; dim >= frame_.first_axis; --dim) {
+    // After a pair, the third axis would read an image that is far larger than the pair's own
+    // input.
+    for (int turn = 0; turn <= last - frame_.first_axis; ++turn) {
+      const int dim = pairs ? frame_.first_axis + turn : last - turn;
       if (!shrinks(dim)) add(dim);
     }
     if (passes_.empty()) passes_.push_back({frame_.first_axis});
@@ -187,7 +191,8 @@ class Separable final : public Computation {
     shrink(cpu.l1_bytes / 2, [&](int dim) -> Index {
       if (dim > frame_.last_axis) return max_size;
       if (dim == frame_.last_axis) return std::max<Index>(1024 / frame_.channels, 16);
-      return is_axis(dim) && !shrinks(dim) ? 16 : is_axis(dim) ? 4 : 1;
+      if (!is_axis(dim) || dim == passes_[0].dim) return 1;
+      return shrinks(dim) ? 4 : 16;
     });
     shrink(cpu.l2_bytes / 2, [](int) { return Index{1}; });
     grid_ = {frame_.shape, block, granule};
@@ -282,7 +287,10 @@ class Separable final : public Computation {
           others, {from.data, from.layout}, {to.data, to.layout}, [&](const kernels::Plane& plane) {
             const bool runs =
                 plane.source_column_stride == 1 && plane.destination_column_stride == 1;
-            if (columns == 0 && runs) return visit(plane);
+            if (columns == 0 && runs) {
+              visit(plane);
+              return;
+            }
             for (Index row = 0; row < plane.rows; ++row) {
               visit({plane.columns, std::max<Index>(columns, 1),
                      static_cast<const float*>(plane.source) + row * plane.source_row_stride,
@@ -297,8 +305,9 @@ class Separable final : public Computation {
       const kernels::LaneTaps taps =
           table_.from(to.box.origin[pass.dim], from.box.origin[pass.dim]);
       const kernels::LanesKernel kernel = kernels::lanes_kernel(isa_, taps.vectors, taps.length);
-      return cover(to.box.extent[pass.dim] * frame_.channels,
-                   [&](const auto& plane, const auto& steps) { kernel(plane, taps, steps); });
+      cover(to.box.extent[pass.dim] * frame_.channels,
+            [&](const auto& plane, const auto& steps) { kernel(plane, taps, steps); });
+      return;
     }
     const kernels::RunTaps outer = run_taps(pass.outer_dim, from, to);
     const kernels::RunTaps inner = run_taps(pass.dim, from, to);

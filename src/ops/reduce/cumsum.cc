@@ -71,8 +71,9 @@ class Scanned final : public Computation {
     loops::Box box = kept;
     for (int dim = 0; dim < box.extent.size(); ++dim) box.extent[dim] *= split_.combined[dim];
     if (direct_) {
-      return cover(box, call.input(0) + input_.offset(box.origin) * bytes, input_,
-                   call.output() + output_.offset(box.origin) * bytes, output_);
+      cover(box, call.input(0) + input_.offset(box.origin) * bytes, input_,
+            call.output() + output_.offset(box.origin) * bytes, output_);
+      return;
     }
     for_each_piece(box, input_, [&](const loops::Box& piece) {
       const Layout dense = row_major(type_, piece.extent);

@@ -167,8 +167,10 @@ class Folded final : public Computation {
                             position + at.position);
                     });
     };
-    if (direct_)
-      return cover(box, call.input(0) + input_.offset(box.origin) * bytes, input_.strides);
+    if (direct_) {
+      cover(box, call.input(0) + input_.offset(box.origin) * bytes, input_.strides);
+      return;
+    }
     for_each_piece(box, input_, [&](const loops::Box& piece) {
       const Layout dense = row_major(recipe_.type, piece.extent);
       loops::copy(isa_, piece.extent, {call.input(0), input_, piece.origin}, {staged, dense});

@@ -51,7 +51,10 @@ class Running {
   }
 
   void add_to_norm(T size) {
-    if (std::isinf(ord_)) return keep_extreme(size, ord_ > 0 ? size > value_ : size < value_);
+    if (std::isinf(ord_)) {
+      keep_extreme(size, ord_ > 0 ? size > value_ : size < value_);
+      return;
+    }
     value_ += ord_ == 0 ? T(size != 0) : static_cast<T>(std::pow(size, ord_));
   }
 

@@ -42,7 +42,10 @@ Loop take(Loops& loops, Loop* which, Index state) {
 
 void walk(const kernels::Slab& slab, const Loops& loops, int depth, SlabOffsets offsets,
           FunctionRef<void(const kernels::Slab&, const SlabOffsets&)> visit) {
-  if (depth == 0) return visit(slab, offsets);
+  if (depth == 0) {
+    visit(slab, offsets);
+    return;
+  }
   const Loop& loop = loops[depth - 1];
   for (Index step = 0; step < loop.count; ++step) {
     walk(slab, loops, depth - 1, offsets, visit);
