@@ -19,6 +19,7 @@ constexpr TypeRow type_rows[] = {
     {"float16", arm::DataType::F16},
     {"bfloat16", arm::DataType::BFLOAT16},
     {"int64", arm::DataType::S64},
+    {"bool", arm::DataType::U8},
     {"int32", arm::DataType::S32},
     {"uint8", arm::DataType::U8, arm::DataType::QASYMM8},
     {"int8", arm::DataType::S8, arm::DataType::QASYMM8_SIGNED, arm::DataType::QSYMM8_PER_CHANNEL},
