@@ -119,7 +119,7 @@
   X(index_copy, IndexOptions, scatter)                                                    \
   /* query, key, value, attn_mask -> output */                                            \
   X(scaled_dot_product_attention, AttentionOptions, attention)                            \
-  /* input, hx, cx (lstm only), params... -> output, h_n, and c_n for lstm */             \
+  /* input, hx, cx (absent but for lstm), params... -> output, h_n, c_n for lstm */       \
   X(rnn, RecurrentOptions, recurrent)                                                     \
   X(gru, RecurrentOptions, recurrent)                                                     \
   X(lstm, RecurrentOptions, recurrent)

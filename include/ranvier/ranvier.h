@@ -6,4 +6,5 @@
 #include "ranvier/layer.h"      // IWYU pragma: export
 #include "ranvier/operators.h"  // IWYU pragma: export
 #include "ranvier/plan.h"       // IWYU pragma: export
+#include "ranvier/recurrent.h"  // IWYU pragma: export
 #include "ranvier/settings.h"   // IWYU pragma: export

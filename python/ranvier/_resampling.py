@@ -27,6 +27,7 @@ def interpolate(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     out: Array | None = None,
+    candidate: str | None = None,
 ) -> ArrayT:
     """Resample the axes after (N, C) to `size`, or by `scale_factor`.
 

@@ -70,8 +70,9 @@ void Arrays::restart_from(nb::object array) {
 }
 
 void Arrays::set_inputs_from(int position, nb::handle arrays, std::string_view argument) {
-  for (const nb::handle array : keep_items(arrays, argument))
-    set_input(position++, array, argument);
+  const nb::handle items = keep_items(arrays, argument);
+  inputs_.reserve(position + nb::len(items));
+  for (const nb::handle array : items) set_input(position++, array, argument);
 }
 
 void Arrays::add_operand(nb::handle array, std::string_view argument) {

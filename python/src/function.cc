@@ -19,7 +19,7 @@
 namespace ranvier::python {
 namespace {
 
-constexpr std::size_t max_parameters = 16;
+constexpr std::size_t max_parameters = 20;
 
 /// Each parameter's argument, or null.
 using Arguments = std::array<nb::handle, max_parameters>;
