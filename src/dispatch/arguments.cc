@@ -121,6 +121,10 @@ void check_input(const ops::Family& family, std::size_t index, const ConstView& 
   check_view(view, planned, [&] { return family.input_names[index]; });
 }
 
+void check_data(std::string_view argument, std::size_t index, const ConstView& view) {
+  check_view(view, view.desc, [&] { return concatenate(argument, " ", index); });
+}
+
 [[gnu::flatten]] void check_views(const Problem& problem, const ops::Family& family,
                                   List<ConstView> inputs, List<View> outputs) {
   if (inputs.size() > problem.inputs.size() || outputs.size() != problem.outputs.size()) {

@@ -29,6 +29,9 @@ void complete(Problem& problem, const ops::Family& family);
 void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
                  const TensorDesc& planned);
 
+/// Checks that a view's memory can be used. Errors call it `argument`, then `index`.
+void check_data(std::string_view argument, std::size_t index, const ConstView& view);
+
 /// Checks all the views of a run, and that no output overlaps what it must not.
 void check_views(const Problem& problem, const ops::Family& family, List<ConstView> inputs,
                  List<View> outputs);

@@ -17,6 +17,8 @@ struct Preferences {
   Backend backend = ranvier::backend();
   Algorithm algorithm = ranvier::algorithm();
   Tuning tuning = ranvier::tuning();
+
+  bool operator==(const Preferences&) const = default;
 };
 
 /// A checked problem with its chosen computation: what a `Plan` points to.

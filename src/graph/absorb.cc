@@ -1,0 +1,219 @@
+// Moves a node's work into its neighbour: into its weights, its bias, its padding or its epilogue.
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/steps.h"
+#include "graph/match.h"
+#include "graph/passes.h"
+
+namespace ranvier::graph {
+namespace {
+
+constexpr std::size_t weight_input = 1;
+constexpr std::size_t bias_input = 2;
+
+bool is_conv(const Node& node) { return node.kind == Kind::call && node.op <= Operator::conv3d; }
+
+/// Whether `id` is computed for one reader alone, by an operator that has room for more steps.
+bool takes_steps(const Model& model, Id id, int count) {
+  const Node& node = model[id];
+  if (node.kind != Kind::call || node.uses != 1 || node.type != DataType::float32) return false;
+  if (node.is(Operator::elementwise) && model[node.inputs[0]].type != DataType::float32)
+    return false;
+  const Steps steps(node.options);
+  return steps.epilogue != nullptr && steps.size() + count <= max_epilogue_steps;
+}
+
+/// `operand` as a vector, if it varies along `dim` of `node` and no other.
+Id as_vector(Model& model, Id operand, const Node& node, int dim) {
+  const Node& other = model[operand];
+  const int own_dim = dim - (node.rank() - other.rank());
+  const bool fits = dim >= 0 && own_dim >= 0 && other.shape[own_dim] == node.shape[dim] &&
+                    product(other.shape) == node.shape[dim];
+  return fits ? model.reshape(operand, {node.shape[dim]}) : absent;
+}
+
+/// A scale or a shift for each output channel goes into a product's weights and bias.
+bool absorb_in_product(Model& model, Node& node, StepKind kind, Id operand) {
+  const Node& weight = model[node.inputs[weight_input]];
+  const bool linear = node.op == Operator::linear && weight.rank() == 2 &&
+                      !std::get<MatmulOptions>(node.options).transpose_b;
+  const bool bare_matmul =
+      node.op == Operator::matmul && weight.rank() == 2 && kind == StepKind::add;
+  if (!is_conv(node) && !linear && !bare_matmul) return false;
+  const Id vector = as_vector(model, operand, node,
+                              is_conv(node) ? node.rank() - weight.rank() + 1 : node.rank() - 1);
+  Id& bias = node.inputs[bias_input];
+  if (vector == absent || (bias != absent && model[bias].shape != model[vector].shape))
+    return false;
+  if (kind == StepKind::add) {
+    bias = bias == absent ? vector : model.call(Operator::add, MapOptions{}, {bias, vector});
+    return true;
+  }
+  // Scaling weights that may change would cost a pass over them on every run.
+  if (!weight.fixed || !model[vector].fixed) return false;
+  Dims per_filter = Dims::filled(weight.rank(), 1);
+  per_filter[0] = weight.shape[0];
+  node.inputs[weight_input] = model.call(
+      Operator::mul, MapOptions{}, {node.inputs[weight_input], model.reshape(vector, per_filter)});
+  if (bias != absent) bias = model.call(Operator::mul, MapOptions{}, {bias, vector});
+  return true;
+}
+
+/// The same for a norm over the last dimension that has no weight or bias yet.
+bool absorb_in_norm(Model& model, Node& node, StepKind kind, Id operand) {
+  const auto* options = std::get_if<LayerNormOptions>(&node.options);
+  if (options == nullptr || options->normalized_shape.values.size() > 1) return false;
+  Id& place = node.inputs[kind == StepKind::mul ? weight_input : bias_input];
+  if (place != absent || node.inputs[bias_input] != absent) return false;
+  if (kind == StepKind::add && node.op == Operator::rms_norm) return false;
+  place = as_vector(model, operand, node, node.rank() - 1);
+  return place != absent;
+}
+
+void append(Model& model, Node& node, const Step& step, Id operand = absent) {
+  if (operand != absent && Steps(node.options).size() == 0 &&
+      (absorb_in_norm(model, node, step.kind, operand) ||
+       (node.op <= Operator::linear && absorb_in_product(model, node, step.kind, operand)))) {
+    return;
+  }
+  std::visit(
+      [&](auto& options) {
+        if constexpr (requires { options.epilogue; }) {
+          if (options.activation.kind != Activation::none)
+            options.epilogue.push_back(Step::apply(options.activation));
+          options.activation = {};
+          options.epilogue.push_back(step);
+        }
+      },
+      node.options);
+  if (operand != absent) node.inputs.push_back(operand);
+}
+
+/// Appends the steps of `reader` to `node`.
+void append_steps_of(Model& model, Node& node, const Node& reader) {
+  const Steps steps(reader.options);
+  steps.for_each(
+      static_cast<int>(reader.inputs.size()) - steps.operand_count(),
+      [&](const Step& step, int input) {
+        append(model, node, step,
+               step.takes_operand() ? reader.inputs[static_cast<std::size_t>(input)] : absent);
+      });
+}
+
+/// A division becomes a multiplication only where that is exact.
+bool is_exact(const Node& node, const Affine& affine) {
+  int exponent = 0;
+  return !node.is(Operator::div) ||
+         (std::abs(std::frexp(affine.scale, &exponent)) == 0.5 && std::abs(exponent) < 100);
+}
+
+}  // namespace
+
+void absorb_padding(Model& model, Id id) {
+  if (!is_conv(model[id]) || !model[model[id].inputs[0]].is(Operator::pad)) return;
+  Node conv = model[id];
+  const Node& pad = model[conv.inputs[0]];
+  const auto& amounts = std::get<PadOptions>(pad.options);
+  Padding& padding = std::get<ConvOptions>(conv.options).padding;
+  const int axes = model[conv.inputs[weight_input]].rank() - 2;
+  if (amounts.mode != PadMode::constant || amounts.value != 0 ||
+      padding.mode != PaddingMode::given || std::ssize(amounts.pad) > 2 * Index{axes} ||
+      product(model[pad.inputs[0]].shape) == 0 ||
+      std::ranges::any_of(amounts.pad, [](Index amount) { return amount < 0; })) {
+    return;
+  }
+  Dims before;
+  Dims after;
+  for (int axis = 0; axis < axes; ++axis) {
+    const auto at = 2 * static_cast<std::size_t>(axes - 1 - axis);
+    before.push_back(padding.before[axis] + (at < amounts.pad.size() ? amounts.pad[at] : 0));
+    after.push_back(padding.after[axis] + (at < amounts.pad.size() ? amounts.pad[at + 1] : 0));
+  }
+  padding = Padding::asymmetric(PerAxis(before), PerAxis(after));
+  conv.inputs[0] = pad.inputs[0];
+  model.replace(id, std::move(conv));
+}
+
+void absorb_batch_norm(Model& model, Id id) {
+  if (!is_plain(model, id, Operator::batch_norm)) return;
+  const Node& norm = model[id];
+  const auto& options = std::get<BatchNormOptions>(norm.options);
+  const Id input = norm.inputs[0];
+  const Id weight = norm.inputs[3];
+  const Id bias = norm.inputs[4];
+  if (options.training || options.return_sum || norm.inputs[5] != absent ||
+      !takes_steps(model, input, 2) || model[input].op > Operator::linear) {
+    return;
+  }
+  const auto chain = [&](Id first, Epilogue steps, std::vector<Id> operands) {
+    if (operands.back() == absent) {
+      steps.pop_back();
+      operands.pop_back();
+    }
+    operands.insert(operands.begin(), first);
+    return model.call(Operator::elementwise, ElementwiseOptions{std::move(steps)},
+                      std::move(operands));
+  };
+  const Id scale = chain(norm.inputs[2],
+                         {Step::apply({Activation::linear, 1, static_cast<float>(options.eps)}),
+                          Step::apply(Activation::rsqrt), Step::mul()},
+                         {weight});
+  const Id shift = chain(norm.inputs[1], {Step::apply(Activation::neg), Step::mul(), Step::add()},
+                         {scale, bias});
+  Dims per_channel = Dims::filled(norm.rank() - 1, 1);
+  per_channel[0] = norm.shape[1];
+  Node fused = model[input];
+  append(model, fused, Step::mul(), model.reshape(scale, per_channel));
+  append(model, fused, Step::add(), model.reshape(shift, per_channel));
+  model.replace(id, std::move(fused));
+}
+
+void absorb_step(Model& model, Id id) {
+  const Node& node = model[id];
+  const auto absorb = [&](Id input, std::optional<Step> step, Id operand) {
+    const int count = Steps(node.options).size() + 1;
+    // What is fixed is computed once, so it must not take in work that is not.
+    if (!takes_steps(model, input, count) || model[input].shape != node.shape ||
+        model[input].fixed != node.fixed)
+      return false;
+    Node fused = model[input];
+    if (step) append(model, fused, *step, operand);
+    append_steps_of(model, fused, node);
+    model.replace(id, std::move(fused));
+    return true;
+  };
+  if (node.type != DataType::float32) return;
+  if (node.op == Operator::elementwise) {
+    absorb(node.inputs[0], {}, absent);
+  } else if (const auto affine = affine_of(model, id); affine && is_exact(node, *affine)) {
+    const ActivationFn linear(Activation::linear, static_cast<float>(affine->scale),
+                              static_cast<float>(affine->shift));
+    absorb(affine->input, Step::apply(linear), absent);
+  } else if (is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul)) {
+    const Step step = node.op == Operator::add ? Step::add() : Step::mul();
+    either_way(node, [&](Id input, Id operand) {
+      return model[operand].type == DataType::float32 && absorb(input, step, operand);
+    });
+  }
+}
+
+void absorb_skip(Model& model, Id id) {
+  constexpr std::size_t skip_input = 3;
+  const auto* options = std::get_if<LayerNormOptions>(&model[id].options);
+  if (options == nullptr || options->return_sum || model[id].inputs[skip_input] != absent) return;
+  const Id sum = model[id].inputs[0];
+  const auto is_whole = [&](Id part) {
+    return model[part].shape == model[sum].shape && model[part].type == model[sum].type;
+  };
+  if (!is_plain(model, sum, Operator::add) || model[sum].uses != 1 ||
+      !std::ranges::all_of(model[sum].inputs, is_whole))
+    return;
+  Node norm = model[id];
+  norm.inputs[0] = model[sum].inputs[0];
+  norm.inputs[skip_input] = model[sum].inputs[1];
+  model.replace(id, std::move(norm));
+}
+
+}  // namespace ranvier::graph

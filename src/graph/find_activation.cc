@@ -1,0 +1,81 @@
+// GELU and its kin are spelled in dozens of orders. So a candidate is evaluated, and not matched:
+// two formulas of smooth parts that agree from 0 to far out in both tails are the same function.
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/match.h"
+#include "graph/passes.h"
+#include "ops/activation_reference.h"
+
+namespace ranvier::graph {
+namespace {
+
+constexpr Activation known[] = {Activation::gelu, Activation::gelu_tanh, Activation::silu,
+                                Activation::mish};
+constexpr Activation smooth[] = {Activation::erf,    Activation::tanh, Activation::sigmoid,
+                                 Activation::square, Activation::pow,  Activation::softplus,
+                                 Activation::linear};
+constexpr double probes[] = {0.7, -1.3, 0,  0.01, -0.2, 1.9,  -2.4, 3.1, -4.5,
+                             7,   -11,  40, -90,  1e4,  -1e4, 1e9,  -1e9};
+/// Constants that were rounded to float32 move a result by less than this share of its argument.
+constexpr double tolerance = 3e-7;
+constexpr int max_depth = 9;
+
+bool is_smooth(const Model& model, Id id) {
+  if (model[id].kind != Kind::call || model[id].type != DataType::float32) return false;
+  if (const auto function = activation_of(model, id))
+    return std::ranges::count(smooth, function->kind) > 0;
+  return affine_of(model, id) || is_plain(model, id, Operator::add) ||
+         is_plain(model, id, Operator::mul);
+}
+
+/// The value of `id` where `argument` is `x`. NaN if it is not a smooth function of that alone.
+double evaluate(const Model& model, Id id, Id argument, double x, int depth = 0) {
+  if (id == argument) return x;
+  if (depth == max_depth || !is_smooth(model, id)) return NAN;
+  const auto of = [&](Id input) { return evaluate(model, input, argument, x, depth + 1); };
+  if (const auto affine = affine_of(model, id))
+    return affine->scale * of(affine->input) + affine->shift;
+  const Node& node = model[id];
+  const double first = of(node.inputs[0]);
+  if (std::isnan(first)) return first;
+  if (const auto function = activation_of(model, id))
+    return ops::reference_activation(*function, first);
+  return node.op == Operator::add ? first + of(node.inputs[1]) : first * of(node.inputs[1]);
+}
+
+std::optional<Activation> identify(const Model& model, Id id, Id argument) {
+  const double first = evaluate(model, id, argument, probes[0]);
+  for (const Activation kind : known) {
+    const auto agrees = [&](double x, double value) {
+      return std::abs(value - ops::reference_activation(kind, x)) <= tolerance * std::abs(x);
+    };
+    const auto agrees_at = [&](double x) { return agrees(x, evaluate(model, id, argument, x)); };
+    if (agrees(probes[0], first) && std::ranges::all_of(probes, agrees_at)) return kind;
+  }
+  return {};
+}
+
+/// Each of these is its argument times a gate, so the argument is a factor that is read again.
+bool try_factors(Model& model, Id id, Id factor, int depth) {
+  const Node& node = model[factor];
+  if (depth > 0 && node.uses > 1 && node.type == DataType::float32 &&
+      node.shape == model[id].shape) {
+    if (const auto kind = identify(model, id, factor)) {
+      model.replace(
+          id, model.call(Operator::elementwise, ElementwiseOptions{.activation = *kind}, {factor}));
+      return true;
+    }
+  }
+  if (depth == 2 ||
+      (!is_plain(model, factor, Operator::mul) && !is_plain(model, factor, Operator::div)))
+    return false;
+  return either_way(node, [&](Id input, Id) { return try_factors(model, id, input, depth + 1); });
+}
+
+}  // namespace
+
+void find_activation(Model& model, Id id) { try_factors(model, id, id, 0); }
+
+}  // namespace ranvier::graph

@@ -1,0 +1,139 @@
+// softmax(scale * (query key^T) + mask) value, from its parts.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/layout.h"
+#include "graph/match.h"
+#include "graph/passes.h"
+
+namespace ranvier::graph {
+namespace {
+
+/// A score is lost when it is added to anything this low, so such a fill is an additive mask.
+constexpr double drowns_scores = -1e30;
+
+bool is_bare_product(const Model& model, Id id) {
+  if (!is_plain(model, id, Operator::matmul)) return false;
+  const Node& node = model[id];
+  const auto& options = std::get<MatmulOptions>(node.options);
+  const auto same_batch = [&](Id input) {
+    const Node& operand = model[input];
+    return operand.rank() == node.rank() &&
+           std::equal(node.shape.begin(), node.shape.end() - 2, operand.shape.begin());
+  };
+  return node.type == DataType::float32 && node.rank() >= 2 && !options.transpose_a &&
+         !options.transpose_b && node.inputs[2] == absent && same_batch(node.inputs[0]) &&
+         same_batch(node.inputs[1]);
+}
+
+struct Scores {
+  Id product;
+  double scale = 1;
+  std::vector<Id> masks{};
+};
+
+std::optional<Scores> scores_of(Model& model, Id id);
+
+/// where(condition, scores, fill), or the other way round.
+std::optional<Scores> filled_scores(Model& model, const Node& node) {
+  for (const std::size_t kept : {1, 2}) {
+    const Id fill = node.inputs[3 - kept];
+    if (!(scalar_of(model, fill).value_or(0) <= drowns_scores) ||
+        model[node.inputs[kept]].shape != node.shape)
+      continue;
+    auto scores = scores_of(model, node.inputs[kept]);
+    if (!scores) continue;
+    std::vector<Id> inputs = node.inputs;
+    inputs[kept] = model.number(0);
+    scores->masks.push_back(model.call(Operator::where, MapOptions{}, inputs));
+    return scores;
+  }
+  return {};
+}
+
+std::optional<Scores> scores_of(Model& model, Id id) {
+  const Node& node = model[id];
+  if (node.uses != 1) return {};
+  if (is_bare_product(model, id)) return Scores{id};
+  if (const auto affine = affine_of(model, id); affine && affine->shift == 0) {
+    auto scores = scores_of(model, affine->input);
+    if (!scores || !scores->masks.empty()) return {};
+    scores->scale *= affine->scale;
+    return scores;
+  }
+  if (is_plain(model, id, Operator::where)) return filled_scores(model, node);
+  if (!is_plain(model, id, Operator::add)) return {};
+  return either_way(node, [&](Id input, Id mask) -> std::optional<Scores> {
+    if (model[input].shape != node.shape || model[mask].type != DataType::float32) return {};
+    auto scores = scores_of(model, input);
+    if (scores) scores->masks.push_back(mask);
+    return scores;
+  });
+}
+
+/// The heads of `id` before each was repeated: reshape(expand(heads with a new dimension)).
+Id unrepeated(Model& model, Id id) {
+  const Node& merged = model[id];
+  if (merged.kind != Kind::reshape || merged.rank() != 4) return absent;
+  const Node& repeated = model[merged.inputs[0]];
+  if (repeated.kind != Kind::expand || repeated.rank() != 5) return absent;
+  const Dims& five = repeated.shape;
+  const bool fits =
+      model[repeated.inputs[0]].shape == Dims{five[0], five[1], 1, five[3], five[4]} &&
+      merged.shape == Dims{five[0], five[1] * five[2], five[3], five[4]};
+  return fits ? model.reshape(repeated.inputs[0], {five[0], five[1], five[3], five[4]}) : absent;
+}
+
+}  // namespace
+
+void find_attention(Model& model, Id id) {
+  if (!is_bare_product(model, id) || product(model[id].shape) == 0) return;
+  const Id value = model[id].inputs[1];
+  const Node& weights = model[model[id].inputs[0]];
+  if (!weights.is(Operator::softmax) || weights.uses != 1 || weights.shape.back() == 0) return;
+  const Index dim = std::get<SoftmaxOptions>(weights.options).dim;
+  if (dim != -1 && dim != weights.rank() - 1) return;
+  const auto scores = scores_of(model, weights.inputs[0]);
+  if (!scores || !std::isfinite(scores->scale)) return;
+
+  Id mask = absent;
+  for (const Id each : scores->masks)
+    mask = mask == absent ? each : model.call(Operator::add, MapOptions{}, {mask, each});
+  if (mask != absent && model[mask].rank() < 2)
+    mask = model.reshape(mask, {1, product(model[mask].shape)});
+  Dims transposed = all_dims(weights.rank());
+  std::swap(transposed[weights.rank() - 2], transposed.back());
+  const std::vector<Id>& operands = model[scores->product].inputs;
+  Id result =
+      model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scores->scale},
+                 {operands[0], model.permute(operands[1], transposed), value, mask});
+  if (mask != absent) {
+    // The parts give NaN for a row that is all -infinity, and the fused operator gives zeros.
+    const Id highest =
+        model.call(Operator::amax, ReduceOptions{.dim = -1, .keepdim = true}, {mask});
+    const Id nan_or_zero = model.call(Operator::mul, MapOptions{}, {highest, model.number(0)});
+    result = model.call(Operator::add, MapOptions{}, {result, nan_or_zero});
+    find_repeated_heads(model, model[result].inputs[0]);
+  }
+  model.replace(id, result);
+}
+
+void find_repeated_heads(Model& model, Id id) {
+  if (!model[id].is(Operator::scaled_dot_product_attention)) return;
+  Node node = model[id];
+  const Id key = unrepeated(model, node.inputs[1]);
+  const Id value = unrepeated(model, node.inputs[2]);
+  const Node& query = model[node.inputs[0]];
+  if (key == absent || value == absent || model[key].shape[1] != model[value].shape[1] ||
+      query.rank() != 4 || query.shape[1] != model[node.inputs[1]].shape[1]) {
+    return;
+  }
+  node.inputs[1] = key;
+  node.inputs[2] = value;
+  std::get<AttentionOptions>(node.options).enable_gqa = true;
+  model.replace(id, std::move(node));
+}
+
+}  // namespace ranvier::graph

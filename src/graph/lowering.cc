@@ -1,0 +1,284 @@
+#include "graph/lowering.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_map>
+#include <utility>
+
+#include "core/overlap.h"
+#include "dispatch/cached.h"
+#include "dispatch/catalog.h"
+#include "graph/arena.h"
+#include "graph/views.h"
+#include "ops/checks.h"
+
+namespace ranvier::graph {
+namespace {
+
+/// Where a value is. It has none yet if its description is absent.
+struct Place {
+  TensorDesc desc;
+  Address address;
+
+  Place within(const Region& region) const {
+    Place part{region.desc, address};
+    part.address.offset += region.offset;
+    return part;
+  }
+  bool is(const Place& other) const {
+    return address.shares_memory_with(other.address) && address.offset == other.address.offset &&
+           same_arrangement(desc, other.desc);
+  }
+};
+
+bool is_batched_conv(const Model& model, const Node& node) {
+  return node.kind == Kind::call && node.op <= Operator::conv_transpose3d &&
+         node.rank() == model[node.inputs[1]].rank();
+}
+
+int cat_dim(const Node& node) {
+  return ops::checked_dim("dim", std::get<DimOptions>(node.options).dim, node.rank());
+}
+
+class Lowering {
+ public:
+  Lowering(const Model& model, Folder& folder)
+      : model_(model),
+        folder_(folder),
+        order_(model.schedule()),
+        places_(static_cast<std::size_t>(model.size())) {}
+
+  Executable run(List<ConstView> inputs, List<View> outputs) && {
+    const std::vector<Place> results = place_outputs(outputs);
+    place_concatenated();
+    for (const Id id : order_) {
+      const Node& node = model_[id];
+      if (node.fixed) {
+        folder_.describe(id);
+      } else if (node.kind == Kind::input) {
+        const auto index = static_cast<int>(node.numbers[0]);
+        places_[id] = {inputs[index].desc, {Address::Base::input, index}};
+      } else if (node.is_view()) {
+        add_view(id);
+      } else if (is_strided_cat(node)) {
+        add_cat(id);
+      } else if (node.kind == Kind::call) {
+        add_call(id);
+      } else if (node.kind == Kind::extra) {
+        places_[id] = extras_[node.inputs[0]][static_cast<std::size_t>(node.numbers[0] - 1)];
+      }
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) add_copy(model_.outputs()[i], results[i]);
+    lay_out_arena(result_, block_bytes_);
+    return std::move(result_);
+  }
+
+ private:
+  /// Whether a stage writes it, and so can write it anywhere.
+  bool is_free(Id id) const {
+    return model_[id].kind == Kind::call && !model_[id].fixed && !places_[id].desc.present();
+  }
+
+  bool is_strided_cat(const Node& node) const {
+    // An empty vector may stand beside tensors of any rank.
+    return node.is(Operator::cat) && !node.fixed && std::ranges::all_of(node.inputs, [&](Id id) {
+             return model_[id].rank() == node.rank();
+           });
+  }
+
+  Place new_block(const TensorDesc& desc) {
+    block_bytes_.push_back(desc.byte_count());
+    return {desc, {Address::Base::arena, static_cast<int>(block_bytes_.size()) - 1}};
+  }
+
+  Place hold(Held held) {
+    result_.held.push_back(std::move(held.owner));
+    return {held.view.desc, {.memory = held.view.data}};
+  }
+
+  /// A fixed value is computed only when a stage reads it as it is.
+  const Place& place_of(Id id) {
+    if (!places_[id].desc.present()) places_[id] = hold(folder_.value(id));
+    return places_[id];
+  }
+
+  std::vector<Place> place_outputs(List<View> given) {
+    const std::vector<Id>& ids = model_.outputs();
+    if (!given.empty() && given.size() != ids.size())
+      fail("graph: there are ", given.size(), " outputs, but the model has ", ids.size());
+    std::vector<Place> places;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      const Node& node = model_[ids[i]];
+      const TensorDesc dense(node.type, node.shape);
+      const TensorDesc& desc = given.empty() ? dense : given[i].desc;
+      if (desc.type() != node.type || desc.shape() != node.shape || may_overlap_itself(desc)) {
+        fail("graph: output ", i, " is ", desc, ", but must be ", node.type, node.shape,
+             " with no elements that share memory");
+      }
+      result_.outputs.push_back(desc);
+      places.push_back({desc, {Address::Base::output, static_cast<int>(i)}});
+      if (is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
+    }
+    return places;
+  }
+
+  /// Whether each value comes from a convolution, by operators that keep its layout.
+  std::vector<bool> find_channels_last() const {
+    std::vector<bool> found(places_.size());
+    for (const Id id : order_) {
+      const Node& node = model_[id];
+      const auto passes_on = [&](Id input) {
+        return input != absent && found[input] && model_[input].rank() == node.rank();
+      };
+      found[id] =
+          is_batched_conv(model_, node) || ((node.kind == Kind::call || node.kind == Kind::slice) &&
+                                            std::ranges::any_of(node.inputs, passes_on));
+    }
+    return found;
+  }
+
+  /// Calls `visit(input, place)` with the part of a concatenation that each input fills.
+  template <class Visit>
+  void for_each_part(const Node& cat, const Place& whole, const Visit& visit) const {
+    const int dim = cat_dim(cat);
+    Index start = 0;
+    for (const Id input : cat.inputs) {
+      const Index count = model_[input].shape[dim];
+      visit(input, whole.within(slice_of({whole.desc}, dim, start, count)));
+      start += count;
+    }
+  }
+
+  /// The concatenation of inputs that already lie side by side, if they do.
+  std::optional<Place> joined(const Node& cat) const {
+    const Place& first = places_[cat.inputs[0]];
+    if (!first.desc.present()) return {};
+    const Place whole{{cat.type, cat.shape, first.desc.strides()}, first.address};
+    bool fits = true;
+    for_each_part(cat, whole,
+                  [&](Id input, const Place& part) { fits &= places_[input].is(part); });
+    return fits ? std::optional(whole) : std::nullopt;
+  }
+
+  /// Has the inputs of each concatenation written straight into it. The last comes first, so that
+  /// one within another, or of the same first inputs, needs no copy either.
+  void place_concatenated() {
+    const std::vector<bool> channels_last = find_channels_last();
+    for (const Id id : std::views::reverse(order_)) {
+      const Node& cat = model_[id];
+      if (!is_strided_cat(cat)) continue;
+      if (is_free(id)) {
+        const auto whole = joined(cat);
+        places_[id] =
+            whole ? *whole
+                  : new_block(channels_last[id] ? TensorDesc::channels_last(cat.type, cat.shape)
+                                                : TensorDesc(cat.type, cat.shape));
+      }
+      for_each_part(cat, places_[id], [&](Id input, const Place& part) {
+        if (is_free(input) && model_[input].type == cat.type) places_[input] = part;
+      });
+    }
+  }
+
+  void add_cat(Id id) {
+    for_each_part(model_[id], places_[id],
+                  [&](Id input, const Place& part) { add_copy(input, part); });
+  }
+
+  void add_copy(Id id, const Place& to) {
+    const Place& from = place_of(id);
+    if (from.is(to)) return;
+    const Options options = CastOptions{to.desc.type()};
+    result_.stages.push_back(
+        {.program = dispatch::cached_program(Operator::cast, options, {{nullptr, from.desc}},
+                                             {{nullptr, to.desc}}, false),
+         .inputs = {from.address},
+         .outputs = {to.address},
+         .label = model_.label_of(id)});
+  }
+
+  void add_view(Id id) {
+    const Id input = model_[id].inputs[0];
+    Place source = place_of(input);
+    if (!view_of({source.desc}, model_[id])) {
+      source = new_block({source.desc.type(), source.desc.shape()});
+      add_copy(input, source);
+    }
+    places_[id] = source.within(view_of({source.desc}, model_[id]).value());
+  }
+
+  bool has_fixed_weights(const Node& node) const {
+    if (dispatch::family_of(node.op).preferred_weights == nullptr) return false;
+    const Node& weights = model_[node.inputs[ops::weights_input]];
+    return weights.fixed && (node.op != Operator::matmul || weights.rank() == 2) &&
+           product(weights.shape) > 0;
+  }
+
+  void add_call(Id id) {
+    const Node& node = model_[id];
+    const bool fixed_weights = has_fixed_weights(node);
+    Stage stage{.program = {}, .inputs = {}, .outputs = {}, .label = model_.label_of(id)};
+    views_.clear();
+    for (const Id input : node.inputs) {
+      const Place place =
+          input == absent ? Place()
+          : fixed_weights && std::ssize(views_) == ops::weights_input
+              ? hold(folder_.value_as(input,
+                                      preferred_weights(node.op, node.options,
+                                                        {model_[input].type, model_[input].shape})))
+              : place_of(input);
+      views_.emplace_back(place.address.memory, place.desc);
+      stage.inputs.push_back(place.address);
+    }
+    stage.program = plan(id, fixed_weights);
+    for (const TensorDesc& desc : stage.program->problem().outputs) {
+      const bool first = stage.outputs.empty();
+      const Place place = first && !is_free(id) ? places_[id] : new_block(desc);
+      if (first) places_[id] = place;
+      if (!first) extras_[id].push_back(place);
+      stage.outputs.push_back(place.address);
+    }
+    if (stage.program->packed_bytes() > 0) {
+      const Place form = hold(folder_.packed(node.inputs[ops::weights_input],
+                                             views_[ops::weights_input], *stage.program));
+      stage.packed = {static_cast<const std::byte*>(form.address.memory),
+                      static_cast<std::size_t>(form.desc.byte_count())};
+    }
+    result_.stages.push_back(std::move(stage));
+  }
+
+  /// For the inputs in `views_`. An output that has no place yet takes the operator's own layout.
+  std::shared_ptr<const dispatch::Program> plan(Id id, bool fixed_weights) const {
+    const Node& node = model_[id];
+    const auto plan_for = [&](List<View> outputs) {
+      return dispatch::cached_program(node.op, node.options, views_, outputs, fixed_weights);
+    };
+    if (is_free(id) && !is_batched_conv(model_, node)) return plan_for({});
+    if (node.op <= Operator::linear) {
+      return plan_for({{nullptr, is_free(id) ? TensorDesc::channels_last(node.type, node.shape)
+                                             : places_[id].desc}});
+    }
+    const auto natural = plan_for({});
+    std::vector<View> outputs;
+    for (const TensorDesc& desc : natural->problem().outputs) outputs.emplace_back(nullptr, desc);
+    outputs[0].desc = places_[id].desc;
+    return plan_for(outputs);
+  }
+
+  const Model& model_;
+  Folder& folder_;
+  std::vector<Id> order_;
+  std::vector<Place> places_;                          // By node.
+  std::unordered_map<Id, std::vector<Place>> extras_;  // Each call's other outputs.
+  std::vector<Index> block_bytes_;
+  std::vector<ConstView> views_;
+  Executable result_;
+};
+
+}  // namespace
+
+Executable lower(const Model& model, List<ConstView> inputs, List<View> outputs, Folder& folder) {
+  return Lowering(model, folder).run(inputs, outputs);
+}
+
+}  // namespace ranvier::graph

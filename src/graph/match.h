@@ -1,0 +1,37 @@
+#pragma once
+
+// What the fusing passes ask about a node.
+
+#include <optional>
+#include <utility>
+
+#include "graph/model.h"
+
+namespace ranvier::graph {
+
+/// A call of `op` with no fused steps, whose other options are the defaults if it is a binary one.
+bool is_plain(const Model& model, Id id, Operator op);
+
+/// The value of a scalar, seen through any views.
+std::optional<double> scalar_of(const Model& model, Id id);
+
+/// The function of a float32 node that is one activation of its input.
+std::optional<ActivationFn> activation_of(const Model& model, Id id);
+bool is_activation(const Model& model, Id id, Activation kind);
+
+/// A float32 node that is `scale * input + shift`, for scalars.
+struct Affine {
+  Id input;
+  double scale = 1;
+  double shift = 0;
+};
+std::optional<Affine> affine_of(const Model& model, Id id);
+
+/// The first result of `match(a, b)` that is true, with a binary node's inputs in either order.
+template <class Match>
+auto either_way(const Node& node, const Match& match) {
+  auto found = match(node.inputs[0], node.inputs[1]);
+  return found ? found : match(node.inputs[1], node.inputs[0]);
+}
+
+}  // namespace ranvier::graph

@@ -1,0 +1,100 @@
+#pragma once
+
+// A model for one set of input sizes, as the passes see it. Each node is one value.
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/integer.h"
+#include "ranvier/problem.h"
+#include "ranvier/tensor.h"
+
+namespace ranvier::graph {
+
+using Id = int;
+inline constexpr Id absent = -1;
+
+enum class Kind : std::uint8_t {
+  input,     ///< `numbers`: its position.
+  constant,  ///< `data`, and `numbers`: its identity.
+  scalar,    ///< `data`, and `numbers`: its bits.
+  table,     ///< `data` that was made for these sizes, so nothing is folded from it.
+  call,      ///< The first output of `op`.
+  extra,     ///< `numbers`: which other output of the call that is its input.
+  reshape,
+  permute,  ///< `numbers`: the order.
+  slice,    ///< `numbers`: the dimension, the start and the step.
+  expand,
+};
+
+struct Node {
+  Kind kind = Kind::call;
+  DataType type = DataType::none;
+  Dims shape{};
+  std::vector<Id> inputs{};
+  Operator op{};
+  Options options = ReorderOptions{};
+  Dims numbers{};
+  std::shared_ptr<const Tensor> data{};
+  int label = 0;
+  /// The live nodes and the outputs that read it. A node with none is dead.
+  int uses = 0;
+  /// It depends on constants and scalars alone.
+  bool fixed = false;
+
+  int rank() const { return shape.size(); }
+  bool is_view() const { return kind >= Kind::reshape; }
+  bool is(Operator which) const { return kind == Kind::call && op == which; }
+};
+
+class Model {
+ public:
+  const Node& operator[](Id id) const { return nodes_[static_cast<std::size_t>(id)]; }
+  Id size() const { return static_cast<Id>(nodes_.size()); }
+  const std::vector<Id>& outputs() const { return outputs_; }
+  const std::string& label_of(Id id) const { return labels_[(*this)[id].label]; }
+
+  /// New nodes get this label.
+  void start_label(std::string_view text);
+  void continue_label_of(Id id) { label_ = (*this)[id].label; }
+
+  Id add(Node node);
+  Id scalar(DataType type, const void* value);
+  Id number(float value) { return scalar(DataType::float32, &value); }
+  /// Checks the call, and returns one node for each output.
+  std::vector<Id> call_all(Operator op, const Options& options, std::vector<Id> inputs);
+  Id call(Operator op, const Options& options, std::vector<Id> inputs);
+
+  // Their arguments are valid. They drop a view that changes nothing, and join two of a kind.
+  Id reshape(Id id, const Dims& shape);
+  Id permute(Id id, Dims order);
+  Id slice(Id id, int dim, Index start, Index count, Index step);
+  Id expand(Id id, const Dims& shape);
+
+  /// Ends the building, and starts to count uses.
+  void set_outputs(std::vector<Id> outputs);
+  /// Gives the value `id` another way to be computed, with the same type and shape.
+  void replace(Id id, Node node);
+  /// The same, with the way of another value.
+  void replace(Id id, Id other) { replace(id, (*this)[other]); }
+
+  /// The live nodes, each after its inputs.
+  std::vector<Id> schedule() const;
+
+ private:
+  Node& at(Id id) { return nodes_[static_cast<std::size_t>(id)]; }
+  Id view(Kind kind, Id id, const Dims& shape, const Dims& numbers = {});
+  bool is_fixed(const Node& node) const;
+  void count_uses(const std::vector<Id>& ids, int change);
+
+  std::deque<Node> nodes_;  // References outlive an addition.
+  std::vector<Id> outputs_;
+  std::vector<std::string> labels_{""};
+  int label_ = 0;
+};
+
+}  // namespace ranvier::graph

@@ -1,0 +1,25 @@
+#pragma once
+
+// Each pass tries to rewrite one live node, and leaves it alone if it does not fit.
+
+#include "graph/model.h"
+
+namespace ranvier::graph {
+
+// Operators that a model spells out from their parts.
+void find_activation(Model& model, Id id);
+void find_norm(Model& model, Id id);
+void find_attention(Model& model, Id id);
+/// Attention on keys and values whose heads were repeated, as attention with grouped queries.
+void find_repeated_heads(Model& model, Id id);
+
+// Work that the operator before or after can do on the way.
+void absorb_padding(Model& model, Id id);
+void absorb_batch_norm(Model& model, Id id);
+void absorb_step(Model& model, Id id);
+void absorb_skip(Model& model, Id id);
+
+/// Runs them all.
+void fuse(Model& model);
+
+}  // namespace ranvier::graph
