@@ -10,7 +10,7 @@ ranvier_find_headers(RANVIER_DLPACK_INCLUDE_DIR
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(ranvier_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(ranvier_python SYSTEM PRIVATE ${RANVIER_DLPACK_INCLUDE_DIR})
-target_link_libraries(ranvier_python PRIVATE ranvier::ranvier)
+target_link_libraries(ranvier_python PRIVATE ranvier::ranvier ${CMAKE_DL_LIBS})
 target_compile_options(ranvier_python PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
 # Our warnings are for our code.
 target_compile_options(nanobind-static PRIVATE -w)
@@ -18,11 +18,16 @@ set_target_properties(ranvier_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ranvier)
 
 # With these links the package can be imported from the build folder.
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ranvier/*.py)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ranvier)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ranvier/*.py)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/ranvier/torch)
 foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
     SYMBOLIC)
 endforeach()
+
+# And with this, PyTorch finds the back end there as it does after an installation.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ranvier.dist-info/METADATA "Name: ranvier\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ranvier.dist-info/entry_points.txt
+  "[torch_dynamo_backends]\nranvier = ranvier.torch:backend\n")
 
 install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python EXCLUDE_FROM_ALL)

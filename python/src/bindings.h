@@ -5,6 +5,7 @@
 namespace ranvier::python {
 
 void bind_functions(nanobind::module_& module);
+void bind_graph(nanobind::module_& module);
 void bind_layer(nanobind::module_& module);
 void bind_recurrent_layer(nanobind::module_& module);
 void bind_reorder(nanobind::module_& module);

@@ -61,6 +61,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = ranvier::version();
   bind_steps(module);
   bind_functions(module);
+  bind_graph(module);
   bind_layer(module);
   bind_recurrent_layer(module);
   bind_reorder(module);

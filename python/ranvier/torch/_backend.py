@@ -1,0 +1,106 @@
+"""What Dynamo calls with each graph."""
+
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.symbolic_convert import InstructionTranslator
+
+from ranvier import _core
+from ranvier.torch import _recording
+from ranvier.torch._partition import GRADIENTS, Partition, Role, partition
+from ranvier.torch._rewrite import rewrite
+
+_core.find_openmp_in(str(Path(torch._C.__file__)))
+
+
+def _weights(parts: Partition) -> set[fx.Node]:
+    """Return the parameters and buffers that PyTorch never gets, and so cannot write to."""
+
+    def stays_ours(node: fx.Node) -> bool:
+        roles = (parts.roles.get(user) for user in node.users)
+        return all(
+            stays_ours(user) if role is Role.VIEW else role in (Role.RANVIER, Role.SIZE)
+            for user, role in zip(node.users, roles, strict=True)
+        )
+
+    def is_weight(node: fx.Node) -> bool:
+        source = repr(getattr(node.meta.get("grapharg"), "source", ""))
+        value = node.meta.get("example_value")
+        return isinstance(value, torch.nn.Parameter) or (
+            isinstance(value, torch.Tensor) and "'_buffers'" in source
+        )
+
+    return {
+        node
+        for node, role in parts.roles.items()
+        if role is Role.INPUT and is_weight(node) and stays_ours(node)
+    }
+
+
+def _warn_of_gradients(parts: Partition) -> None:
+    if GRADIENTS not in parts.reasons.values():
+        return
+    frame = InstructionTranslator.current_tx().f_locals
+    if any(isinstance(each, torch.nn.Module) and not each.training for each in frame.values()):
+        # Python shows a warning from one line once.
+        warnings.warn(
+            "ranvier: this model is in eval mode but the call records gradients, so it runs in "
+            "PyTorch. Call it under torch.no_grad() or torch.inference_mode().",
+            stacklevel=1,
+        )
+
+
+class _Recorder(fx.Interpreter):
+    """Runs a graph a node at a time, to time those that are PyTorch's."""
+
+    def __init__(self, module: fx.GraphModule, recording: _recording.Recording) -> None:
+        super().__init__(module)
+        self.recording = recording
+
+    def run_node(self, n: fx.Node) -> Any:
+        start = time.perf_counter()
+        result = super().run_node(n)
+        if "left" in n.meta:
+            self.recording.pytorch_seconds += time.perf_counter() - start
+            self.recording.left[n.meta["left"]] += 1
+        return result
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: object,
+    *,
+    options: Mapping[str, object] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compile one of Dynamo's graphs. The one option is "freeze"."""
+    unknown = {**(options or {}), **({} if mode is None else {"mode": mode})}
+    freeze = unknown.pop("freeze", False)
+    if unknown or not isinstance(freeze, bool):
+        raise ValueError(
+            f"ranvier: the one option is freeze, True or False; not {unknown or options}"
+        )
+    parts = partition(module.graph)
+    _warn_of_gradients(parts)
+    rewritten = rewrite(module, parts, _weights(parts) if freeze else set())
+    forward = rewritten.forward
+    ending = module.compile_subgraph_reason
+    graph_break = (
+        f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"
+        if ending.graph_break and ending.user_stack
+        else None
+    )
+
+    def run(*inputs: object) -> Any:
+        if (recording := _recording.current.get()) is None:
+            return forward(*inputs)
+        if graph_break:
+            recording.breaks.append(graph_break)
+        return _Recorder(rewritten, recording).run(*inputs)
+
+    return run

@@ -1,0 +1,113 @@
+"""Lowers one of Dynamo's nodes by its rule."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ranvier.torch import _rules_elementwise, _rules_layers, _rules_sequences, _rules_views  # noqa: F401
+from ranvier.torch._builder import TYPES, Builder, UnsupportedError, Value, require
+from ranvier.torch._rules import RULES
+from ranvier.torch._sizes import example_of
+
+_IN_PLACE_OPERATORS = {
+    getattr(operator, "i" + name): name
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "and", "or", "xor")
+}
+
+
+def example(node: fx.Node) -> Any:
+    """Return what the node gives, with fake tensors and symbolic numbers."""
+    return node.meta.get("example_value")
+
+
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
+    """Yield the tensors of a node's result."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def values_in(value: object) -> list[Value]:
+    """Return the values of a lowered node, as `tensors_in` orders its tensors."""
+    items = value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, Value)]
+
+
+def name_of(node: fx.Node) -> str:
+    """Return the name of the node's function or method."""
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def check_tensor(tensor: torch.Tensor) -> None:
+    """Refuse a tensor whose memory is not simply its elements."""
+    plain = type(tensor) is FakeTensor and not torch._C._functorch.is_functorch_wrapped_tensor(
+        tensor
+    )
+    require(
+        plain and tensor.layout == torch.strided and not tensor.is_nested,
+        "a tensor is not a plain one",
+    )
+    require(tensor.device.type == "cpu", f"a tensor is on {tensor.device}")
+    require(tensor.dtype in TYPES, f"Ranvier's graph has no {tensor.dtype}")
+
+
+def inputs_for(g: Builder, value: Any) -> Any:
+    """Add an input for each tensor of a node's result."""
+    if isinstance(value, torch.Tensor):
+        return g.input(value)
+    return [inputs_for(g, item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
+    """Record the node, and return its value or its list of values."""
+
+    def argument(source: fx.Node) -> Any:
+        return (
+            value_of(source) if any(True for _ in tensors_in(example(source))) else example(source)
+        )
+
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), argument)
+    g.result = example(node)
+    g.name = _IN_PLACE_OPERATORS.get(node.target) or name_of(node).strip("_")
+    stack = node.meta.get("nn_module_stack")
+    g.tape.label(next(reversed(stack.values()))[0] if stack else node.name)
+    result = RULES[node.target].lower(g, *args, **kwargs)
+    if isinstance(result, Value):
+        return result.like(g.result)
+    return [
+        None if each is None else value.like(each)
+        for value, each in zip(result, g.result, strict=True)
+    ]
+
+
+def check(node: fx.Node) -> None:
+    """Raise UnsupportedError unless the node lowers to the types and shapes that PyTorch gives."""
+    require(
+        node.op in ("call_function", "call_method") and node.target in RULES, "Ranvier lacks it"
+    )
+    results = list(tensors_in(example(node)))
+    require(results, "it gives no tensor")
+    inputs: list[torch.Tensor] = []
+    for tensor in (*results, *tensors_in([example(each) for each in node.all_input_nodes])):
+        check_tensor(tensor)
+
+    def input_of(source: fx.Node) -> Any:
+        inputs.extend(tensors_in(example(source)))
+        return inputs_for(g, example(source))
+
+    def form(tensor: torch.Tensor) -> tuple[str, list[int]]:
+        return TYPES[tensor.dtype], [example_of(size) for size in tensor.shape]
+
+    g = Builder()
+    try:
+        slots = [value.slot for value in values_in(lower(g, node, input_of))]
+        forms = g.tape.infer([form(each) for each in inputs], list(g.parameters.values()), slots)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise UnsupportedError(f"Ranvier does not take these arguments ({error})") from error
+    require(forms == [form(each) for each in results], "Ranvier would give another type or shape")

@@ -1,0 +1,146 @@
+"""Decides what each node of Dynamo's graph is to Ranvier.
+
+Ranvier's values are pure, while PyTorch's share memory and change in place. So Ranvier only ever
+makes tensors that own their memory. A view is made anew from its base wherever it is read, by
+Ranvier or by PyTorch, and PyTorch does every write that another name could see.
+"""
+
+import enum
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import torch
+from torch import fx
+
+from ranvier.torch._builder import UnsupportedError, require
+from ranvier.torch._lowering import check, example, name_of, tensors_in
+from ranvier.torch._rules import RULES
+from ranvier.torch._sizes import SYMBOLIC, symbols_in
+
+# After these, Dynamo's examples no longer show what earlier nodes gave, or a tensor has parts that
+# its memory does not.
+_OPAQUE = frozenset(
+    {"squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_", "resize_",
+     "resize_as_", "set_", "detach_", "requires_grad_", "_enter_dual_level", "_make_dual"}
+)  # fmt: skip
+
+
+class Role(enum.Enum):
+    """What a node is."""
+
+    INPUT = enum.auto()
+    SIZE = enum.auto()  # Numbers that follow from the graph's symbols.
+    VIEW = enum.auto()
+    RANVIER = enum.auto()
+    PYTORCH = enum.auto()
+
+
+@dataclass
+class Partition:
+    """The role of each node, and why PyTorch has those that it has."""
+
+    roles: dict[fx.Node, Role] = field(default_factory=dict)
+    reasons: dict[fx.Node, str] = field(default_factory=dict)
+    # The node that gives each symbol's value.
+    symbols: dict[object, fx.Node] = field(default_factory=dict)
+
+
+def _storages(node: fx.Node) -> set[int]:
+    plain = (each for each in tensors_in(example(node)) if torch._C._has_storage(each))
+    return {tensor.untyped_storage()._cdata for tensor in plain}
+
+
+def _is_numbers(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return bool(value) and all(map(_is_numbers, value))
+    return isinstance(value, (int, float, *SYMBOLIC))
+
+
+class _Partitioner:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.result = Partition()
+        self.position = {node: index for index, node in enumerate(graph.nodes)}
+        self.names_of: defaultdict[int, list[fx.Node]] = defaultdict(list)  # By storage.
+        self.opaque = next(
+            (
+                name_of(n)
+                for n in graph.nodes
+                if name_of(n) in _OPAQUE or "out" in n.kwargs and n.kwargs["out"] is not None
+            ),
+            None,
+        )
+        for node in graph.find_nodes(op="placeholder"):
+            self.note_symbol(node)
+
+    def note_symbol(self, node: fx.Node) -> None:
+        value = example(node)
+        if isinstance(value, SYMBOLIC) and value.node.expr.is_Symbol:
+            self.result.symbols.setdefault(value.node.expr, node)
+
+    def add(self, node: fx.Node) -> None:
+        try:
+            self.result.roles[node] = self.role_of(node)
+        except UnsupportedError as error:
+            self.result.roles[node] = Role.PYTORCH
+            self.result.reasons[node] = str(error)
+        for storage in _storages(node):
+            self.names_of[storage].append(node)
+
+    def role_of(self, node: fx.Node) -> Role:
+        if node.op in ("placeholder", "get_attr"):
+            return Role.INPUT
+        require(self.opaque is None, f"the graph has {self.opaque}, which changes a tensor's form")
+        value = example(node)
+        # Dynamo may pass a float, such as a norm's eps, as a tensor that the graph then unwraps.
+        if name_of(node) == "item" and isinstance(value, SYMBOLIC) and value.node.has_hint():
+            if all(self.result.roles[each] is Role.INPUT for each in node.all_input_nodes):
+                self.note_symbol(node)
+                return Role.INPUT
+        needed = symbols_in([value, *map(example, node.all_input_nodes)])
+        require(needed <= self.result.symbols.keys(), "a size depends on the data")
+        if _is_numbers(value):
+            return Role.SIZE
+        for each in node.all_input_nodes:
+            require(example(each) is not None, "an argument is not known")
+        check(node)
+        shares = any(storage in self.names_of for storage in _storages(node))
+        if shares and RULES[node.target].views:
+            return Role.VIEW
+        require(not any(each.requires_grad for each in tensors_in(value)), GRADIENTS)
+        if shares:
+            self.make_pure(node)
+        return Role.RANVIER
+
+    def make_pure(self, node: fx.Node) -> None:
+        """Turn a write in place into a new tensor, which later readers take instead."""
+        written = node.args[0] if node.args else None
+        require(
+            isinstance(written, fx.Node) and _storages(written) == _storages(node),
+            "it writes in place",
+        )
+        assert isinstance(written, fx.Node)
+
+        def comes_later(user: fx.Node) -> bool:
+            return self.position[user] > self.position[node]
+
+        (storage,) = _storages(node)
+        for name in self.names_of[storage]:
+            require(self.result.roles[name] is not Role.INPUT, "it writes to an input or a buffer")
+            require(
+                name is written or not any(map(comes_later, name.users)),
+                "it writes to a tensor that has views",
+            )
+        written.replace_all_uses_with(node, comes_later)
+        self.names_of[storage].clear()
+
+
+GRADIENTS = "it needs gradients"
+
+
+def partition(graph: fx.Graph) -> Partition:
+    """Give each node its role. Later readers of a tensor that is written in place read the write."""
+    partitioner = _Partitioner(graph)
+    for node in graph.nodes:
+        if node.op != "output":
+            partitioner.add(node)
+    return partitioner.result

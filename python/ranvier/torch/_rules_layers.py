@@ -1,0 +1,302 @@
+"""Rules for products, pooling, norms and reductions."""
+
+import operator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ranvier.torch._builder import Builder, Number, Value, require
+from ranvier.torch._rules import rule
+from ranvier.torch._rules_elementwise import arithmetic
+
+
+@rule("conv1d", "conv2d", "conv3d")
+def _conv(
+    g: Builder,
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: int = 1,
+) -> Value:
+    return g.call(
+        g.name,
+        input,
+        weight,
+        bias,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+    )
+
+
+@rule("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+def _conv_transpose(
+    g: Builder,
+    input: Value,
+    weight: Value,
+    bias: Value | None = None,
+    stride: object = 1,
+    padding: object = 0,
+    output_padding: object = 0,
+    groups: int = 1,
+    dilation: object = 1,
+) -> Value:
+    return g.call(
+        g.name,
+        input,
+        weight,
+        bias,
+        stride=stride,
+        padding=padding,
+        output_padding=output_padding,
+        groups=groups,
+        dilation=dilation,
+    )
+
+
+@rule(F.linear)
+def _linear(g: Builder, input: Value, weight: Value, bias: Value | None = None) -> Value:
+    return g.call("linear", input, weight, bias)
+
+
+@rule("matmul", "mm", "bmm", "mv", "dot", operator.matmul)
+def _matmul(g: Builder, input: Value, other: Value) -> Value:
+    return g.call("matmul", input, other)
+
+
+@rule("addmm", "baddbmm")
+def _addmm(
+    g: Builder, input: Value, mat1: Value, mat2: Value, *, beta: Number = 1, alpha: Number = 1
+) -> Value:
+    if beta == 1 and alpha == 1:
+        return g.call("matmul", mat1, mat2, input)
+    product = g.call("mul", g.call("matmul", mat1, mat2), g.cast(alpha, torch.float32))
+    # With a beta of 0 the input is not read, so its NaNs do not count.
+    return product if beta == 0 else g.call("add", product, input, alpha=beta)
+
+
+def _pools(kind: str) -> list[object]:
+    return [getattr(F, f"{kind}_pool{rank}d") for rank in (1, 2, 3)]
+
+
+@rule(*_pools("max"), torch.max_pool1d, torch.max_pool2d, torch.max_pool3d)
+def _max_pool(
+    g: Builder,
+    input: Value,
+    kernel_size: object,
+    stride: object = None,
+    padding: object = 0,
+    dilation: object = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> object:
+    results = g.calls(
+        g.name,
+        1 + return_indices,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        return_indices=return_indices,
+    )
+    return results if return_indices else results[0]
+
+
+@rule(*_pools("avg"))
+def _avg_pool(
+    g: Builder,
+    input: Value,
+    kernel_size: object,
+    stride: object = None,
+    padding: object = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    return g.call(
+        g.name,
+        input,
+        kernel_size=kernel_size,
+        stride=stride,
+        padding=padding,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor_override=divisor_override,
+    )
+
+
+@rule(*_pools("adaptive_avg"), *_pools("adaptive_max"))
+def _adaptive_pool(
+    g: Builder, input: Value, output_size: object, return_indices: bool = False
+) -> Value:
+    require(not return_indices, "it returns indices")
+    return g.call(g.name, input, output_size=g.result.shape[-int(g.name[-2]) :])
+
+
+@rule(F.interpolate)
+def _interpolate(
+    g: Builder,
+    input: Value,
+    size: object = None,
+    scale_factor: object = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Value:
+    return g.call(
+        "interpolate",
+        input,
+        size=size,
+        scale_factor=scale_factor,
+        mode=mode,
+        align_corners=align_corners,
+        recompute_scale_factor=recompute_scale_factor,
+        antialias=antialias,
+    )
+
+
+@rule(F.batch_norm)
+def _batch_norm(
+    g: Builder,
+    input: Value,
+    running_mean: Value | None,
+    running_var: Value | None,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    training: bool = False,
+    momentum: object = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    require(not training or running_mean is None, "it updates the running statistics")
+    return g.call(
+        "batch_norm", input, running_mean, running_var, weight, bias, training=training, eps=eps
+    )
+
+
+@rule(F.instance_norm)
+def _instance_norm(
+    g: Builder,
+    input: Value,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    use_input_stats: bool = True,
+    momentum: object = 0.1,
+    eps: float = 1e-5,
+) -> Value:
+    require(not use_input_stats or running_mean is None, "it updates the running statistics")
+    return g.call(
+        "instance_norm",
+        input,
+        running_mean,
+        running_var,
+        weight,
+        bias,
+        use_input_stats=use_input_stats,
+        eps=eps,
+    )
+
+
+@rule(F.layer_norm, torch.layer_norm)
+def _layer_norm(
+    g: Builder,
+    input: Value,
+    normalized_shape: object,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Value:
+    return g.call("layer_norm", input, weight, bias, normalized_shape=normalized_shape, eps=eps)
+
+
+@rule(F.rms_norm, torch.rms_norm)
+def _rms_norm(
+    g: Builder,
+    input: Value,
+    normalized_shape: object,
+    weight: Value | None = None,
+    eps: float | None = None,
+) -> Value:
+    return g.call("rms_norm", input, weight, normalized_shape=normalized_shape, eps=eps)
+
+
+@rule(F.group_norm, torch.group_norm)
+def _group_norm(
+    g: Builder,
+    input: Value,
+    num_groups: int,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Value:
+    return g.call("group_norm", input, weight, bias, num_groups=num_groups, eps=eps)
+
+
+@rule(F.local_response_norm)
+def _local_response_norm(
+    g: Builder, input: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1
+) -> Value:
+    return g.call("local_response_norm", input, size=size, alpha=alpha, beta=beta, k=k)
+
+
+@rule(F.normalize)
+def _normalize(
+    g: Builder, input: Value, p: float = 2, dim: object = 1, eps: float = 1e-12, out: None = None
+) -> Value:
+    require(out is None, "it has an out argument")
+    length = g.call("vector_norm", input, ord=p, dim=dim, keepdim=True)
+    return g.call("div", input, g.activate(length, "clip", eps))
+
+
+@rule("softmax", "log_softmax", "cumsum", F.softmax, F.log_softmax)
+def _along(
+    g: Builder, input: Value, dim: int | None, _stacklevel: object = 3, dtype: object = None
+) -> Value:
+    require(dim is not None, "it names no dimension")
+    return g.call(g.name, g.cast(input, g.result.dtype), dim=dim)
+
+
+@rule("sum", "mean", "prod", "amin", "amax")
+def _reduce(
+    g: Builder, input: Value, dim: object = None, keepdim: bool = False, *, dtype: object = None
+) -> Value:
+    return g.call(g.name, g.cast(input, g.result.dtype), dim=dim, keepdim=keepdim)
+
+
+@rule("argmin", "argmax", "any", "all")
+def _search(g: Builder, input: Value, dim: object = None, keepdim: bool = False) -> Value:
+    return g.call(g.name, input, dim=dim, keepdim=keepdim)
+
+
+@rule("max", "min")
+def _extreme(g: Builder, input: Value, dim: Any = None, keepdim: bool = False) -> object:
+    if isinstance(dim, Value):
+        return arithmetic(g, input, dim)
+    if dim is None:
+        return g.call("a" + g.name, input)
+    return g.calls("a" + g.name, 2, input, dim=dim, keepdim=keepdim, return_indices=True)
+
+
+@rule(torch.linalg.vector_norm)
+def _vector_norm(
+    g: Builder, x: Value, ord: float = 2, dim: object = None, keepdim: bool = False
+) -> Value:
+    return g.call("vector_norm", x, ord=ord, dim=dim, keepdim=keepdim)
+
+
+@rule("norm")
+def _norm(
+    g: Builder, input: Value, p: Any = "fro", dim: object = None, keepdim: bool = False
+) -> Value:
+    return _vector_norm(g, input, 2 if p in ("fro", None) else p, dim, keepdim)

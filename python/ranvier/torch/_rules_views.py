@@ -1,0 +1,274 @@
+"""Rules that rearrange, select and make tensors."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ranvier.torch._builder import Builder, Number, Value, require
+from ranvier.torch._rules import rule
+from ranvier.torch._sizes import Size
+
+
+def listed(values: Sequence[Any]) -> Sequence[Any]:
+    """Return the values of `f(a, b)` or of `f((a, b))`."""
+    return values[0] if len(values) == 1 and isinstance(values[0], tuple | list) else values
+
+
+@rule(
+    "reshape",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+    "ravel",
+    ".view",
+    ".view_as",
+    ".reshape_as",
+    views=True,
+)
+def _reshape(g: Builder, input: Value, *_: object, **__: object) -> Value:
+    require(g.result.dtype == input.dtype, "it reads the bits as another type")
+    return g.reshape(input, g.result.shape)
+
+
+@rule(".expand", ".expand_as", "broadcast_to", views=True)
+def _expand(g: Builder, input: Value, *_: object, **__: object) -> Value:
+    return g.expand(input, g.result.shape)
+
+
+# The result's strides and device are checked or set elsewhere.
+@rule(
+    ".contiguous",
+    "clone",
+    "detach",
+    ".to",
+    ".float",
+    ".long",
+    ".bool",
+    ".type_as",
+    ".cpu",
+    operator.pos,
+    views=True,
+)
+def _convert(g: Builder, input: Value, *_: object, **__: object) -> Value:
+    return g.cast(input, g.result.dtype)
+
+
+@rule(F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, torch.dropout, views=True)
+def _dropout(
+    g: Builder, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Value:
+    require(not training or p == 0, "it draws random numbers")
+    return input
+
+
+@rule("permute", views=True)
+def _permute(g: Builder, input: Value, *order: Any, dims: Sequence[int] = ()) -> Value:
+    return g.permute(input, dims or listed(order))
+
+
+@rule("transpose", "swapaxes", "swapdims", "t", views=True)
+def transpose(g: Builder, input: Value, dim0: int = 0, dim1: int = -1) -> Value:
+    """Swap two dimensions."""
+    order = list(range(input.rank))
+    if order:
+        order[dim0], order[dim1] = order[dim1], order[dim0]
+    return g.permute(input, order)
+
+
+@rule("movedim", "moveaxis", views=True)
+def _movedim(g: Builder, input: Value, source: int, destination: int) -> Value:
+    order = list(range(input.rank))
+    order.insert(destination % input.rank, order.pop(source))
+    return g.permute(input, order)
+
+
+@rule(getattr, views=True)
+def _attribute(g: Builder, input: Value, name: str) -> Value:
+    require(name in ("T", "mT", "data"), f"Ranvier lacks the attribute {name}")
+    if name == "mT":
+        return transpose(g, input, -1, -2)
+    return g.permute(input, list(reversed(range(input.rank)))) if name == "T" else input
+
+
+@rule("narrow", views=True)
+def _narrow(g: Builder, input: Value, dim: int, start: Size, length: Size) -> Value:
+    return g.slice(input, dim, start, length)
+
+
+@rule("select", views=True)
+def _select(g: Builder, input: Value, dim: int, index: Size) -> Value:
+    return g.reshape(g.slice(input, dim, index, 1), g.result.shape)
+
+
+@rule("flip")
+def _flip(g: Builder, input: Value, *given: Any, dims: Sequence[int] = ()) -> Value:
+    for dim in dims or listed(given):
+        input = g.slice(input, dim, -1, input.shape[dim], -1)
+    return input
+
+
+@rule("split", "chunk", "split_with_sizes", views=True)
+def _split(g: Builder, input: Value, *first: Any, dim: int = 0, **_: object) -> list[Value]:
+    dim = first[1] if len(first) > 1 else dim
+    parts = []
+    start = 0
+    for part in g.result:
+        parts.append(g.slice(input, dim, start, part.shape[dim]))
+        start += part.shape[dim]
+    return parts
+
+
+@rule("unbind", views=True)
+def _unbind(g: Builder, input: Value, dim: int = 0) -> list[Value]:
+    return [g.reshape(g.slice(input, dim, i, 1), part.shape) for i, part in enumerate(g.result)]
+
+
+@rule(operator.getitem, views=True)
+def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
+    if not isinstance(input, Value):
+        return input[key]
+    items = list(key) if isinstance(key, tuple) else [key]
+    tensors = [item for item in items if isinstance(item, Value)]
+    kinds = (
+        (slice, type(None), type(...), Value)
+        if tensors
+        else (slice, type(None), type(...), int, torch.SymInt)
+    )
+    require(
+        len(tensors) <= 1 and all(type(item) in kinds for item in items), "it is advanced indexing"
+    )
+    spanned = input.rank - sum(item is not None and item is not ... for item in items)
+
+    # Dimensions are taken out and put in by one reshape at the end.
+    dim = result_dim = 0
+    looked_up = None
+    for item in items:
+        if item is ...:
+            dim, result_dim = dim + spanned, result_dim + spanned
+        elif item is None:
+            result_dim += 1
+        elif isinstance(item, Value):
+            require(item.dtype == torch.int64, "it selects by a mask")
+            looked_up = dim
+            dim, result_dim = dim + 1, result_dim + item.rank
+        elif isinstance(item, slice):
+            start = 0 if item.start is None else item.start
+            input = g.slice(
+                input, dim, start, g.result.shape[result_dim], 1 if item.step is None else item.step
+            )
+            dim, result_dim = dim + 1, result_dim + 1
+        else:
+            input = g.slice(input, dim, item, 1)
+            dim += 1
+    if looked_up is not None:
+        input = g.call("index_select", input, tensors[0], dim=looked_up, negative_indices=True)
+    return g.reshape(input, g.result.shape)
+
+
+@rule("cat", "concat", "concatenate")
+def _cat(g: Builder, tensors: Sequence[Value], dim: int = 0, *, axis: int | None = None) -> Value:
+    return g.call("cat", *tensors, dim=dim if axis is None else axis)
+
+
+@rule("stack")
+def _stack(g: Builder, tensors: Sequence[Value], dim: int = 0) -> Value:
+    shape = list(g.result.shape)
+    shape[dim] = 1
+    return g.call("cat", *(g.reshape(each, shape) for each in tensors), dim=dim)
+
+
+@rule(".repeat", "tile")
+def _repeat(g: Builder, input: Value, *dims: Any) -> Value:
+    return g.call("tile", input, dims=listed(dims))
+
+
+@rule("repeat_interleave")
+def _repeat_interleave(g: Builder, input: Value, repeats: Size, dim: int) -> Value:
+    before, after = input.shape[: dim % input.rank + 1], input.shape[dim % input.rank + 1 :]
+    copies = g.expand(g.reshape(input, (*before, 1, *after)), (*before, repeats, *after))
+    return g.reshape(copies, g.result.shape)
+
+
+@rule("roll")
+def _roll(g: Builder, input: Value, shifts: object, dims: object = None) -> Value:
+    return g.call("roll", input, shifts=shifts, dims=dims)
+
+
+@rule(F.pad, torch._C._nn.pad)
+def _pad(
+    g: Builder, input: Value, pad: object, mode: str = "constant", value: Number | None = None
+) -> Value:
+    return g.call("pad", input, pad=pad, mode=mode, value=value)
+
+
+@rule("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
+def _shuffle(g: Builder, input: Value, factor: int) -> Value:
+    return g.call(g.name, input, factor=factor)
+
+
+@rule(F.embedding)
+def _embedding(
+    g: Builder,
+    input: Value,
+    weight: Value,
+    padding_idx: object = None,
+    max_norm: object = None,
+    norm_type: object = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Value:
+    require(max_norm is None, "max_norm changes the weights")
+    return g.call("embedding", input, weight)
+
+
+@rule("gather", "index_select")
+def _gather(g: Builder, input: Value, dim: int, index: Value) -> Value:
+    return g.reshape(g.call(g.name, input, index, dim=dim), g.result.shape)
+
+
+@rule("scatter", "scatter_add", "index_copy")
+def _scatter(g: Builder, input: Value, dim: int, index: Value, src: Value) -> Value:
+    return g.call(g.name, input, index, src, dim=dim)
+
+
+def _filled(g: Builder, value: Value | Number, options: dict[str, object]) -> Value:
+    require("out" not in options and not options.get("pin_memory"), "its memory is special")
+    return g.expand(g.cast(value, g.result.dtype), g.result.shape)
+
+
+@rule(torch.zeros, torch.zeros_like, ".new_zeros", torch.ones, torch.ones_like, ".new_ones")
+def _zeros_or_ones(g: Builder, *_: object, **options: object) -> Value:
+    return _filled(g, "ones" in g.name, options)
+
+
+@rule(torch.full, torch.full_like, ".new_full")
+def _full(g: Builder, *given: Any, **options: Any) -> Value:
+    return _filled(g, options["fill_value"] if "fill_value" in options else given[-1], options)
+
+
+@rule(torch.tensor, torch.scalar_tensor)
+def _tensor(g: Builder, data: Number, **options: object) -> Value:
+    return _filled(g, data, options)
+
+
+@rule(torch.arange)
+def _arange(
+    g: Builder, *given: Any, step: Any = 1, dtype: object = None, device: object = None
+) -> Value:
+    require(all(isinstance(each, Size) for each in (*given, step)), "its bounds are not integers")
+    start = given[0] if len(given) > 1 else 0
+    return g.cast(
+        g.arange(g.result.shape[0], start, given[2] if len(given) > 2 else step), g.result.dtype
+    )
+
+
+@rule("tril", "triu")
+def _triangle(g: Builder, input: Value, diagonal: Size = 0) -> Value:
+    rows, columns = input.shape[-2:]
+    border = g.reshape(g.arange(rows, diagonal), (rows, 1))
+    kept = g.call("le" if g.name == "tril" else "ge", g.arange(columns), border)
+    return g.call("where", kept, input, g.cast(0, g.result.dtype))
