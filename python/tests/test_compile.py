@@ -310,7 +310,7 @@ def test_many_sizes_need_no_more_compiling():
 
 
 def test_a_bad_index_and_a_bad_option_are_errors():
-    with pytest.raises(IndexError, match="embedding.*9"):
+    with pytest.raises(IndexError, match=r"embedding.*9"):
         compiled(nn.Embedding(4, 2))(torch.tensor([1, 9]))
     with pytest.raises(Exception, match="the one option is freeze"):
         compiled(lambda x: x + 1, options={"frozen": True})(torch.ones(2))

@@ -89,7 +89,7 @@ def backend(
     _warn_of_gradients(parts)
     rewritten = rewrite(module, parts, _weights(parts) if freeze else set())
     forward = rewritten.forward
-    ending = module.compile_subgraph_reason
+    ending: Any = module.compile_subgraph_reason
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"
         if ending.graph_break and ending.user_stack

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 
@@ -26,7 +26,7 @@ def require(condition: object, reason: str) -> None:
 
 def fixed(value: Any) -> Any:
     """Return a float that may be symbolic as a plain one. Dynamo then guards on it."""
-    return float(value) if isinstance(value, SYMBOLIC) else value
+    return float(cast("float", value)) if isinstance(value, SYMBOLIC) else value
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ class Explanation:
 
     def __str__(self) -> str:
         lines = [
-            f"Ranvier ran {len(self.nodes)} nodes in {self.graphs} graphs: {self.ranvier_share:.1%} of the compiled operators' time."
+            f"Ranvier ran {len(self.nodes)} nodes in {self.graphs} graphs: "
+            f"{self.ranvier_share:.1%} of the compiled operators' time."
         ]
         if not self.graphs and not self.left:
             lines.append(

@@ -8,7 +8,12 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 
-from ranvier.torch import _rules_elementwise, _rules_layers, _rules_sequences, _rules_views  # noqa: F401
+from ranvier.torch import (  # noqa: F401
+    _rules_elementwise,
+    _rules_layers,
+    _rules_sequences,
+    _rules_views,
+)
 from ranvier.torch._builder import TYPES, Builder, UnsupportedError, Value, require
 from ranvier.torch._rules import RULES
 from ranvier.torch._sizes import example_of

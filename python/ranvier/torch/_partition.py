@@ -20,8 +20,9 @@ from ranvier.torch._sizes import SYMBOLIC, symbols_in
 # After these, Dynamo's examples no longer show what earlier nodes gave, or a tensor has parts that
 # its memory does not.
 _OPAQUE = frozenset(
-    {"squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_", "resize_",
-     "resize_as_", "set_", "detach_", "requires_grad_", "_enter_dual_level", "_make_dual"}
+    {"squeeze_", "unsqueeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_",
+     "resize_", "resize_as_", "set_", "detach_", "requires_grad_",
+     "_enter_dual_level", "_make_dual"}
 )  # fmt: skip
 
 
@@ -65,7 +66,7 @@ class _Partitioner:
             (
                 name_of(n)
                 for n in graph.nodes
-                if name_of(n) in _OPAQUE or "out" in n.kwargs and n.kwargs["out"] is not None
+                if name_of(n) in _OPAQUE or n.kwargs.get("out") is not None
             ),
             None,
         )
@@ -92,10 +93,14 @@ class _Partitioner:
         require(self.opaque is None, f"the graph has {self.opaque}, which changes a tensor's form")
         value = example(node)
         # Dynamo may pass a float, such as a norm's eps, as a tensor that the graph then unwraps.
-        if name_of(node) == "item" and isinstance(value, SYMBOLIC) and value.node.has_hint():
-            if all(self.result.roles[each] is Role.INPUT for each in node.all_input_nodes):
-                self.note_symbol(node)
-                return Role.INPUT
+        if (
+            name_of(node) == "item"
+            and isinstance(value, SYMBOLIC)
+            and value.node.has_hint()
+            and all(self.result.roles[each] is Role.INPUT for each in node.all_input_nodes)
+        ):
+            self.note_symbol(node)
+            return Role.INPUT
         needed = symbols_in([value, *map(example, node.all_input_nodes)])
         require(needed <= self.result.symbols.keys(), "a size depends on the data")
         if _is_numbers(value):
@@ -138,7 +143,7 @@ GRADIENTS = "it needs gradients"
 
 
 def partition(graph: fx.Graph) -> Partition:
-    """Give each node its role. Later readers of a tensor that is written in place read the write."""
+    """Give each node its role. After a write in place, readers take the write's result."""
     partitioner = _Partitioner(graph)
     for node in graph.nodes:
         if node.op != "output":

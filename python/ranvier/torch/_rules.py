@@ -34,7 +34,7 @@ def spellings(name: str) -> list[object]:
 
 
 def rule(*targets: object, views: bool = False) -> Callable[[FunctionT], FunctionT]:
-    """Register a rule. A string stands for all its `spellings`, and ".name" for the method alone."""
+    """Register a rule. A string stands for all its `spellings`, ".name" for the method alone."""
 
     def register(lower: FunctionT) -> FunctionT:
         for target in targets:

@@ -15,7 +15,8 @@ Operand: TypeAlias = Value | Number
 ALIASES = {
     "truediv": "div", "true_divide": "div", "divide": "div", "multiply": "mul", "subtract": "sub",
     "mod": "remainder", "greater": "gt", "less": "lt", "not_equal": "ne", "negative": "neg",
-    "greater_equal": "ge", "less_equal": "le", "absolute": "abs", "max": "maximum", "min": "minimum",
+    "greater_equal": "ge", "less_equal": "le", "absolute": "abs", "max": "maximum",
+    "min": "minimum",
 }  # fmt: skip
 
 
@@ -64,8 +65,9 @@ def _pow(g: Builder, input: Operand, exponent: Operand) -> Value:
     return g.call("pow", g.cast(input, dtype), g.cast(exponent, dtype))
 
 
-@rule("eq", "ne", "lt", "le", "gt", "ge", "greater", "less", "not_equal", "greater_equal", "less_equal",
-      operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)  # fmt: skip
+@rule("eq", "ne", "lt", "le", "gt", "ge", "greater", "less", "not_equal", "greater_equal",
+      "less_equal", operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
+      operator.ge)  # fmt: skip
 def _compare(g: Builder, input: Operand, other: Operand) -> Value:
     floating = any(
         each.dtype == torch.float32
@@ -82,8 +84,9 @@ def _predicate(g: Builder, *inputs: Value) -> Value:
     return g.call(g.name, *inputs)
 
 
-@rule("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", operator.and_, operator.or_, operator.xor,
-      operator.iand, operator.ior, operator.ixor, operator.invert, ".__and__", ".__or__", ".__invert__")  # fmt: skip
+@rule("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", operator.and_, operator.or_,
+      operator.xor, operator.iand, operator.ior, operator.ixor, operator.invert, ".__and__",
+      ".__or__", ".__invert__")  # fmt: skip
 def _bitwise(g: Builder, *inputs: Operand) -> Value:
     require(g.result.dtype == torch.bool, "Ranvier has no bitwise operators on integers")
     name = g.name.removeprefix("bitwise_").replace("invert", "not")
@@ -105,8 +108,9 @@ def _prelu(g: Builder, input: Value, weight: Value) -> Value:
     return g.call("prelu", input, weight)
 
 
-@rule("relu", "tanh", "sigmoid", "abs", "absolute", "square", "sqrt", "exp", "log", "round", "neg", "negative",
-      "reciprocal", "rsqrt", "erf", "sin", "cos", "floor", "ceil", operator.neg, operator.abs)  # fmt: skip
+@rule("relu", "tanh", "sigmoid", "abs", "absolute", "square", "sqrt", "exp", "log", "round",
+      "neg", "negative", "reciprocal", "rsqrt", "erf", "sin", "cos", "floor", "ceil",
+      operator.neg, operator.abs)  # fmt: skip
 def _function(g: Builder, input: Value) -> Value:
     return g.activate(g.cast(input, g.result.dtype), _operator_of(g))
 
