@@ -1,0 +1,270 @@
+// Whole graphs, against the same calls made one by one.
+
+#include <atomic>
+#include <cmath>
+#include <thread>
+
+#include "core/layout.h"
+#include "support/process.h"
+#include "support/samples.h"
+
+namespace ranvier::test {
+namespace {
+
+constexpr auto float32 = DataType::float32;
+
+Array copy_of(const ConstView& view) {
+  const Array copy(TensorDesc(view.desc.type(), view.desc.shape()));
+  reorder(view, copy);
+  return copy;
+}
+
+testing::AssertionResult agree(const Array& actual, const Array& expected) {
+  double largest = 0;
+  for (const double value : expected.values()) largest = std::max(largest, std::abs(value));
+  return are_close(actual.values(), expected.values(), [&](std::size_t) { return 1e-4 * largest; });
+}
+
+/// Draws a model, and computes each value by itself as it goes.
+class RandomModel {
+ public:
+  explicit RandomModel(Random& random) : random_(random) {
+    input_ = random.array(random.layout(float32, {random.between(1, 2), random.between(1, 20),
+                                                  random.between(1, 6), random.between(1, 6)}));
+    values_.push_back(copy_of(input_));
+    for (int count = 0; count < 14; ++count) add_node();
+  }
+
+  void check() {
+    const std::size_t picked[] = {values_.size() - 1, any_value(), any_value()};
+    const Graph graph([&](GraphBuilder& builder, std::span<const Value> inputs) {
+      std::vector<Value> values{inputs[0]};
+      for (const auto& node : nodes_) values.push_back(node(builder, values));
+      return std::vector{values[picked[0]], values[picked[1]], values[picked[2]]};
+    });
+    std::vector<Array> outputs;
+    for (const std::size_t each : picked)
+      outputs.emplace_back(random_.layout(float32, values_[each].shape()));
+    const std::vector<View> views(outputs.begin(), outputs.end());
+    const Array scratch = scratch_memory(graph.scratch_bytes({input_}, views, {}));
+    graph.run({input_}, views, {.scratch = scratch.bytes()});
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_TRUE(agree(outputs[i], values_[picked[i]])) << "output " << i;
+      EXPECT_TRUE(outputs[i].gaps_are_intact());
+    }
+  }
+
+ private:
+  using Values = const std::vector<Value>&;
+
+  std::size_t any_value() {
+    return static_cast<std::size_t>(random_.between(0, std::ssize(values_) - 1));
+  }
+
+  /// An earlier value of the same shape, which may be that one.
+  std::size_t one_like(std::size_t value) {
+    const std::size_t other = any_value();
+    return values_[other].shape() == values_[value].shape() ? other : value;
+  }
+
+  std::size_t constant(const Dims& shape, double scale = 1, bool positive = false) {
+    const Array values = random_.array(shape).converted(
+        {float32, shape}, [&](double x) { return positive ? 1 + x * x : scale * x; });
+    values_.push_back(values);
+    nodes_.emplace_back([copy = Constant(values)](GraphBuilder& builder, Values) {
+      return builder.constant(copy);
+    });
+    return values_.size() - 1;
+  }
+
+  void call(Operator op, const Options& options, const std::vector<std::size_t>& inputs) {
+    std::vector<ConstView> views;
+    views.reserve(inputs.size());
+    for (const std::size_t each : inputs) views.push_back(values_[each]);
+    values_.push_back(copy_of(run(op, options, views)[0]));
+    nodes_.emplace_back([=](GraphBuilder& builder, Values values) {
+      std::vector<Value> given;
+      given.reserve(inputs.size());
+      for (const std::size_t each : inputs) given.push_back(values[each]);
+      return builder.call(op, options, given);
+    });
+  }
+
+  /// `strides` and `offset` say the same as `make`, on the row-major value.
+  void view(std::size_t x, const Dims& shape, const Dims& strides, Index offset,
+            const std::function<Value(GraphBuilder&, Value)>& make) {
+    values_.push_back(
+        copy_of({static_cast<const float*>(ConstView(values_[x]).data) + offset, shape, strides}));
+    nodes_.emplace_back(
+        [=](GraphBuilder& builder, Values values) { return make(builder, values[x]); });
+  }
+
+  void add_view(std::size_t x) {
+    Dims shape = values_[x].shape();
+    Dims strides = values_[x].desc().strides();
+    if (random_.chance(0.4)) {
+      const auto dim = static_cast<int>(random_.between(0, 3));
+      const Index start = shape[dim] - 1;
+      const Index offset = start * strides[dim];
+      shape[dim] = start / 2 + 1;
+      strides[dim] *= -2;
+      view(x, shape, strides, offset, [=](GraphBuilder& builder, Value value) {
+        return builder.slice(value, dim, start, shape[dim], -2);
+      });
+    } else if (random_.chance(0.5)) {
+      const auto order = random_.pick<Dims>({{0, 2, 3, 1}, {0, 1, 3, 2}, {0, 3, 1, 2}});
+      view(x, select(shape, order), select(strides, order), 0,
+           [=](GraphBuilder& builder, Value value) { return builder.permute(value, order); });
+    } else {
+      shape = random_.pick<Dims>(
+          {{shape[0], shape[1], 1, shape[2] * shape[3]}, {shape[0], shape[2], shape[1], shape[3]}});
+      view(x, shape, TensorDesc(float32, shape).strides(), 0,
+           [=](GraphBuilder& builder, Value value) { return builder.reshape(value, shape); });
+    }
+  }
+
+  void add_node() {
+    std::size_t x = random_.chance(0.7) ? values_.size() - 1 : any_value();
+    if (values_[x].desc().rank() != 4) x = 0;
+    const Index channels = values_[x].shape()[1];
+    const Index side = random_.pick({1, 3});
+    const Index filters = random_.pick({channels, Index{16}});
+    const Operator arithmetic =
+        random_.pick({Operator::add, Operator::add, Operator::mul, Operator::sub});
+    switch (random_.between(0, 8)) {
+      case 0:
+      case 1:
+        return call(
+            Operator::conv2d, ConvOptions{.padding = side / 2},
+            {x, constant({filters, channels, side, side}, 1 / std::sqrt(channels * side * side)),
+             constant({filters})});
+      case 2:
+        return call(Operator::batch_norm, BatchNormOptions{},
+                    {x, constant({channels}), constant({channels}, 1, true), constant({channels})});
+      case 3:
+        return call(
+            Operator::elementwise,
+            ElementwiseOptions{.activation = random_.pick({Activation::relu, Activation::tanh})},
+            {x});
+      case 4: return call(arithmetic, MapOptions{}, {one_like(x), x});
+      case 5:
+        return call(arithmetic, MapOptions{},
+                    {x, constant(random_.pick<Dims>({{}, {channels, 1, 1}}))});
+      case 6: return call(Operator::cat, DimOptions{random_.between(0, 2)}, {one_like(x), x});
+      case 7: return call(Operator::pad, PadOptions{{0, 1}}, {x});
+      default: return add_view(x);
+    }
+  }
+
+  Random& random_;
+  Array input_;
+  std::vector<Array> values_;
+  std::vector<std::function<Value(GraphBuilder&, Values)>> nodes_;
+};
+
+TEST(Graph, RandomModelsMatchTheirCallsOneByOne) {
+  for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    RandomModel(random).check();
+  }
+}
+
+/// relu(batch_norm(conv(x)) + x), twice.
+struct Residual {
+  Random random{1};
+  Array weight = random.array({16, 16, 3, 3});
+  Array statistic{{16}, {2}};
+  std::atomic<int> traces = 0;
+  Graph graph{[this, w = Constant(weight), s = Constant(statistic)](GraphBuilder& b,
+                                                                    std::span<const Value> inputs) {
+    ++traces;
+    Value x = inputs[0];
+    for (int block = 0; block < 2; ++block) {
+      b.label("block \"" + std::to_string(block) + "\"\n");
+      Value y = b.call(Operator::conv2d, ConvOptions{.padding = 1}, {x, b.constant(w)});
+      y = b.call(Operator::batch_norm, BatchNormOptions{}, {y, b.constant(s), b.constant(s)});
+      y = b.call(Operator::add, MapOptions{}, {y, x});
+      x = b.call(Operator::elementwise, ElementwiseOptions{.activation = Activation::relu}, {y});
+    }
+    return std::vector{x};
+  }};
+
+  Array expected(Array x) const {
+    for (int block = 0; block < 2; ++block) {
+      const Tensor y = conv2d(x, weight, {}, {.padding = 1});
+      const Tensor normal = batch_norm(y, statistic, statistic);
+      const Tensor total = add(normal, x, {.activation = Activation::relu});
+      x = copy_of(total);
+    }
+    return x;
+  }
+};
+
+TEST(Graph, FusesABlockAndThenAllocatesNothing) {
+  Residual model;
+  const Array x = model.random.channels_last({1, 16, 12, 12});
+  const Array y(x.desc());
+  const std::vector<NodeProfile> profile = model.graph.profile({x}, {y}, {});
+  EXPECT_TRUE(agree(y, model.expected(x)));
+  ASSERT_EQ(profile.size(), 2U);
+  EXPECT_GT(profile[1].limit_seconds, 0);
+  EXPECT_NE(to_table(profile).find("conv2d+add+relu"), std::string::npos) << to_table(profile);
+  EXPECT_NE(to_trace(profile).find(R"("block \"1\" ")"), std::string::npos) << to_trace(profile);
+  if (RANVIER_SANITIZED) GTEST_SKIP() << "the sanitizer's allocator cannot be counted";
+  EXPECT_EQ(allocations_during([&] { model.graph.run({x}, {y}); }), 0);
+  EXPECT_EQ(model.traces, 1);
+}
+
+TEST(Graph, RefusesBadArgumentsWithNothingWritten) {
+  Residual model;
+  const Array x = model.random.array({1, 16, 4, 4});
+  const Array y(x.desc());
+  const auto running = [&](const ConstView& input, const View& output) {
+    return [=, &model] { model.graph.run({input}, {output}); };
+  };
+  EXPECT_TRUE(fails_with(running(x, x), {"output 0 overlaps input 0"}));
+  EXPECT_TRUE(fails_with(running({nullptr, x.desc()}, y), {"input 0", "null"}));
+  EXPECT_TRUE(fails_with(running(x, model.weight), {"output 0", "(1, 16, 4, 4)"}));
+  EXPECT_TRUE(fails_with(running(model.statistic, y), {"conv2d", "input", "(16)"}));
+  EXPECT_TRUE(have_same_bits(y, Array(y.desc())));
+
+  const auto building = [&](const std::function<Value(GraphBuilder&, Value)>& make) {
+    return [=] {
+      Graph([&](GraphBuilder& b, std::span<const Value> inputs) {
+        return std::vector{make(b, inputs[0])};
+      }).apply({x});
+    };
+  };
+  EXPECT_TRUE(fails_with(building([](GraphBuilder& b, Value v) { return b.reshape(v, {3, -1}); }),
+                         {"reshape", "(3, -1)"}));
+  EXPECT_TRUE(
+      fails_with(building([](GraphBuilder& b, Value v) { return b.permute(v, {0, 1, 1, 2}); }),
+                 {"permute", "(0, 1, 1, 2)"}));
+  EXPECT_TRUE(fails_with(building([](GraphBuilder& b, Value v) { return b.slice(v, 1, 10, 4, 2); }),
+                         {"slice", "16"}));
+  EXPECT_TRUE(
+      fails_with(building([](GraphBuilder& b, Value v) { return b.expand(v, {2, 16, 4, 5}); }),
+                 {"expand", "(2, 16, 4, 5)"}));
+  EXPECT_TRUE(fails_with(building([](GraphBuilder&, Value) { return Value{7}; }), {"value 7"}));
+}
+
+TEST(Threads, AGraphServesChangingSizesOnManyThreads) {
+  Residual model;
+  std::vector<std::pair<Array, Array>> cases;
+  for (Index side = 1; side <= case_count(40); ++side) {
+    const Array x = model.random.array({1, 16, side, 5});
+    cases.emplace_back(x, model.expected(x));
+  }
+  const auto serve = [&] {
+    for (const auto& [x, expected] : cases) {
+      const std::vector<Tensor> results = model.graph.apply({x});
+      EXPECT_TRUE(agree(copy_of(results[0]), expected));
+    }
+  };
+  const std::jthread others[] = {std::jthread(serve), std::jthread(serve), std::jthread(serve)};
+  serve();
+}
+
+}  // namespace
+}  // namespace ranvier::test
