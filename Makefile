@@ -14,7 +14,7 @@ CXX_FILES = $(call sources,'*.h' '*.cc')
 FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
-.PHONY: demo build test test-release test-asan test-tsan test-python test-examples test-install \
+.PHONY: demo build test test-release test-asan test-tsan test-python test-models test-examples test-install \
         test-arm test-arm-quick arm-loops lint tidy format clean
 
 demo: configure-demo
@@ -30,6 +30,9 @@ test-release test-asan test-tsan: test-%: build-%
 
 test-python: build
 	$(RUN_PYTHON) -m pytest
+
+test-models: build
+	$(RUN_PYTHON) -m pytest -m slow
 
 test-examples: build
 	build/release/examples/convolution
