@@ -43,17 +43,25 @@ def check_both_modes(model, x):
 
 
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
-@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
+@pytest.mark.parametrize(
+    "name", [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+)
 def test_classification_families(name):
     x = torch.randn(1, 3, *[(QUICK | SLOW)[name]] * 2)
-    options = {"init_weights": False, "aux_logits": False} if name in ("googlenet", "inception_v3") else {}
+    options = (
+        {"init_weights": False, "aux_logits": False}
+        if name in ("googlenet", "inception_v3")
+        else {}
+    )
     report = check_both_modes(calibrated(models.get_model(name, **options), x), x)
     print(name, report)
 
 
 @pytest.mark.slow
 def test_pretrained_resnet50():
-    check_both_modes(timm.create_model("resnet50.a1_in1k", pretrained=True).eval(), torch.randn(2, 3, 224, 224))
+    check_both_modes(
+        timm.create_model("resnet50.a1_in1k", pretrained=True).eval(), torch.randn(2, 3, 224, 224)
+    )
 
 
 @pytest.mark.slow
@@ -65,7 +73,9 @@ def test_lraspp_is_one_graph():
 
 
 def test_a_detector_neck_is_one_graph_that_copies_only_its_input():
-    convs = nn.ModuleList(nn.Conv2d(*each) for each in [(16, 8, 1), (16, 16, 1), (8, 8, 3, 1, 1), (24, 8, 1)])
+    convs = nn.ModuleList(
+        nn.Conv2d(*each) for each in [(16, 8, 1), (16, 16, 1), (8, 8, 3, 1, 1), (24, 8, 1)]
+    )
 
     def neck(deep, shallow):
         joined = torch.cat([F.interpolate(F.silu(convs[0](deep)), scale_factor=2.0), shallow], 1)
@@ -82,7 +92,9 @@ def test_a_detector_neck_is_one_graph_that_copies_only_its_input():
 @pytest.mark.slow
 def test_resnet18_serves_500_sizes_in_ranvier():
     model = models.resnet18().eval()
-    fast = compiled(model, options={"freeze": True}, fullgraph=True)  # Running out of compiles raises.
+    fast = compiled(
+        model, options={"freeze": True}, fullgraph=True
+    )  # Running out of compiles raises.
     generator = torch.Generator().manual_seed(0)
     for call in range(500):
         # Mostly small, to keep it short.

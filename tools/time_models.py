@@ -1,0 +1,144 @@
+"""Time whole models through torch.compile, beside eager PyTorch and the fastest runtimes.
+
+The weights are random. Every result is checked, and then the contenders take turns.
+"""
+
+import argparse
+import io
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor, nn
+
+ROUNDS = 7
+IMAGE_MODELS = ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "efficientnet_b0", "vit_b_16")
+# Layers, width and tokens.
+TEXT_MODELS = {"minilm": (6, 384, 32), "bert": (12, 768, 128)}
+
+Runner = Callable[[], Any]
+
+
+class Encoder(nn.Module):
+    """BERT, as a function of its tokens alone."""
+
+    def __init__(self, layers: int, width: int) -> None:
+        from transformers import BertConfig, BertModel
+
+        super().__init__()
+        sizes: Any = {
+            "num_hidden_layers": layers,
+            "hidden_size": width,
+            "intermediate_size": 4 * width,
+        }
+        self.bert = BertModel(BertConfig(**sizes), add_pooling_layer=False)
+
+    def forward(self, tokens: Tensor) -> Any:
+        """Return the last hidden state."""
+        return self.bert(tokens)[0]
+
+
+def load(name: str, batch: int) -> tuple[nn.Module, Tensor]:
+    if name in TEXT_MODELS:
+        layers, width, tokens = TEXT_MODELS[name]
+        return Encoder(layers, width).eval(), torch.randint(1000, (batch, tokens))
+    model = torchvision.models.get_model(name)
+    x = torch.randn(batch, 3, 224, 224)
+    # Fitted statistics keep the signal from fading into subnormal numbers.
+    for module in model.eval().modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.train().momentum = 1
+        elif isinstance(module, nn.Linear):
+            module.reset_parameters()
+    model(x)
+    return model.eval(), x
+
+
+def exported(model: nn.Module, x: Tensor) -> bytes:
+    file: Any = io.BytesIO()
+    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+    return bytes(file.getvalue())
+
+
+def inductor(model: nn.Module, x: Tensor) -> Runner:
+    return partial(torch.compile(model, options={"freezing": True}), x)
+
+
+def onnxruntime(model: nn.Module, x: Tensor) -> Runner:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = ort.InferenceSession(exported(model, x), options)
+    return lambda: session.run(None, {"x": x.numpy()})[0]
+
+
+def openvino(model: nn.Module, x: Tensor) -> Runner:
+    import openvino as ov
+
+    core = ov.Core()
+    settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(
+        core.read_model(exported(model, x)), "CPU", settings
+    ).create_infer_request()
+    return lambda: request.infer([x.numpy()], share_inputs=True, share_outputs=True)[0]
+
+
+PEERS = {peer.__name__: peer for peer in (inductor, onnxruntime, openvino)}
+
+
+def prepare(name: str, batch: int, peers: list[str]) -> dict[str, Runner]:
+    torch.compiler.reset()
+    model, x = load(name, batch)
+    runners: dict[str, Runner] = {
+        "eager": partial(model, x),
+        "default": partial(torch.compile(model, backend="ranvier"), x),
+        "frozen": partial(torch.compile(model, backend="ranvier", options={"freeze": True}), x),
+    }
+    runners |= {peer: PEERS[peer](model, x) for peer in peers}
+    expected = model(x)
+    for run in runners.values():
+        torch.testing.assert_close(
+            torch.as_tensor(run()), expected, rtol=0, atol=1e-4 * expected.abs().max().item()
+        )
+    return runners
+
+
+def milliseconds(runners: dict[str, Runner]) -> dict[str, float]:
+    def once(run: Runner) -> float:
+        run()  # The contender before it has emptied the caches.
+        start = time.perf_counter()
+        run()
+        return 1e3 * (time.perf_counter() - start)
+
+    rounds = [{name: once(run) for name, run in runners.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in runners}
+
+
+def main() -> None:
+    names = [*IMAGE_MODELS, *TEXT_MODELS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=[], help="install them first")
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=1)
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    torch.set_grad_enabled(False)
+    torch.manual_seed(0)
+
+    columns = ["eager", "default", "frozen", *arguments.peers]
+    print(f"{'ms':16}", *(f"{each:>11}" for each in columns), " default/eager  frozen/fastest peer")
+    for name in arguments.models:
+        times = milliseconds(prepare(name, arguments.batch, arguments.peers))
+        fastest = min(times[peer] for peer in ["eager", *arguments.peers])
+        ratios = f"{times['eager'] / times['default']:13.2f}x {fastest / times['frozen']:19.2f}x"
+        print(f"{name:16}", *(f"{times[each]:11.2f}" for each in columns), ratios, flush=True)
+
+
+if __name__ == "__main__":
+    main()
