@@ -3,6 +3,7 @@
 import copy
 import json
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -84,6 +85,24 @@ def repeat_heads(x):
 EXPRESSIONS = {
     "slices": lambda x: x[1:, ::2, -3:, None, ...][..., -1] * 2,
     "lookups": lambda x: x[:, torch.arange(3) - 1].flip(0, 2) + x.narrow(1, -3, 3),
+    "several indices": lambda x: [
+        x[key]
+        for i, j in [(torch.arange(2)[:, None] - 1, torch.arange(3) - 2)]
+        for key in [
+            (i, j),
+            (..., i, j),
+            (i, slice(1, None), j),
+            (slice(None), i, 2, j),
+            (slice(None), i, None, j),
+            (1, slice(None, None, 2), j),
+            (None, i, ..., j, j),
+        ]
+    ],
+    "sizes": lambda x: (
+        x * x.shape[0] ** -0.5 + round(x.shape[2] / 3) + -x.shape[3] % 3 + max(x.shape[2], 6),
+        x.shape[2:],
+        x.numel() // 2,
+    ),
     "reshapes": lambda x: (x.permute(0, 2, 3, 1).reshape(-1, 6) + 1).T.unflatten(1, (2, -1)).exp(),
     "splits": lambda x: (
         torch.stack(x.chunk(3, 1), 2).sum(2) + torch.cat(x.split([1, 5], 1), 1)[:, :2]
@@ -126,7 +145,9 @@ def test_expressions(name):
     check(EXPRESSIONS[name], torch.randn(2, 6, 5, 7))
 
 
-@pytest.mark.parametrize("name", ["slices", "reshapes", "pools", "resizing", "einsum"])
+@pytest.mark.parametrize(
+    "name", ["slices", "several indices", "sizes", "reshapes", "pools", "resizing", "einsum"]
+)
 def test_expressions_of_changing_sizes(name):
     fast = compiled(EXPRESSIONS[name], dynamic=True)
     for shape in [(2, 6, 5, 7), (4, 6, 9, 8)]:
@@ -235,6 +256,91 @@ def test_writes_in_place_are_seen_by_every_view():
     assert_same(inputs, twins)
 
 
+def _write_to_a_part(x):
+    part = (x * 2)[1:]
+    part += 1
+    return part.as_strided((2,), (1,), 0)
+
+
+CORNERS = {
+    "a write to a part": _write_to_a_part,
+    "an unread product": lambda x: torch.addmm(x, x / 0, x, alpha=0),
+    "a broadcast sum": lambda x: torch.einsum("abc,dbc->ad", x[:, None], x[..., None]),
+    "rank 0": lambda x: x.sum().movedim(0, 0) + 1,
+    "a size for PyTorch": lambda x: x.exp().topk(x.shape[0] - 1).values,
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_corners(name):
+    check(CORNERS[name], torch.randn(4, 4), whole=False, dynamic=True)
+
+
+def test_a_lazily_negated_input():
+    check(lambda x: x + 1, torch.randn(5, dtype=torch.complex64).conj().imag, whole=False)
+
+
+def test_integers_meet_a_float_in_the_default_type():
+    torch.set_default_dtype(torch.float64)
+    try:
+        check(lambda x: x > 2.0**30, torch.arange(3) + 2**30, whole=False)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_numbers_may_change_between_calls(dynamic):
+    def scale(x, number):
+        return x * number + x / number
+
+    def options(x, number):
+        return F.leaky_relu(F.layer_norm(x, (4,), eps=abs(number)), number).add(x, alpha=number)
+
+    x = torch.randn(3, 4)
+    for function, numbers in ((scale, (0.5, 3.0, 0.0, -0.0, 2, 5)), (options, (0.5, 3.0, -2.0))):
+        fast = compiled(function, dynamic=dynamic)
+        for number in numbers:
+            assert_same(fast(x, number), function(x, number))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inputs_may_come_to_share_memory(mode):
+    def function(a, b):
+        before = b * 2
+        y = a + 1
+        row = y[0]
+        y.relu_()
+        a.add_(row)
+        return before, b * 2
+
+    fast = compiled(function)
+    with mode():
+        x = torch.randn(3, 4)
+        assert_same(fast(x.clone(), x), function(x.clone(), x))
+        y = x.clone()
+        results = fast(x, x[:])
+        assert_same(results, function(y, y[:]))
+    assert results[0].is_inference() == (mode is torch.inference_mode)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_calls_from_many_threads(freeze):
+    model = trained(Block())
+    fast = torch.no_grad()(compiled(model, dynamic=True, options={"freeze": freeze}).__call__)
+    inputs = [torch.randn(2, 8, 9 + i % 40, 7) for i in range(120)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(fast, inputs))
+    assert_same(results, [model(x) for x in inputs])
+
+
+def test_a_frozen_weight_that_is_resized_is_copied_again():
+    model, x = nn.Linear(4, 3, bias=False), torch.randn(2, 4)
+    fast = compiled(model, options={"freeze": True})
+    fast(x)
+    model.weight.data = torch.randn(5, 4)
+    assert_same(fast(x), model(x))
+
+
 def _train(model):
     with torch.enable_grad():
         model.train()(torch.randn(4, 8, 5, 5)).sum().backward()
@@ -312,6 +418,8 @@ def test_many_sizes_need_no_more_compiling():
 def test_a_bad_index_and_a_bad_option_are_errors():
     with pytest.raises(IndexError, match=r"embedding.*9"):
         compiled(nn.Embedding(4, 2))(torch.tensor([1, 9]))
+    with pytest.raises(IndexError, match=r"index_select.*4"):
+        compiled(lambda x, i: x[i * 0, i])(torch.ones(3, 4), torch.tensor([1, 4]))
     with pytest.raises(Exception, match="the one option is freeze"):
         compiled(lambda x: x + 1, options={"frozen": True})(torch.ones(2))
 

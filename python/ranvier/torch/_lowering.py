@@ -55,7 +55,7 @@ def check_tensor(tensor: torch.Tensor) -> None:
         tensor
     )
     require(
-        plain and tensor.layout == torch.strided and not tensor.is_nested,
+        plain and tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_neg(),
         "a tensor is not a plain one",
     )
     require(tensor.device.type == "cpu", f"a tensor is on {tensor.device}")
@@ -113,6 +113,6 @@ def check(node: fx.Node) -> None:
     try:
         slots = [value.slot for value in values_in(lower(g, node, input_of))]
         forms = g.tape.infer([form(each) for each in inputs], list(g.parameters.values()), slots)
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
         raise UnsupportedError(f"Ranvier does not take these arguments ({error})") from error
     require(forms == [form(each) for each in results], "Ranvier would give another type or shape")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ranvier.torch._builder import UnsupportedError, require
 from ranvier.torch._lowering import check, example, name_of, tensors_in
@@ -88,7 +89,8 @@ class _Partitioner:
             self.names_of[storage].append(node)
 
     def role_of(self, node: fx.Node) -> Role:
-        if node.op in ("placeholder", "get_attr"):
+        # As an input, the log's entry is made first, and so splits no graph.
+        if node.op in ("placeholder", "get_attr") or node.target is torch._C._log_api_usage_once:
             return Role.INPUT
         require(self.opaque is None, f"the graph has {self.opaque}, which changes a tensor's form")
         value = example(node)
@@ -128,9 +130,13 @@ class _Partitioner:
         def comes_later(user: fx.Node) -> bool:
             return self.position[user] > self.position[node]
 
+        result = example(node)
+        whole = result.numel() * result.element_size() == result.untyped_storage().nbytes()
+        require(statically_known_true(whole), "it writes to a part of a tensor")
         (storage,) = _storages(node)
         for name in self.names_of[storage]:
             require(self.result.roles[name] is not Role.INPUT, "it writes to an input or a buffer")
+            require(not any(each.requires_grad for each in tensors_in(example(name))), GRADIENTS)
             require(
                 name is written or not any(map(comes_later, name.users)),
                 "it writes to a tensor that has views",

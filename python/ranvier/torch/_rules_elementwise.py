@@ -69,13 +69,11 @@ def _pow(g: Builder, input: Operand, exponent: Operand) -> Value:
       "less_equal", operator.eq, operator.ne, operator.lt, operator.le, operator.gt,
       operator.ge)  # fmt: skip
 def _compare(g: Builder, input: Operand, other: Operand) -> Value:
-    floating = any(
-        each.dtype == torch.float32
-        if isinstance(each, Value)
-        else isinstance(each, float | torch.SymFloat)
-        for each in (input, other)
-    )
-    dtype = torch.float32 if floating else torch.int64
+    dtype = torch.int64
+    if any(isinstance(each, Value) and each.dtype == torch.float32 for each in (input, other)):
+        dtype = torch.float32
+    elif any(isinstance(each, float | torch.SymFloat) for each in (input, other)):
+        dtype = torch.get_default_dtype()
     return g.call(_operator_of(g), g.cast(input, dtype), g.cast(other, dtype))
 
 

@@ -73,6 +73,7 @@ def _matmul(g: Builder, input: Value, other: Value) -> Value:
 def _addmm(
     g: Builder, input: Value, mat1: Value, mat2: Value, *, beta: Number = 1, alpha: Number = 1
 ) -> Value:
+    require(alpha != 0, "its product is not read")
     if beta == 1 and alpha == 1:
         return g.call("matmul", mat1, mat2, input)
     product = g.call("mul", g.call("matmul", mat1, mat2), g.cast(alpha, torch.float32))

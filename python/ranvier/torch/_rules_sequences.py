@@ -85,6 +85,10 @@ def _einsum(g: Builder, equation: str, *given: Any) -> Value:
         and sorted(right) == sorted(batch + depth + columns),
         "it is not a plain product",
     )
+    require(
+        all(operands[0].shape[left.index(i)] == operands[1].shape[right.index(i)] for i in depth),
+        "it sums over a broadcast dimension",
+    )
     sizes = dict(zip(output, g.result.shape, strict=True))
 
     def matrices(operand: Value, letters: str, first: list[str], second: list[str]) -> Value:

@@ -1,5 +1,6 @@
 """Rules that rearrange, select and make tensors."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -127,45 +128,64 @@ def _unbind(g: Builder, input: Value, dim: int = 0) -> list[Value]:
     return [g.reshape(g.slice(input, dim, i, 1), part.shape) for i, part in enumerate(g.result)]
 
 
+def _look_up(g: Builder, input: Value, indices: dict[int, Value], place: int) -> Value:
+    """Index several dimensions at once. The indices' own dimensions go at `place`."""
+    if len(indices) == 1:
+        ((dim, index),) = indices.items()
+        return g.call("index_select", input, index, dim=dim, negative_indices=True)
+    offsets = []
+    merged: Size = 1
+    for dim, index in reversed(indices.items()):
+        # Through a table, so that each index is checked against its own dimension.
+        table = g.arange(input.shape[dim], 0, merged)
+        offsets.append(g.call("index_select", table, index, dim=0, negative_indices=True))
+        merged *= input.shape[dim]
+    others = [dim for dim in range(input.rank) if dim not in indices]
+    sizes = [input.shape[dim] for dim in others]
+    input = g.permute(input, [*others[:place], *indices, *others[place:]])
+    input = g.reshape(input, [*sizes[:place], merged, *sizes[place:]])
+    offset = functools.reduce(functools.partial(g.call, "add"), offsets)
+    return g.call("index_select", input, offset, dim=place)
+
+
 @rule(operator.getitem, views=True)
 def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
     if not isinstance(input, Value):
         return input[key]
     items = list(key) if isinstance(key, tuple) else [key]
-    tensors = [item for item in items if isinstance(item, Value)]
-    kinds = (
-        (slice, type(None), type(...), Value)
-        if tensors
-        else (slice, type(None), type(...), int, torch.SymInt)
-    )
-    require(
-        len(tensors) <= 1 and all(type(item) in kinds for item in items), "it is advanced indexing"
-    )
+    kinds = (slice, type(None), type(...), int, torch.SymInt, Value)
+    require(all(type(item) in kinds for item in items), "an index is a list or a bool")
     spanned = input.rank - sum(item is not None and item is not ... for item in items)
+    items = [
+        each for item in items for each in ([slice(None)] * spanned if item is ... else [item])
+    ]
+
+    # The tensors' dimensions go first if another dimension comes between them. Integers leave none.
+    kept = [item for item in items if not isinstance(item, Size)]
+    places = [place for place, item in enumerate(kept) if isinstance(item, Value)]
+    apart = bool(places) and places[-1] - places[0] >= len(places)
+    index_rank = max((kept[place].rank for place in places), default=0)
 
     # Dimensions are taken out and put in by one reshape at the end.
-    dim = result_dim = 0
-    looked_up = None
+    dim = 0
+    result_dim = index_rank if apart else 0
+    indices: dict[int, Value] = {}
     for item in items:
-        if item is ...:
-            dim, result_dim = dim + spanned, result_dim + spanned
-        elif item is None:
-            result_dim += 1
-        elif isinstance(item, Value):
+        if isinstance(item, Value):
             require(item.dtype == torch.int64, "it selects by a mask")
-            looked_up = dim
-            dim, result_dim = dim + 1, result_dim + item.rank
+            require(item.rank > 0, "it gives a view that depends on the data")
+            result_dim += 0 if apart or indices else index_rank
+            indices[dim] = item
         elif isinstance(item, slice):
             start = 0 if item.start is None else item.start
-            input = g.slice(
-                input, dim, start, g.result.shape[result_dim], 1 if item.step is None else item.step
-            )
-            dim, result_dim = dim + 1, result_dim + 1
-        else:
+            step = 1 if item.step is None else item.step
+            input = g.slice(input, dim, start, g.result.shape[result_dim], step)
+        elif item is not None:
             input = g.slice(input, dim, item, 1)
-            dim += 1
-    if looked_up is not None:
-        input = g.call("index_select", input, tensors[0], dim=looked_up, negative_indices=True)
+        dim += item is not None
+        result_dim += isinstance(item, slice | None)
+    if indices:
+        input = _look_up(g, input, indices, 0 if apart else min(indices))
     return g.reshape(input, g.result.shape)
 
 
@@ -251,7 +271,10 @@ def _full(g: Builder, *given: Any, **options: Any) -> Value:
 
 
 @rule(torch.tensor, torch.scalar_tensor)
-def _tensor(g: Builder, data: Number, **options: object) -> Value:
+def _tensor(g: Builder, data: Any, **options: object) -> Value:
+    if isinstance(data, tuple | list):
+        require(not data, "it is made from a list")
+        data = 0
     return _filled(g, data, options)
 
 

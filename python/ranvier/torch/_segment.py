@@ -1,6 +1,5 @@
 """A run of nodes that is one Ranvier graph."""
 
-import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +49,7 @@ class Segment:
         self._types = [tensor.dtype for tensor in results]
         layouts = source_of([(list(tensor.shape), tensor.stride()) for tensor in results])
         parameters = f"[{', '.join(g.parameters)}]"
-        self._sizes = functools.lru_cache(32)(function_of(partition.symbols, (parameters, layouts)))
+        self._sizes = function_of(partition.symbols, (parameters, layouts))
 
         is_frozen = [node in frozen for node in self.inputs for _ in tensors_in(example(node))]
         self._frozen = [i for i, each in enumerate(is_frozen) if each]

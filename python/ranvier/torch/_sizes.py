@@ -49,5 +49,7 @@ def example_of(value: Any) -> Any:
 def function_of(symbols: Iterable[object], sources: Sequence[str]) -> Callable[..., Any]:
     """Compile expressions from `source_of` into one function of the symbols' values."""
     names = ", ".join(map(str, symbols))
-    scope = {"math": math, "torch": torch, "float_bits": float_bits, "inf": math.inf}
-    return cast("Callable[..., Any]", eval(f"lambda {names}: ({', '.join(sources)},)", scope))
+    scope = {**globals(), "inf": math.inf, "nan": math.nan}
+    # An fx graph cannot call a lambda.
+    exec(f"def sizes({names}): return ({', '.join(sources)},)", scope)
+    return cast("Callable[..., Any]", scope["sizes"])

@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections.abc import MutableMapping
 from types import FrameType
 
 import torch
@@ -15,14 +16,16 @@ class Snapshots:
     """Each weight as it was when first used. Graphs for other sizes share it."""
 
     def __init__(self) -> None:
-        self._constants = WeakIdKeyDictionary()
+        self._constants: MutableMapping[torch.Tensor, dict[object, _core.Constant]] = (
+            WeakIdKeyDictionary()
+        )
 
     def of(self, weight: torch.Tensor) -> _core.Constant:
         """Return the weight's snapshot, which is taken now if it has none."""
-        if weight not in self._constants:
-            self._constants[weight] = _core.Constant(weight)
-        constant: _core.Constant = self._constants[weight]
-        return constant
+        # Assigning to `.data` can give the same object another form.
+        forms = self._constants.setdefault(weight, {})
+        form = (weight.shape, weight.dtype)
+        return forms.get(form) or forms.setdefault(form, _core.Constant(weight))
 
 
 _by_compilation: weakref.WeakKeyDictionary[object, Snapshots] = weakref.WeakKeyDictionary()
