@@ -111,6 +111,26 @@ TEST(Cat, RandomShapesTypesAndLayouts) {
   }
 }
 
+TEST(Movement, RowsOfLongSpans) {
+  for (int seed = 0; seed < case_count(40) && !HasFailure(); ++seed) {
+    Random random(seed);
+    // The longest rows are cut between tasks.
+    const Index width = seed == 0 ? 20000 : random.between(48, 100);
+    const auto image = [&](Index columns) {
+      const Dims shape{2, 3, columns};
+      return random.chance(0.7) ? random.array(shape)
+                                : random.array(random.layout(DataType::float32, shape));
+    };
+    PadOptions options{{random.between(-2, 4), random.between(0, 4), 2, 1},
+                       static_cast<PadMode>(seed % 4)};
+    if (options.mode == PadMode::constant) options.value = 7;
+    expect_as_reference(random, {Operator::pad, options, {image(width)}});
+    expect_as_reference(
+        random,
+        {Operator::cat, DimOptions{-1}, {image(width), image(random.between(1, 4)), image(17)}});
+  }
+}
+
 TEST(Cat, ThousandsOfTensors) {
   Random random(1);
   const Array parts[] = {random.array({40, 1}), random.array({40, 0}), random.array({40, 3}),
@@ -231,6 +251,7 @@ void add_samples(Random& random, std::vector<Case>& cases) {
       random.array(TensorDesc::from_tag(DataType::float32, image.shape(), "nChw8c"));
   cases.push_back({Operator::cat, DimOptions{1}, {image, random.channels_last({2, 3, 61, 67})}});
   cases.push_back({Operator::pad, PadOptions{{2, 1, 1, 3}, PadMode::reflect}, {image}});
+  cases.push_back({Operator::pad, PadOptions{{2, 1, 1, 3}, PadMode::reflect}, {table}});
   cases.push_back({Operator::pixel_shuffle, ShuffleOptions{2}, {image}});
   cases.push_back({Operator::channel_shuffle, ShuffleOptions{3}, {blocked}});
   cases.push_back({Operator::embedding,

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/function_ref.h"
+#include "kernels/fetch_rows.h"
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -241,6 +242,8 @@ HWY_INLINE void add_rows(const Lines& columns, Index first, Sums sums) {
   for_each_vector(columns.count, [&](Index at, auto count) HWY_ATTR {
     const Vector pivot = load(sums.pivots + at);
     const float* from = columns.data + first * columns.step + at;
+    if (Rows > 1 && columns.step == columns.count)
+      fetch_later_rows<Rows>(columns.data, columns.step, first, at, float_lanes());
     Vector sum = hn::Sub(load_and_advance(from, columns.step, count), pivot);
     Vector squares = hn::Mul(sum, sum);
     unrolled<Rows - 1>([&](int /*row*/) HWY_ATTR {

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/fetch.h"
+
 // Several vectors are held in arrays, which SVE does not allow.
 #define RANVIER_SKIPPED_TARGETS HWY_SVE
 #include "kernels/targets.h"
@@ -16,6 +18,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
+
+constexpr Index cache_line = 16;
+constexpr Index fetch_distance = 16 * cache_line;
 
 /// The row that is being measured.
 struct Leader {
@@ -53,6 +58,10 @@ struct RowLoop {
       each([&](int i) HWY_ATTR {
         x[i] = HasSkip ? hn::Add(get(leader.input, i), get(leader.skip, i)) : get(leader.input, i);
       });
+      if (Follows && Count > 1) {
+        for (Index line = 0; line < Count * float_lanes(); line += cache_line)
+          fetch<Cache::first>(leader.input, at + line + fetch_distance);
+      }
       Sums own{x[0], hn::Mul(x[0], x[0])};
       unrolled<Count - 1>([&](int i) HWY_ATTR {
         own = {hn::Add(own.values, x[i + 1]), hn::MulAdd(x[i + 1], x[i + 1], own.squares)};
@@ -94,6 +103,13 @@ struct RowLoop {
     return total;
   }
 
+  static HWY_INLINE Leader leader_of(const RowNorm& norm, Index row, Index slot) {
+    const float* const input = norm.input.data + row * norm.input.stride;
+    if (!HasSkip) return {input, nullptr, nullptr};
+    return {input, norm.skip.data + row * norm.skip.stride,
+            norm.sum + (norm.keeps_sum ? row : slot) * norm.sum_stride};
+  }
+
   static HWY_FLATTEN void run(const RowNorm& given,
                               FunctionRef<void(const float*, Coefficients)> careful) {
     constexpr Index kept = RowNorm::kept_rows;
@@ -104,31 +120,26 @@ struct RowLoop {
     const auto least = static_cast<float>(norm.rule.least_squares(length));
     const auto eps = static_cast<float>(norm.eps);
     constexpr auto most_cancellation = static_cast<float>(MomentsRule::most_cancellation);
+    // Two long rows, the weight and the output would push each other out of L1.
+    const bool take_turns = length > 2048;
     // Enough rows lie between the two to hide the time that coefficients take.
-    const Index lag = std::min<Index>(rows, length > 2048 ? 1 : length > 256 ? 2 : 4);
+    const Index lag = std::min<Index>(rows, take_turns ? 1 : length > 256 ? 2 : 4);
     float centres[kept]{};
     float scales[kept]{};
     float shifts[kept]{};
     const float* values[kept]{};  // NOLINT(misc-const-correctness): a false finding.
     for (Index row = 0, slot = 0; row < rows + lag; ++row, slot = slot == lag ? 0 : slot + 1) {
-      Leader leader{};
-      if (row < rows) {
-        leader.input = norm.input.data + row * norm.input.stride;
-        if (HasSkip) {
-          leader.skip = norm.skip.data + row * norm.skip.stride;
-          leader.sum = norm.sum + (norm.keeps_sum ? row : slot) * norm.sum_stride;
-        }
-      }
+      const Leader leader = row < rows ? leader_of(norm, row, slot) : Leader{};
       const Index due = slot == lag ? 0 : slot + 1;
       const Follower follower{
           values[due], norm.output + std::max<Index>(row - lag, 0) * norm.output_stride,
           math::real(centres[due]), math::real(scales[due]), math::real(shifts[due])};
-      if (row >= rows) {
+      if (row >= rows || (take_turns && row >= lag))
         sweep<false, true>(leader, follower, norm.affine, length);
-        continue;
-      }
-      const Sums sums = row < lag ? sweep<true, false>(leader, follower, norm.affine, length)
-                                  : sweep<true, true>(leader, follower, norm.affine, length);
+      if (row >= rows) continue;
+      const Sums sums = row < lag || take_turns
+                            ? sweep<true, false>(leader, follower, norm.affine, length)
+                            : sweep<true, true>(leader, follower, norm.affine, length);
       values[slot] = HasSkip ? leader.sum : leader.input;
 
       // A mean within two deviations of zero loses nothing that matters when it is rounded.

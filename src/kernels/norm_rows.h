@@ -23,8 +23,9 @@ struct RowNorm {
   double eps = 0;
 };
 
-/// Sums one row in the loop that writes an earlier one, so that memory is read and written at once,
-/// as in a copy. `careful` finds the coefficients of a row whose plain sums are not accurate.
+/// Unless rows are long, it sums one in the loop that writes an earlier one, so that memory is read
+/// and written at once, as in a copy. `careful` finds the coefficients of a row whose plain sums
+/// are not accurate.
 using RowNormKernel = void (*)(const RowNorm& norm,
                                FunctionRef<void(const float* row, Coefficients)> careful);
 

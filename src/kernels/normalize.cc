@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/fetch_rows.h"
+
 // Several rows are held in arrays of vectors, which SVE does not allow.
 #define RANVIER_SKIPPED_TARGETS HWY_SVE
 #include "kernels/targets.h"
@@ -96,6 +98,10 @@ HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficie
       lines[0] = terms_of(coefficients, get);
     } else if constexpr (HasAffine) {
       places[0] = terms_of(affine, get);
+    }
+    if (!LinesAreRows && Rows > 1 && values.stride == values.columns) {
+      fetch_later_rows<Rows>(values.data, values.stride, first, at, float_lanes());
+      fetch_later_rows<Rows>(target.data, target.stride, first, at, float_lanes());
     }
     // All loads come first. After a store, one that is a multiple of 4 KiB away would wait.
     Vector y[Rows];

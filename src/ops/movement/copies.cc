@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/copy.h"
+#include "kernels/join.h"
 #include "loops/copy.h"
 #include "loops/grid.h"
 #include "ops/movement/permutation.h"
@@ -43,6 +44,22 @@ double loop_cycles(const std::vector<Axis>& axes, double elements) {
   return elements / static_cast<double>(innermost.size()) * row;
 }
 
+/// Whether to write each row of the output whole, not one span of all rows after another. Memory
+/// streams better that way, but each span of each row takes a few cycles.
+bool joins_rows(const std::vector<Axis>& axes, const Problem& problem) {
+  const Axis& columns = axes.back();
+  const Index spans = std::ssize(columns.spans);
+  const DataType type = problem.outputs[0].type();
+  const auto is_run = [&](const Span& span) {
+    const Index stride = columns.strides[span.source];
+    return span.count >= 16 ? stride * span.step == 1 : span.count <= 4 && std::abs(stride) <= 1;
+  };
+  return axes.size() > 1 && spans > 1 && spans <= spans_per_box && columns.output_stride == 1 &&
+         columns.size() >= 16 * spans && std::ranges::all_of(columns.spans, is_run) &&
+         type == DataType::float32 &&
+         std::ranges::all_of(problem.inputs, [&](const auto& in) { return in.type() == type; });
+}
+
 class Copies final : public Computation {
  public:
   Copies(Rearrangement rearrangement, std::optional<Permutation> permutation,
@@ -52,6 +69,8 @@ class Copies final : public Computation {
         axes_(std::move(rearrangement.axes)),
         permutation_(std::move(permutation)),
         permute_(kernels::permute_kernel(cpu.isa).run),
+        join_(!permutation_ && joins_rows(axes_, problem) ? kernels::join_kernel(cpu.isa)
+                                                          : nullptr),
         constant_source_(static_cast<int>(problem.inputs.size())),
         output_(problem.outputs[0].type(), {}) {
     constant_.fill(rearrangement.constant);
@@ -77,6 +96,8 @@ class Copies final : public Computation {
       needs_.heap_bytes +=
           static_cast<Index>(permutation_->steps.capacity() * sizeof(kernels::PermuteStep) +
                              permutation_->lanes.capacity() * sizeof(std::int32_t));
+    } else if (join_ != nullptr) {
+      needs_.cycles += elements / 16;
     } else {
       needs_.cycles += loop_cycles(axes_, elements);
     }
@@ -100,6 +121,7 @@ class Copies final : public Computation {
       granule[permutation_->row_axis] = 4 * permutation_->period_rows;
       return {shape_, loops::trailing_block(shape_, 4 * elements), granule};
     }
+    if (join_ != nullptr) return {shape_, loops::trailing_block(shape_, elements)};
     Dims clipped = shape_;
     Layout source(output_.type, {});
     int typical = 0;
@@ -121,6 +143,10 @@ class Copies final : public Computation {
       return;
     }
     if (permutation_ && dim == permutation_->row_axis + 1 && permute(call, piece)) return;
+    if (join_ != nullptr && dim == shape_.size() - 1 && piece.box.extent[dim] == shape_[dim]) {
+      join(call, source, piece);
+      return;
+    }
     const std::vector<Span>& spans = axes_[dim].spans;
     const loops::Range range{piece.box.origin[dim], piece.box.extent[dim]};
     auto span = std::ranges::upper_bound(spans, range.first, {}, &Span::start) - 1;
@@ -177,6 +203,36 @@ class Copies final : public Computation {
                 {call.output(), output_, piece.box.origin});
   }
 
+  /// Where the source's element is for `index` into the first dimensions of a piece.
+  Index source_offset(int source, const Piece& piece, const Dims& index) const {
+    Index offset = 0;
+    for (int dim = 0; dim < index.size(); ++dim)
+      offset += (piece.first[dim] + index[dim] * piece.step[dim]) * axes_[dim].strides[source];
+    return offset;
+  }
+
+  void join(const Call& call, int least_source, const Piece& piece) const {
+    const int row_axis = shape_.size() - 2;
+    const Axis& columns = axes_.back();
+    std::array<kernels::JoinRun, spans_per_box> runs;  // NOLINT(*-init)
+    float* const corner = call.output<float>() + dot(piece.box.origin, output_.strides);
+    const Dims outer(piece.box.extent.begin(), piece.box.extent.begin() + row_axis);
+    for_each_index(outer, [&](const Dims& index) {
+      for (int i = 0; const Span& span : columns.spans) {
+        const int source = std::max(least_source, span.source);
+        const Index row_stride = axes_[row_axis].strides[source];
+        const Index offset = source_offset(source, piece, index) +
+                             piece.first[row_axis] * row_stride +
+                             span.first * columns.strides[source];
+        runs[i++] = {reinterpret_cast<const float*>(data_of(call, source)) + offset,
+                     piece.step[row_axis] * row_stride, span.step * columns.strides[source],
+                     span.count};
+      }
+      join_({runs.data(), columns.spans.size()}, piece.box.extent[row_axis],
+            corner + dot(index, output_.strides), output_.strides[row_axis]);
+    });
+  }
+
   /// False if the piece's rows do not follow the permutation.
   bool permute(const Call& call, const Piece& piece) const {
     const Permutation& permutation = *permutation_;  // NOLINT(bugprone-unchecked-optional-access)
@@ -198,9 +254,8 @@ class Copies final : public Computation {
     for_each_index(outer, [&](const Dims& index) {
       for (int source = 0; source <= constant_source_; ++source) {
         const Index row_stride = axes_[row_axis].strides[source];
-        Index offset = piece.first[row_axis] * row_stride;
-        for (int dim = 0; dim < row_axis; ++dim)
-          offset += (piece.first[dim] + index[dim] * piece.step[dim]) * axes_[dim].strides[source];
+        const Index offset =
+            source_offset(source, piece, index) + piece.first[row_axis] * row_stride;
         sources[source] = {data_of(call, source) + offset * size, row_stride * size};
       }
       job.destination = corner + dot(index, output_.strides) * size;
@@ -214,6 +269,7 @@ class Copies final : public Computation {
   std::vector<Axis> axes_;
   std::optional<Permutation> permutation_;
   void (*permute_)(const kernels::PermuteJob&);
+  kernels::JoinKernel join_;  // Null unless rows are written whole.
   int constant_source_;
   std::array<Index, 8> constant_{};  // Repeated, to fill the widest vector.
   Dims shape_;

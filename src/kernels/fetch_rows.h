@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/fetch.h"
+
+namespace ranvier::kernels {
+
+/// For a loop that takes `Rows` rows from `first` on together, and is at column `at`. The CPU sees
+/// no stream in its order, so this fetches as much further on, in the order of memory. It helps
+/// only where the rows have no gaps.
+template <int Rows>
+[[gnu::always_inline]] inline void fetch_later_rows(const float* data, Index stride, Index first,
+                                                    Index at, Index lanes) {
+  constexpr Index cache_line = 16;
+  constexpr Index ahead = 512;
+  const Index start = (first + Rows) * stride + ahead + at * Rows;
+#pragma GCC unroll 8
+  for (Index i = 0; i < Rows * lanes; i += cache_line) fetch<Cache::first>(data, start + i);
+}
+
+}  // namespace ranvier::kernels
