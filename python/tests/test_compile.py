@@ -2,6 +2,8 @@
 
 import copy
 import json
+import math
+import mmap
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -339,6 +341,36 @@ def test_a_frozen_weight_that_is_resized_is_copied_again():
     fast(x)
     model.weight.data = torch.randn(5, 4)
     assert_same(fast(x), model(x))
+
+
+def misaligned(memory, *shape):
+    tensor = torch.frombuffer(memory, dtype=torch.float32, offset=1, count=math.prod(shape))
+    return tensor.view(shape).normal_().data
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_misaligned_checkpoint_is_copied_once(freeze, mode, tmp_path):
+    (tmp_path / "weights").write_bytes(bytes(49))
+    with (tmp_path / "weights").open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    model, x = nn.Linear(4, 3), misaligned(bytearray(33), 2, 4)
+    model.weight.data = misaligned(memory, 3, 4)
+    expected = model(x)
+    with mode():
+        assert_same(compiled(model, options={"freeze": freeze})(x), expected)
+    assert (model.weight.data_ptr() % 4 == 0) != freeze
+    assert model.weight.requires_grad
+    assert not model.weight.is_inference()
+
+
+def test_misaligned_weights_in_the_callers_memory_are_followed():
+    model, x, memory = nn.Linear(4, 3), torch.randn(2, 4), bytearray(49)
+    model.weight.data = misaligned(memory, 3, 4)
+    fast = compiled(model)
+    assert_same(fast(x), model(x))
+    memory[:] = bytes(49)
+    assert_same(fast(x), model.bias.expand(2, 3).contiguous())
 
 
 def _train(model):

@@ -1,7 +1,5 @@
 """Models from `transformers` give eager's answers, and run in Ranvier."""
 
-import copy
-
 import pytest
 import torch
 import transformers
@@ -56,10 +54,6 @@ def check_encoder(model, batches, freeze, share=0):
 
 
 def check_generation(model, inputs, cache, freeze, *, tokens=4, share=0):
-    fast = copy.deepcopy(model)
-    fast.forward = compiled(fast.forward, options={"freeze": freeze})
-    if fast.config.is_encoder_decoder:
-        fast.get_encoder().compile(backend="ranvier", options={"freeze": freeze})
     settings = {
         "min_new_tokens": tokens,
         "max_new_tokens": tokens,
@@ -68,15 +62,18 @@ def check_generation(model, inputs, cache, freeze, *, tokens=4, share=0):
         "output_logits": True,
     }
     expected = model.generate(**inputs, **settings)
-    # The second call finds the first one's static cache.
+    model.forward = compiled(model.forward, options={"freeze": freeze})
+    if model.config.is_encoder_decoder:
+        model.get_encoder().compile(backend="ranvier", options={"freeze": freeze})
+    # Only the second call has no first-time costs in its profile.
     for _ in range(2):
-        report = explain(fast.generate, **inputs, **settings)
+        report = explain(model.generate, **inputs, **settings)
         assert torch.equal(report.result["sequences"], expected["sequences"])
         assert len(expected["logits"]) == tokens
         assert_same(report.result["logits"], expected["logits"])
     assert_ran_in_ranvier(report, cache=cache, share=share)
     if cache == "dynamic":
-        assert report.graphs == tokens + fast.config.is_encoder_decoder
+        assert report.graphs == tokens + model.config.is_encoder_decoder
     return report
 
 

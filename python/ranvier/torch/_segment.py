@@ -9,6 +9,7 @@ from torch import fx
 
 from ranvier import _core
 from ranvier.torch import _recording
+from ranvier.torch._alignment import aligned
 from ranvier.torch._builder import Builder
 from ranvier.torch._lowering import example, inputs_for, lower, tensors_in, values_in
 from ranvier.torch._partition import Partition, Role
@@ -70,15 +71,7 @@ class Segment:
         if graph is None:
             graph = self._frozen_graph(inputs)
             inputs = tuple(inputs[i] for i in self._live)
-        arguments = (inputs, outputs, parameters, torch.get_num_threads())
-        try:
-            if (recording := _recording.current.get()) is None:
-                graph.run(*arguments)
-            else:
-                recording.run_graph(graph, arguments)
-        except ValueError as error:
-            # With the sizes already checked, this is a bad index or divisor.
-            raise _BadValueError(*error.args) from None
+        _run(graph, inputs, outputs, parameters)
         return outputs
 
     def _make_graph(self, constants: Sequence[_core.Constant | None]) -> _core.Graph:
@@ -104,3 +97,22 @@ class Segment:
 
 class _BadValueError(IndexError, RuntimeError, ValueError):
     """PyTorch raises one or another of these for such a value, by the operator."""
+
+
+def _run(
+    graph: _core.Graph,
+    inputs: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
+    parameters: list[int],
+) -> None:
+    arguments = (inputs, outputs, parameters, torch.get_num_threads())
+    try:
+        if (recording := _recording.current.get()) is None:
+            graph.run(*arguments)
+        else:
+            recording.run_graph(graph, arguments)
+    except ValueError as error:
+        if "not aligned" not in str(error):
+            # With the sizes already checked, this is a bad index or divisor.
+            raise _BadValueError(*error.args) from None
+        _run(graph, tuple(map(aligned, inputs)), outputs, parameters)

@@ -10,6 +10,7 @@ from torch._dynamo import eval_frame
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ranvier import _core
+from ranvier.torch._alignment import aligned
 
 
 class Snapshots:
@@ -25,7 +26,7 @@ class Snapshots:
         # Assigning to `.data` can give the same object another form.
         forms = self._constants.setdefault(weight, {})
         form = (weight.shape, weight.dtype)
-        return forms.get(form) or forms.setdefault(form, _core.Constant(weight))
+        return forms.get(form) or forms.setdefault(form, _core.Constant(aligned(weight.detach())))
 
 
 _by_compilation: weakref.WeakKeyDictionary[object, Snapshots] = weakref.WeakKeyDictionary()
