@@ -216,6 +216,34 @@ TEST(Graph, FusesABlockAndThenAllocatesNothing) {
   EXPECT_EQ(model.traces, 1);
 }
 
+TEST(Graph, ChainsLargerThanTheCachesRunInBands) {
+  if (RANVIER_EMULATED) GTEST_SKIP() << "its tensors take minutes under emulation";
+  Random random(2);
+  const Array expand = random.array({96, 2, 1, 1});
+  const Array depthwise = random.array({96, 1, 3, 3});
+  const Constant weights[] = {Constant(expand), Constant(depthwise)};
+  const ConvOptions gated{.epilogue = {Step::mul()}};
+  const ConvOptions strided{
+      .stride = 2, .padding = Padding::asymmetric({0, 1}, {2, 1}), .groups = 96};
+  const PoolOptions pool{.kernel_size = 3, .stride = 1, .padding = 1};
+  const Graph graph([&](GraphBuilder& b, std::span<const Value> inputs) {
+    const Value y =
+        b.call(Operator::conv2d, gated, {inputs[0], b.constant(weights[0]), {}, inputs[1]});
+    return std::vector{b.call(Operator::max_pool2d, pool,
+                              {b.call(Operator::conv2d, strided, {y, b.constant(weights[1])})})};
+  });
+  for (const Dims& shape : {Dims{1, 2, 203, 130}, Dims{2, 2, 151, 110}, Dims{9, 2, 60, 51}}) {
+    const Array x = random.array(shape);
+    const Array gate = random.array({shape[0], 1, shape[2], 1});
+    const std::vector<Tensor> expanded = run(Operator::conv2d, gated, {x, expand, {}, gate});
+    const Tensor filtered = conv2d(expanded[0], depthwise, {}, strided);
+    const Tensor expected = max_pool2d(filtered, pool);
+    const Array result(expected.desc());
+    EXPECT_GE(graph.profile({x, gate}, {result}, {}).size(), 3U * 4);
+    EXPECT_TRUE(agree(result, copy_of(expected)));
+  }
+}
+
 TEST(Graph, RefusesBadArgumentsWithNothingWritten) {
   Residual model;
   const Array x = model.random.array({1, 16, 4, 4});

@@ -19,6 +19,9 @@ void absorb_batch_norm(Model& model, Id id);
 void absorb_step(Model& model, Id id);
 void absorb_skip(Model& model, Id id);
 
+/// Runs the chain of convolutions and pools that ends here band by band, if it is very large.
+void cut_into_bands(Model& model, Id id);
+
 /// Runs them all.
 void fuse(Model& model);
 
