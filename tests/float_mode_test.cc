@@ -60,8 +60,11 @@ TEST(ThreadsFloatMode, TasksRoundAsTheCallerDoes) {
   const SavedSettings saved;
   set_num_threads(3);
   for_each_sample([](const Case& given, const Plan& plan) {
-    const bool rounds = given.op != Operator::max_pool2d && given.op != Operator::reorder;
-    if (rounds) expect_mode_is_taken(rounding_upward(), given, plan);
+    using enum Operator;
+    constexpr Operator exact[] = {argmax,     cat, channel_shuffle, embedding, gather,
+                                  max_pool2d, pad, pixel_shuffle,   reorder,   scatter};
+    if (std::ranges::count(exact, given.op) == 0)
+      expect_mode_is_taken(rounding_upward(), given, plan);
   });
 }
 

@@ -105,8 +105,8 @@ TEST_F(Xsmm, AcceptsCommonProblems) {
     EXPECT_EQ(refusal_of(small_product(), "xsmm"), "");
     EXPECT_EQ(refusal_of(small_product(DataType::bfloat16), "xsmm_tiled"), "");
     for (const Case& given : samples()) {
-      if (!given.has_weights()) continue;
-      const bool is_product = given.op >= Operator::matmul;
+      const bool is_product = given.op == Operator::matmul || given.op == Operator::linear;
+      if (!is_product && given.op > Operator::conv3d) continue;
       EXPECT_EQ(refusal_of(given, is_product ? "xsmm_tiled" : "xsmm_direct"), "")
           << to_string(given.problem());
     }

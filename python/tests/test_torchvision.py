@@ -11,11 +11,12 @@ from torchvision import models
 from ranvier.torch import explain
 
 # The smallest of each classification family, with the side of its input.
-QUICK = {"resnet18": 64, "shufflenet_v2_x0_5": 64, "squeezenet1_1": 64}
+QUICK = {"resnet18": 64, "squeezenet1_1": 64}
 SLOW = {
     "alexnet": 64, "convnext_tiny": 64, "densenet121": 64, "efficientnet_b0": 64,
     "efficientnet_v2_s": 64, "googlenet": 64, "inception_v3": 96, "maxvit_t": 224, "mnasnet0_5": 64,
     "mobilenet_v2": 64, "mobilenet_v3_small": 64, "regnet_y_400mf": 64, "resnext50_32x4d": 64,
+    "shufflenet_v2_x0_5": 64,
     "swin_t": 64, "swin_v2_t": 64, "vgg11_bn": 64, "vit_b_32": 224, "wide_resnet50_2": 64,
 }  # fmt: skip
 
@@ -25,6 +26,9 @@ def calibrated(model, x):
     for module in model.eval().modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1
+            # With half of each ReLU off, such a network amplifies rounding until eager itself
+            # misses float64 by more than the bound.
+            module.bias.fill_(1)
             module.train()
         elif isinstance(module, nn.Linear) and not module.weight.any():
             module.reset_parameters()
@@ -53,8 +57,7 @@ def test_classification_families(name):
         if name in ("googlenet", "inception_v3")
         else {}
     )
-    report = check_both_modes(calibrated(models.get_model(name, **options), x), x)
-    print(name, report)
+    check_both_modes(calibrated(models.get_model(name, **options), x), x)
 
 
 @pytest.mark.slow
@@ -87,6 +90,16 @@ def test_a_detector_neck_is_one_graph_that_copies_only_its_input():
     assert_same(report.result, neck(*inputs))
     assert (report.graphs, report.left) == (1, {})
     assert [node.operator for node in report.nodes].count("cast") == 1
+
+
+def test_pytorchs_choice_of_convolution_kernel_causes_no_compiling():
+    model = nn.Conv2d(3, 4, 3)
+    fast = compiled(model, dynamic=True)
+    fast(torch.randn(2, 3, 9, 10))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for shape in [(20, 3, 9, 10), (2, 3, 200, 210)]:
+            x = torch.randn(shape)
+            assert_same(fast(x), model(x))
 
 
 @pytest.mark.slow

@@ -111,6 +111,31 @@ bool is_exact(const Node& node, const Affine& affine) {
 
 }  // namespace
 
+void join_slices(Model& model, Id id) {
+  if (!model[id].is(Operator::cat)) return;
+  Node cat = model[id];
+  const Index dim = (std::get<DimOptions>(cat.options).dim + cat.rank()) % cat.rank();
+  const auto is_run = [&](const Node& node) {
+    return node.kind == Kind::slice && node.rank() == cat.rank() && node.numbers[0] == dim &&
+           node.numbers[2] == 1;
+  };
+  cat.inputs.clear();
+  for (const Id input : model[id].inputs) {
+    cat.inputs.push_back(input);
+    if (cat.inputs.size() < 2) continue;
+    const Node& first = model[cat.inputs.end()[-2]];
+    const Node& second = model[input];
+    const auto along = static_cast<int>(dim);
+    if (!is_run(first) || !is_run(second) || first.inputs != second.inputs ||
+        first.numbers[1] + first.shape[along] != second.numbers[1])
+      continue;
+    cat.inputs.pop_back();
+    cat.inputs.back() = model.slice(first.inputs[0], along, first.numbers[1],
+                                    first.shape[along] + second.shape[along], 1);
+  }
+  if (cat.inputs != model[id].inputs) model.replace(id, std::move(cat));
+}
+
 void absorb_padding(Model& model, Id id) {
   if (!is_conv(model[id]) || !model[model[id].inputs[0]].is(Operator::pad)) return;
   Node conv = model[id];

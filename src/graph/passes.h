@@ -14,6 +14,9 @@ void find_attention(Model& model, Id id);
 void find_repeated_heads(Model& model, Id id);
 
 // Work that the operator before or after can do on the way.
+/// Neighbouring slices of one value, concatenated, as a single slice. The whole value can then be
+/// written in place.
+void join_slices(Model& model, Id id);
 void absorb_padding(Model& model, Id id);
 void absorb_batch_norm(Model& model, Id id);
 void absorb_step(Model& model, Id id);

@@ -1,0 +1,43 @@
+"""Keeps Dynamo from giving up on a convolutional model that meets many sizes.
+
+Dynamo compiles a function at most 8 times, and then runs it eagerly. Two things use those up.
+"""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
+
+# Dynamo compiles anew for a batch, height or width of 1, also deep inside a network, and for each
+# dimension that starts to change. Together those can come to about a dozen.
+RECOMPILE_LIMIT = 32
+
+
+def _is_tracing_for_ranvier() -> bool:
+    try:
+        compiler = InstructionTranslator.current_tx().output.compiler_fn
+    except AttributeError:
+        return False
+    return getattr(compiler, "_compiler_name", None) == "ranvier"
+
+
+def install() -> None:
+    """Raise the default limit, and drop the guards on which kernel PyTorch would convolve with."""
+    config: Any = torch._dynamo.config
+    entry = config._config["recompile_limit"]
+    entry.default = max(entry.default, RECOMPILE_LIMIT)
+
+    select = torch._C._select_conv_backend  # type: ignore[attr-defined]
+
+    def select_without_guards(input: Any, *args: Any, **kwargs: Any) -> Any:
+        # The choice compares sizes with many thresholds, and none of its kernels will run.
+        shapes = (
+            _is_tracing_for_ranvier()
+            and getattr(input, "fake_mode", None)
+            and input.fake_mode.shape_env
+        )
+        with shapes.suppress_guards() if shapes else contextlib.nullcontext():
+            return select(input, *args, **kwargs)
+
+    torch._C._select_conv_backend = select_without_guards  # type: ignore[attr-defined]
