@@ -26,6 +26,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set(RANVIER_SHORT_COPY_OPTIONS -mtune=znver2)
 endif()
 
+# Nearly every file outside the kernels reads these, which is a third of its compile time.
+set(RANVIER_COMMON_HEADERS <algorithm> <cmath> <functional> <memory> <ranges> <string> <variant>
+  <vector> ${PROJECT_SOURCE_DIR}/include/ranvier/plan.h)
+
 include(cmake/find_headers.cmake)
 # Ranvier uses Highway's headers alone and does not link its library.
 ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR

@@ -13,12 +13,14 @@ target_compile_definitions(ranvier_objects PRIVATE RANVIER_VERSION="${PROJECT_VE
 # A fused multiply-add happens only where the code asks for one, so that an element's bits do not
 # depend on which copy of a loop the compiler gave it to.
 target_compile_options(ranvier_objects PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
-set(other_sources ${sources})
-list(REMOVE_ITEM other_sources ${kernel_sources})
-set_source_files_properties(${other_sources} PROPERTIES
-  COMPILE_OPTIONS "${RANVIER_SHORT_COPY_OPTIONS}")
+target_compile_options(ranvier_objects PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
+target_precompile_headers(ranvier_objects PRIVATE ${RANVIER_COMMON_HEADERS})
+if(RANVIER_SHORT_COPY_OPTIONS)
+  set(kernel_tuning -mtune=generic)
+endif()
+list(APPEND kernel_tuning ${RANVIER_KERNEL_OPTIONS})
 set_source_files_properties(${kernel_sources} PROPERTIES
-  COMPILE_OPTIONS "${RANVIER_KERNEL_OPTIONS}")
+  COMPILE_OPTIONS "${kernel_tuning}" SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(ranvier_objects PUBLIC Threads::Threads)
 set_target_properties(ranvier_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
