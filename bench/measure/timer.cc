@@ -69,6 +69,9 @@ std::vector<double> median_seconds(const std::vector<Job>& jobs, const Schedule&
       if (schedule.threaded) wait_for_threads("self", 1);
       // All jobs warm up, or none.
       const Turn turn{calls, /*warm_up=*/fastest < longest_warmed_call};
+      // The shared cache takes several passes to give way to new data, and a job that follows
+      // another on the same inputs would otherwise start warmer than the first.
+      if (turn.warm_up) jobs[i]({.calls = 2, .warm_up = true});
       times.push_back(jobs[i](turn) / static_cast<double>(calls));
     }
   }
