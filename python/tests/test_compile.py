@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from support import run_python
 from torch import nn
+from torch.autograd import forward_ad
 
 from ranvier.torch import explain
 
@@ -428,6 +429,34 @@ def test_gradients_are_right_and_eval_mode_warns():
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "ranvier")
             compiled(model.train())(x)
+
+
+def test_forward_gradients_are_right():
+    fast, x = compiled(lambda x: x * 2), torch.randn(3)
+    fast(x)
+    with torch.enable_grad(), forward_ad.dual_level():
+        assert_same(forward_ad.unpack_dual(fast(forward_ad.make_dual(x, x))).tangent, x * 2)
+
+
+def test_a_buffer_that_is_written_through_another_is_not_frozen():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("counts", torch.zeros(2, 3))
+            self.register_buffer("row", self.counts[0])
+
+        def forward(self):
+            self.counts.add_(1)
+            return self.row * 2
+
+    fast = compiled(Counter(), options={"freeze": True})
+    assert [fast()[0].item() for _ in range(3)] == [2, 4, 6]
+
+
+def test_an_item_is_read_after_the_write_before_it():
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        fast = compiled(lambda x, scale: (scale.add_(1), x * scale.item())[1])
+        assert fast(torch.ones(1), torch.tensor(2, dtype=torch.float64)) == 3
 
 
 def test_autocast_gives_its_own_types():

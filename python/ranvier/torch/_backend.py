@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.autograd import forward_ad
 
 from ranvier import _core
 from ranvier.torch import _recording
-from ranvier.torch._partition import GRADIENTS, Partition, Role, partition
+from ranvier.torch._partition import GRADIENTS, Partition, Role, partition, storages_of
 from ranvier.torch._rewrite import rewrite
 
 _core.find_openmp_in(str(Path(torch._C.__file__)))
@@ -35,11 +36,9 @@ def _weights(parts: Partition) -> set[fx.Node]:
             isinstance(value, torch.Tensor) and "'_buffers'" in source
         )
 
-    return {
-        node
-        for node, role in parts.roles.items()
-        if role is Role.INPUT and is_weight(node) and stays_ours(node)
-    }
+    inputs = [node for node, role in parts.roles.items() if role is Role.INPUT]
+    exposed = {each for node in inputs if not stays_ours(node) for each in storages_of(node)}
+    return {node for node in inputs if is_weight(node) and exposed.isdisjoint(storages_of(node))}
 
 
 def _warn_of_gradients(parts: Partition) -> None:
@@ -97,6 +96,9 @@ def backend(
     )
 
     def run(*inputs: object) -> Any:
+        # Tangents travel inside tensors, where neither Dynamo nor Ranvier sees them.
+        if forward_ad._current_level >= 0:
+            return module(*inputs)
         if (recording := _recording.current.get()) is None:
             return forward(*inputs)
         if graph_break:

@@ -47,7 +47,8 @@ class Partition:
     symbols: dict[object, fx.Node] = field(default_factory=dict)
 
 
-def _storages(node: fx.Node) -> set[int]:
+def storages_of(node: fx.Node) -> set[int]:
+    """Return what identifies the memory of the node's tensors."""
     plain = (each for each in tensors_in(example(node)) if torch._C._has_storage(each))
     return {tensor.untyped_storage()._cdata for tensor in plain}
 
@@ -56,6 +57,10 @@ def _is_numbers(value: object) -> bool:
     if isinstance(value, tuple | list):
         return bool(value) and all(map(_is_numbers, value))
     return isinstance(value, (int, float, *SYMBOLIC))
+
+
+def _wraps_a_number(node: fx.Node) -> bool:
+    return getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
 
 
 class _Partitioner:
@@ -85,7 +90,7 @@ class _Partitioner:
         except UnsupportedError as error:
             self.result.roles[node] = Role.PYTORCH
             self.result.reasons[node] = str(error)
-        for storage in _storages(node):
+        for storage in storages_of(node):
             self.names_of[storage].append(node)
 
     def role_of(self, node: fx.Node) -> Role:
@@ -99,7 +104,7 @@ class _Partitioner:
             name_of(node) == "item"
             and isinstance(value, SYMBOLIC)
             and value.node.has_hint()
-            and all(self.result.roles[each] is Role.INPUT for each in node.all_input_nodes)
+            and all(map(_wraps_a_number, node.all_input_nodes))
         ):
             self.note_symbol(node)
             return Role.INPUT
@@ -110,7 +115,7 @@ class _Partitioner:
         for each in node.all_input_nodes:
             require(example(each) is not None, "an argument is not known")
         check(node)
-        shares = any(storage in self.names_of for storage in _storages(node))
+        shares = any(storage in self.names_of for storage in storages_of(node))
         if shares and RULES[node.target].views:
             return Role.VIEW
         require(not any(each.requires_grad for each in tensors_in(value)), GRADIENTS)
@@ -122,7 +127,7 @@ class _Partitioner:
         """Turn a write in place into a new tensor, which later readers take instead."""
         written = node.args[0] if node.args else None
         require(
-            isinstance(written, fx.Node) and _storages(written) == _storages(node),
+            isinstance(written, fx.Node) and storages_of(written) == storages_of(node),
             "it writes in place",
         )
         assert isinstance(written, fx.Node)
@@ -133,7 +138,7 @@ class _Partitioner:
         result = example(node)
         whole = result.numel() * result.element_size() == result.untyped_storage().nbytes()
         require(statically_known_true(whole), "it writes to a part of a tensor")
-        (storage,) = _storages(node)
+        (storage,) = storages_of(node)
         for name in self.names_of[storage]:
             require(self.result.roles[name] is not Role.INPUT, "it writes to an input or a buffer")
             require(not any(each.requires_grad for each in tensors_in(example(name))), GRADIENTS)
