@@ -28,7 +28,7 @@ def install() -> None:
     entry = config._config["recompile_limit"]
     entry.default = max(entry.default, RECOMPILE_LIMIT)
 
-    select = torch._C._select_conv_backend  # type: ignore[attr-defined]
+    select = torch._C._select_conv_backend
 
     def select_without_guards(input: Any, *args: Any, **kwargs: Any) -> Any:
         # The choice compares sizes with many thresholds, and none of its kernels will run.
@@ -40,4 +40,4 @@ def install() -> None:
         with shapes.suppress_guards() if shapes else contextlib.nullcontext():
             return select(input, *args, **kwargs)
 
-    torch._C._select_conv_backend = select_without_guards  # type: ignore[attr-defined]
+    torch._C._select_conv_backend = select_without_guards
