@@ -14,12 +14,20 @@ CXX_FILES = $(call sources,'*.h' '*.cc')
 FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
-.PHONY: demo build test test-release test-asan test-tsan test-python test-models test-examples test-install \
+.PHONY: demo bench build build-for-timing test test-release test-asan test-tsan test-python test-models test-examples test-install \
         test-arm test-arm-quick arm-loops lint tidy format clean
 
-demo: configure-demo
-	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench
+demo: build-for-timing
 	build/release/bench/ranvier-bench bench/suites/conv/resnet18.txt
+	$(RUN_PYTHON) tools/time_models.py --models resnet18
+
+bench: build-for-timing
+	build/release/bench/ranvier-bench --json bench/suites/*/*.txt > build/results.json
+	$(RUN_PYTHON) tools/plot.py build/results.json
+	$(RUN_PYTHON) tools/time_models.py
+
+build-for-timing: configure-release
+	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench ranvier_python
 
 build: build-release
 
@@ -86,12 +94,12 @@ clean:
 build-%: configure-%
 	$(CMAKE) --build build/$* --parallel $(JOBS)
 
-configure-demo configure-release configure-asan configure-tsan configure-aarch64: \
+configure-release configure-asan configure-tsan configure-aarch64: \
 configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING
 
 configure-release: .env/python/installed
-configure-demo configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
+configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
 
 .env/acl/installed: tools/fetch_acl.sh

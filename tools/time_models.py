@@ -60,7 +60,8 @@ def load(name: str, batch: int) -> tuple[nn.Module, Tensor]:
 
 def exported(model: nn.Module, x: Tensor) -> bytes:
     file: Any = io.BytesIO()
-    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+    with torch.enable_grad():  # Attention then avoids a fused operator that ONNX lacks.
+        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
     return bytes(file.getvalue())
 
 

@@ -176,6 +176,15 @@ def test_operators_are_found_from_their_parts():
     assert check(block, torch.randn(5, 16), torch.randn(16)) == ["layer_norm", "rms_norm"]
 
 
+def test_steps_join_a_product_past_a_reshape():
+    def block(x, w, b):
+        y = F.gelu(torch.addmm(b, x.view(-1, 8), w).view(2, 3, 8))
+        return (x + torch.addmm(b, y.view(-1, 8), w).view(2, 3, 8)).sum(0)
+
+    ran = check(block, torch.randn(2, 3, 8), torch.randn(8, 8), torch.randn(8))
+    assert ran == ["matmul", "matmul", "sum"]
+
+
 def test_a_near_miss_is_not_taken_for_gelu():
     check(lambda y: y * torch.sigmoid(1.702 * y), 3 * torch.randn(50))
 

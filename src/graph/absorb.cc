@@ -224,6 +224,26 @@ void absorb_step(Model& model, Id id) {
   }
 }
 
+void absorb_step_past_reshape(Model& model, Id id) {
+  Node step = model[id];
+  const bool binary = is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul);
+  const auto is_whole = [&](Id input) { return model[input].shape == step.shape; };
+  if ((!binary && !step.is(Operator::elementwise)) || !std::ranges::all_of(step.inputs, is_whole))
+    return;
+  // A product's result is row-major, so its reshape was free, and so is its reader's.
+  const auto found = std::ranges::find_if(step.inputs, [&](Id input) {
+    const Node& view = model[input];
+    return view.kind == Kind::reshape && view.uses == 1 && takes_steps(model, view.inputs[0], 1) &&
+           std::holds_alternative<MatmulOptions>(model[view.inputs[0]].options);
+  });
+  if (found == step.inputs.end()) return;
+  const Dims shape = model[model[*found].inputs[0]].shape;
+  for (Id& input : step.inputs) input = model.reshape(input, shape);
+  const Id moved = model.call(step.op, step.options, step.inputs);
+  model.replace(id, model.reshape(moved, step.shape));
+  absorb_step(model, moved);
+}
+
 void absorb_skip(Model& model, Id id) {
   constexpr std::size_t skip_input = 3;
   const auto* options = std::get_if<LayerNormOptions>(&model[id].options);

@@ -17,7 +17,8 @@ void fuse(Model& model) {
   };
   // A pattern is sought before its parts vanish into epilogues.
   sweep({find_activation, find_norm, find_attention, find_repeated_heads});
-  sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_skip});
+  sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_step_past_reshape,
+         absorb_skip});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();
   for (const Id id : std::views::reverse(order)) {

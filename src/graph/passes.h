@@ -20,6 +20,7 @@ void join_slices(Model& model, Id id);
 void absorb_padding(Model& model, Id id);
 void absorb_batch_norm(Model& model, Id id);
 void absorb_step(Model& model, Id id);
+void absorb_step_past_reshape(Model& model, Id id);
 void absorb_skip(Model& model, Id id);
 
 /// Runs the chain of convolutions and pools that ends here band by band, if it is very large.
