@@ -177,7 +177,7 @@ Rearrangement pixel_unshuffle(const Problem& problem, const TensorDesc& wide,
 Dims tile_shape(const Problem& problem, const TensorDesc& input) {
   const Dims& copies = options_of<TileOptions>(problem).dims.values;
   Dims shape = Dims::filled(std::max(input.rank(), copies.size()), 1);
-  std::ranges::copy_backward(input.shape(), shape.end());
+  for (int back = 1; back <= input.rank(); ++back) shape[shape.size() - back] = input.size(-back);
   for (int back = 1; back <= copies.size(); ++back) {
     const Index count = copies[copies.size() - back];
     if (count < 0) fail("dims is ", copies, ", but must not be negative");
