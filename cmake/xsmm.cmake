@@ -49,7 +49,9 @@ set_property(SOURCE ${xsmm_sources} TARGET_DIRECTORY ranvier_objects APPEND PROP
   COMPILE_DEFINITIONS RANVIER_XSMM_NAME="${xsmm_name}" RANVIER_XSMM_PATH="${xsmm_path}")
 # Its header undefines __STRICT_ANSI__, which breaks the standard library's in strict mode.
 set_property(SOURCE ${xsmm_sources} TARGET_DIRECTORY ranvier_objects APPEND PROPERTY
-  COMPILE_OPTIONS -std=gnu++20 ${RANVIER_SHORT_COPY_OPTIONS} -isystem${xsmm_headers})
+  COMPILE_OPTIONS -std=gnu++20 -isystem${xsmm_headers})
+set_property(SOURCE ${xsmm_sources} TARGET_DIRECTORY ranvier_objects PROPERTY
+  SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(ranvier_objects PUBLIC ${CMAKE_DL_LIBS})
 target_link_libraries(ranvier PRIVATE ${CMAKE_DL_LIBS})
 

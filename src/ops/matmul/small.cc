@@ -95,7 +95,8 @@ class Small final : public Computation {
       const auto vectors = static_cast<int>(loops::even_part(all_vectors, count, strip).count);
       const Index row_tiles = ceil_div(rows_, tiles.max_rows(vectors));
       const auto height = static_cast<int>(ceil_div(rows_, row_tiles));
-      shape.columns = static_cast<std::uint8_t>(std::min(Index{vectors} * tiles.lanes, columns - first_column));
+      shape.columns =
+          static_cast<std::uint8_t>(std::min(Index{vectors} * tiles.lanes, columns - first_column));
       strips_.push_back({shape, first_column, tiles.select(height, vectors),
                          tiles.select(std::max(height - 1, 1), vectors), height,
                          (rows_ - row_tiles * (height - 1)) * height});
