@@ -25,8 +25,9 @@ class Numbers {
 
   static bool vary(nb::handle given) {
     if (!is_sequence(given)) return nb::isinstance<Symbol>(given);
-    const nb::tuple items(given);
-    return std::any_of(items.begin(), items.end(), vary);
+    bool any = false;
+    for (const nb::handle item : given) any |= vary(item);
+    return any;
   }
 
   Dims in(const GraphBuilder& builder) const {

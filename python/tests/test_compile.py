@@ -345,6 +345,7 @@ def test_calls_from_many_threads(freeze):
     assert_same(results, [model(x) for x in inputs])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="Dynamo 2.10 does not see the new shape")
 def test_a_frozen_weight_that_is_resized_is_copied_again():
     model, x = nn.Linear(4, 3, bias=False), torch.randn(2, 4)
     fast = compiled(model, options={"freeze": True})

@@ -137,7 +137,9 @@ class _Partitioner:
 
         result = example(node)
         whole = result.numel() * result.element_size() == result.untyped_storage().nbytes()
-        require(statically_known_true(whole), "it writes to a part of a tensor")
+        require(
+            not result._is_view() or statically_known_true(whole), "it writes to a part of a tensor"
+        )
         (storage,) = storages_of(node)
         for name in self.names_of[storage]:
             require(self.result.roles[name] is not Role.INPUT, "it writes to an input or a buffer")
