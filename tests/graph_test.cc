@@ -134,25 +134,26 @@ class RandomModel {
     switch (random_.between(0, 8)) {
       case 0:
       case 1:
-        return call(
-            Operator::conv2d, ConvOptions{.padding = side / 2},
-            {x, constant({filters, channels, side, side}, 1 / std::sqrt(channels * side * side)),
-             constant({filters})});
+        call(Operator::conv2d, ConvOptions{.padding = side / 2},
+             {x, constant({filters, channels, side, side}, 1 / std::sqrt(channels * side * side)),
+              constant({filters})});
+        break;
       case 2:
-        return call(Operator::batch_norm, BatchNormOptions{},
-                    {x, constant({channels}), constant({channels}, 1, true), constant({channels})});
+        call(Operator::batch_norm, BatchNormOptions{},
+             {x, constant({channels}), constant({channels}, 1, true), constant({channels})});
+        break;
       case 3:
-        return call(
-            Operator::elementwise,
-            ElementwiseOptions{.activation = random_.pick({Activation::relu, Activation::tanh})},
-            {x});
-      case 4: return call(arithmetic, MapOptions{}, {one_like(x), x});
+        call(Operator::elementwise,
+             ElementwiseOptions{.activation = random_.pick({Activation::relu, Activation::tanh})},
+             {x});
+        break;
+      case 4: call(arithmetic, MapOptions{}, {one_like(x), x}); break;
       case 5:
-        return call(arithmetic, MapOptions{},
-                    {x, constant(random_.pick<Dims>({{}, {channels, 1, 1}}))});
-      case 6: return call(Operator::cat, DimOptions{random_.between(0, 2)}, {one_like(x), x});
-      case 7: return call(Operator::pad, PadOptions{{0, 1}}, {x});
-      default: return add_view(x);
+        call(arithmetic, MapOptions{}, {x, constant(random_.pick<Dims>({{}, {channels, 1, 1}}))});
+        break;
+      case 6: call(Operator::cat, DimOptions{random_.between(0, 2)}, {one_like(x), x}); break;
+      case 7: call(Operator::pad, PadOptions{{0, 1}}, {x}); break;
+      default: add_view(x); break;
     }
   }
 

@@ -112,8 +112,8 @@ int Program::compute(runtime::Pointers<const void> inputs, runtime::Pointers<voi
                      const Resources& resources) const {
   if (needs_.shortcut != nullptr) {
     const void* const operands[] = {inputs[0], inputs[1]};
-    void* const result = outputs[0];
-    needs_.shortcut(computation(), operands, &result);
+    void* const results[] = {outputs[0]};
+    needs_.shortcut(computation(), operands, results);
     return 1;
   }
   if (!offer_.computation) return 1;

@@ -40,7 +40,7 @@ class Arena {
     for (std::size_t output = 0; output < stage.outputs.size(); ++output) {
       Block* const block = block_of(stage.outputs[output]);
       if (block != nullptr && block->start < 0 &&
-          !(output == 0 && take_over_an_input(stage, *block)))
+          (output > 0 || !take_over_an_input(stage, *block)))
         place(*block);
     }
     std::erase_if(live_, [&](const Block* block) { return block->last_use == &stage; });

@@ -106,14 +106,14 @@ Held Folder::value(Id id) {
     if (node.uses > 1) shared_[id] = held;
     return held;
   }
-  Held source = value(node.inputs[0]);
-  auto region = view_of({source.view.desc}, node);
-  if (!region) {
-    source = value_as(node.inputs[0], {node.type, source.view.desc.shape()});
-    region = view_of({source.view.desc}, node);
+  // Strides can express any view of a row-major copy, so this ends on its second turn.
+  for (Held source = value(node.inputs[0]);;
+       source = value_as(node.inputs[0], {node.type, source.view.desc.shape()})) {
+    if (const auto region = view_of({source.view.desc}, node)) {
+      return {source.owner,
+              {static_cast<const std::byte*>(source.view.data) + region->offset, region->desc}};
+    }
   }
-  const auto& [desc, offset] = region.value();
-  return {source.owner, {static_cast<const std::byte*>(source.view.data) + offset, desc}};
 }
 
 Held Folder::value_as(Id id, const TensorDesc& layout) {

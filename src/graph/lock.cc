@@ -6,8 +6,11 @@ namespace ranvier::graph {
 namespace {
 
 constinit std::mutex tables;
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork([] { tables.lock(); }, [] { tables.unlock(); }, [] { tables.unlock(); });
+
+void before_fork() noexcept { tables.lock(); }
+void after_fork() noexcept { tables.unlock(); }
+
+[[maybe_unused]] const int fork_handlers = pthread_atfork(before_fork, after_fork, after_fork);
 
 }  // namespace
 

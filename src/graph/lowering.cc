@@ -200,11 +200,13 @@ class Lowering {
   void add_view(Id id) {
     const Id input = model_[id].inputs[0];
     Place source = place_of(input);
-    if (!view_of({source.desc}, model_[id])) {
+    auto region = view_of({source.desc}, model_[id]);
+    while (!region) {  // Once at most: strides can express any view of a row-major copy.
       source = new_block({source.desc.type(), source.desc.shape()});
       add_copy(input, source);
+      region = view_of({source.desc}, model_[id]);
     }
-    places_[id] = source.within(view_of({source.desc}, model_[id]).value());
+    places_[id] = source.within(*region);
   }
 
   bool has_fixed_weights(const Node& node) const {

@@ -24,19 +24,19 @@ class Row {
   using D = hn::FixedTag<float, Lanes>;
 
   HWY_INLINE explicit Row(Index columns)
-      : last_(masks ? (Vectors - 1) * Lanes : columns - Lanes),
+      : last_(masks ? Index{Vectors - 1} * Lanes : columns - Lanes),
         mask_(hn::FirstN(D(), static_cast<std::uint8_t>(columns - last_))) {}
 
   HWY_INLINE hn::Vec<D> load(const void* row, int vector) const {
     const auto* const from = static_cast<const float*>(row);
-    if (vector < Vectors - 1) return hn::LoadU(D(), from + vector * Lanes);
+    if (vector < Vectors - 1) return hn::LoadU(D(), from + Index{vector} * Lanes);
     return masks ? hn::MaskedLoad(mask_, D(), from + last_) : hn::LoadU(D(), from + last_);
   }
 
   HWY_INLINE void store(hn::Vec<D> value, void* row, int vector) const {
     auto* const to = static_cast<float*>(row);
     if (masks && vector == Vectors - 1) return hn::BlendedStore(value, mask_, D(), to + last_);
-    hn::StoreU(value, D(), to + (vector < Vectors - 1 ? vector * Lanes : last_));
+    hn::StoreU(value, D(), to + (vector < Vectors - 1 ? Index{vector} * Lanes : last_));
   }
 
  private:
@@ -60,7 +60,7 @@ HWY_FLATTEN void run_tile(const SmallShape& shape, const std::byte* a, const std
   constexpr int quads = (Rows + 3) / 4;
   const Index a_row = shape.a_row;
   const std::byte* quad[quads];
-  unrolled<quads>([&](int q) { quad[q] = a + 4 * q * a_row; });
+  unrolled<quads>([&](int q) { quad[q] = a + a_row * 4 * q; });
   Index left = shape.depth;
   do {
     hn::Vec<D> step[Vectors];

@@ -13,7 +13,7 @@ using kernels::Tile;
 using kernels::TileArguments;
 
 void run_tile(const Tile& tile, const TileArguments& arguments) {
-  if (tile.generated == nullptr) [[likely]] {
+  if (tile.generated == nullptr) {
     tile.run(arguments);
   } else if (arguments.rehearsal) {
     tile.generated->prepare(arguments);

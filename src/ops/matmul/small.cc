@@ -63,7 +63,10 @@ class Small final : public Computation {
 
   void run(const Call& call) const override {
     const Operands first{call.input(0), call.input(1), call.output(), finisher_.fused(call)};
-    if (matrices_ == 1) return multiply(first);
+    if (matrices_ == 1) {
+      multiply(first);
+      return;
+    }
     const Index tasks = std::min(call.team.wanted_tasks(), matrices_);
     call.team.for_each(tasks, [&](Index task, runtime::Worker&) {
       multiply_range(first, loops::even_part(matrices_, tasks, task));
