@@ -64,7 +64,7 @@ arm-loops: build-$(ARM_PRESET) .env/lint/installed
 emulate-%: build-aarch64
 	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)
 
-lint: .env/lint/installed .env/python/installed
+lint: .env/lint/installed .env/python/complete
 	$(LINT_BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT_BIN)/ruff format --check
 	$(LINT_BIN)/ruff check
@@ -98,7 +98,7 @@ configure-release configure-asan configure-tsan configure-aarch64: \
 configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING
 
-configure-release: .env/python/installed
+configure-release: .env/python/complete
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
 
@@ -118,6 +118,11 @@ endif
 
 .env/%/installed: tools/environments/%.txt | .env/bootstrap/installed
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
+	touch $@
+
+# ONNX checks Resize's rules. conda-forge's build would hold PyTorch back to an older protobuf.
+.env/python/complete: .env/python/installed
+	$(@D)/bin/python -m pip install --quiet onnx
 	touch $@
 
 .env/bootstrap/installed:
