@@ -122,7 +122,7 @@ endif
 
 # ONNX checks Resize's rules. conda-forge's build would hold PyTorch back to an older protobuf.
 .env/python/complete: .env/python/installed
-	$(@D)/bin/python -m pip install --quiet onnx
+	$(@D)/bin/python -m pip install --quiet 'onnx>=1.24'
 	touch $@
 
 .env/bootstrap/installed:
