@@ -4,18 +4,13 @@
 
 namespace ranvier::ops {
 
-Nested::Nested(const Family& family, Problem problem, const runtime::Cpu& cpu, Algorithm algorithm)
+Nested::Nested(const Family& family, Problem problem, const runtime::Cpu& cpu)
     : problem_(std::make_unique<const Problem>(std::move(problem))) {
   for (const Candidate& candidate : family.candidates) {
-    const bool as_asked = algorithm == Algorithm::automatic || candidate.algorithm == algorithm;
-    if (as_asked_ && !as_asked) continue;
     Offer offer = candidate.plan(*problem_, cpu);
     if (!offer.computation) continue;
-    if (!offer_.computation || as_asked != as_asked_ ||
-        offer.computation->needs().cycles < needs().cycles) {
+    if (!offer_.computation || offer.computation->needs().cycles < needs().cycles)
       offer_ = std::move(offer);
-      as_asked_ = as_asked;
-    }
   }
   if (!offer_.computation) offer_ = family.reference(*problem_, cpu);
 }

@@ -9,14 +9,10 @@ namespace ranvier::ops {
 /// Another operator's problem as one part of a computation, run by its cheapest own candidate.
 class Nested {
  public:
-  /// `problem` is valid, and has all its inputs and a nonempty output. Unless `algorithm` is
-  /// automatic, the candidates that serve another one count only if no other accepts.
-  Nested(const Family& family, Problem problem, const runtime::Cpu& cpu,
-         Algorithm algorithm = Algorithm::automatic);
+  /// `problem` is valid, and has all its inputs and a nonempty output.
+  Nested(const Family& family, Problem problem, const runtime::Cpu& cpu);
 
   const Problem& problem() const { return *problem_; }
-  /// Whether the candidate serves the algorithm that was asked for.
-  bool as_asked() const { return as_asked_; }
   /// The owner provides these, rounded up to the alignment, and packs when it sees fit.
   const Needs& needs() const { return offer_.computation->needs(); }
   /// The memory that it holds.
@@ -27,7 +23,6 @@ class Nested {
  private:
   std::unique_ptr<const Problem> problem_;  // Stays in place, as the computation refers to it.
   Offer offer_;
-  bool as_asked_ = false;
 };
 
 }  // namespace ranvier::ops
