@@ -25,6 +25,9 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 template <class Step>
 concept TakesBlocks = Step::block_steps > 1;
 
+/// Whether the sums are so short that their stores take a good part of the time.
+inline bool is_shallow(const TileArguments& arguments) { return arguments.steps < 64; }
+
 /// One step of one row.
 struct StepPlace {
   const std::byte* a;  ///< The row's start.
@@ -132,7 +135,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     // Arm's addresses have only two parts, so each row must be one register.
     unrolled<sizeof...(I) / Vectors>([&](int each) { advance(rows[each], 0); });
   }
-  if (Step::prefetches && arguments.steps < 64) {
+  if (Step::prefetches && is_shallow(arguments)) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
     (__builtin_prefetch(
          arguments.c + arguments.c_rows[row + I / Vectors] + I % Vectors * float_lanes(), 1, 3),
@@ -208,8 +211,15 @@ template <class Step, int Vectors, class Count, int... R>
 HWY_INLINE void run_rows(const TileArguments& arguments,
                          std::integer_sequence<int, R...> /*heights*/) {
   static constexpr TileRun by_height[] = {run_tiles<Step, R + 1, Vectors, Count>...};
-  constexpr Index most = sizeof...(R);
-  const Index tiles = ceil_div(arguments.rows, most);
+  constexpr Index tallest = sizeof...(R);
+  // The next tile's multiplications hide the stores of about 12 sums, but not of 24.
+  constexpr Index tallest_shallow = HWY_ARCH_X86 && Step::prefetches && Step::words == 1
+                                        ? std::clamp<Index>(12 / Vectors, 4, tallest)
+                                        : tallest;
+  const auto cut = [&](Index height) {
+    return std::pair(height, ceil_div(arguments.rows, height));
+  };
+  const auto [most, tiles] = is_shallow(arguments) ? cut(tallest_shallow) : cut(tallest);
   const Index missing = tiles * most - arguments.rows;
   const Index height = missing < tiles ? most : most - missing / tiles;
   const Index tall = arguments.rows - tiles * (height - 1);

@@ -108,9 +108,11 @@ void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index st
   for (int dim = extent.size() - 1; dim >= 0; --dim) {
     const Index step = strides[dim] * scale;
     if (count == 1) {
+#pragma GCC unroll 4
       for (Index i = 1; i < extent[dim]; ++i) offsets[i] = start + i * step;
     } else {
       for (Index i = 1; i < extent[dim]; ++i) {
+#pragma GCC unroll 4
         for (Index j = 0; j < count; ++j) offsets[i * count + j] = offsets[j] + i * step;
       }
     }
