@@ -65,6 +65,34 @@ TEST(Conv, RandomDepthwise) {
   });
 }
 
+TEST(Conv, RandomSquareDepthwise) {
+  for (int seed = 0; seed < case_count(60) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index channels = random.pick({3, 16, 21, 70});
+    const Index side = random.pick({3, 3, 5, 7});
+    const Index dilation = random.pick({1, 1, 2, 3});
+    const Index span = (side - 1) * dilation + 1;
+    const Padding padding =
+        Padding::asymmetric({random.between(0, span / 2), random.between(0, span)},
+                            {random.between(0, span / 2), random.between(0, span)});
+    Dims image{random.pick({1, 1, 2}), channels};
+    for (int axis = 0; axis < 2; ++axis) {
+      image.push_back(std::max<Index>(span - padding.before[axis] - padding.after[axis], 1) +
+                      random.between(0, 9));
+    }
+    Case given{Operator::conv2d,
+               ConvOptions{.stride = random.between(1, 2),
+                           .padding = padding,
+                           .dilation = dilation,
+                           .groups = channels},
+               {random.array(random.layout(float32, image)),
+                random.array(random.layout(float32, {channels, 1, side, side})),
+                random.array({channels})}};
+    add_random_steps(random, given);
+    expect_accurate(given);
+  }
+}
+
 TEST(Conv, RandomGroups) {
   check_random(80, [](Random& random) {
     const Index outputs = random.pick({2, 4, 4, 8, 8, 5, 16, 24});
@@ -100,8 +128,10 @@ TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
   const Case given{Operator::conv2d,
                    ConvOptions{.padding = 1, .groups = 40},
                    {random.channels_last({2, 40, 201, 150}), random.array({40, 1, 3, 3})}};
-  EXPECT_TRUE(are_close(given.run("depthwise").values(), given.run("lanewise").values(),
-                        [](std::size_t) { return 1e-5; }));
+  const std::vector<double> expected = given.run("lanewise").values();
+  const auto tolerance = [](std::size_t) { return 1e-5; };
+  EXPECT_TRUE(are_close(given.run("depthwise").values(), expected, tolerance));
+  EXPECT_TRUE(are_close(given.run(Plan(given.problem(true))).values(), expected, tolerance));
 }
 
 TEST(Conv, LargeDepthwiseKernels) {

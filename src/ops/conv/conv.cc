@@ -106,6 +106,7 @@ constexpr Candidate candidates[] = {
     {"lanewise", plan_lanewise, Algorithm::direct},
     {"quad", plan_quad, Algorithm::direct},
     {"depthwise", plan_depthwise, Algorithm::direct},
+    {"depthwise_square", plan_depthwise_square, Algorithm::direct},
     {"pointwise", plan_pointwise, Algorithm::direct},
     {"pointwise_dots", plan_pointwise_dots, Algorithm::direct},
     {"winograd_2", plan_winograd_2, Algorithm::winograd},

@@ -16,6 +16,8 @@ Planner plan_lanewise;
 Planner plan_quad;
 /// Depthwise, sliding along each row.
 Planner plan_depthwise;
+/// Depthwise with a small square kernel, sweeping several rows at once.
+Planner plan_depthwise_square;
 /// A 1x1 kernel as a matmul that packs no weights: tiled, or as dot products.
 Planner plan_pointwise;
 Planner plan_pointwise_dots;

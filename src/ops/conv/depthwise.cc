@@ -6,9 +6,7 @@
 
 #include "loops/copy.h"
 #include "loops/product.h"
-#include "ops/conv/conv.h"
-#include "ops/conv/patch.h"
-#include "runtime/scratch.h"
+#include "ops/conv/depthwise_boxes.h"
 
 namespace ranvier::ops::conv {
 namespace {
@@ -18,29 +16,12 @@ using loops::Box;
 using loops::max_chain_steps;
 using loops::Range;
 
-class Depthwise final : public Computation {
+class Depthwise final : public DepthwiseBoxes {
  public:
   Depthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
-      : g_(geometry),
-        kernel_(kernels::depthwise_kernel(cpu.isa, g_.windows[2].kernel, g_.windows[2].stride)),
-        finisher_(problem, cpu.isa, g_.frame()),
-        panels_(
-            kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
-            {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
-        grid_(choose_grid(cpu)),
-        patch_(g_, cpu.isa, grid_.largest(), grid_.largest()[channel_dim]),
-        values_(finisher_.values_layout(grid_.largest())) {
-    panels_.read_as_one_array();
-    // Strips read in an order that the CPU's prefetcher follows from the shared cache, but not from
-    // memory.
-    from_memory_ =
-        !patch_.staged() &&
-        problem.inputs[0].byte_count() + problem.outputs[0].byte_count() > 8 * cpu.l2_bytes;
-    runtime::ScratchLayout scratch;
-    stage_ = scratch.reserve<float>(patch_.buffer_size());
-    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
-
-    const auto outputs = static_cast<double>(product(g_.output_shape));
+      : DepthwiseBoxes(problem, cpu, geometry,
+                       [&](bool one_pass) { return choose_block(geometry, cpu, one_pass); }),
+        kernel_(kernels::depthwise_kernel(cpu.isa, g_.windows[2].kernel, g_.windows[2].stride)) {
     const auto rows =
         static_cast<double>(product(g_.pixel_shape())) / static_cast<double>(g_.windows[2].output);
     const double taps = g_.windows[0].mean_taps() * g_.windows[1].mean_taps() *
@@ -48,73 +29,42 @@ class Depthwise final : public Computation {
     const double vectors =
         rows * static_cast<double>(round_up(g_.windows[2].output, 8) *
                                    ceil_div(g_.groups, kernels::copy_lanes(cpu.isa)));
-    const double cycles = 50 * rows + vectors * (1 + 0.5 * taps) + finisher_.cycles(outputs) +
-                          static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
-                          (problem.constant_weights ? 0 : panels_.pack_cycles());
-    needs_ = {cycles, scratch.bytes(), panels_.packed_bytes(), panels_.form(),
-              finisher_.heap_bytes()};
-  }
-
-  void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
-    panels_.pack_ahead(weights, packed, team);
-  }
-
-  void run(const Call& call) const override {
-    const loops::Grid grid = grid_.refined(call.team.wanted_tasks(), first_axis_dim);
-    call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
-      run_box(call, grid.box(task), worker.scratch);
-    });
+    needs_.cycles += 50 * rows + vectors * (1.5 + 0.6 * taps);
   }
 
  private:
   /// A box has few enough channels for its rows of inputs to stay in L1 from one row of outputs to
-  /// the next, unless the image is too large for L2 and is best read in order. Copies and passes
-  /// also want the whole box in cache, and do best on long rows.
-  loops::Grid choose_grid(const runtime::Cpu& cpu) const {
-    const bool planar = !g_.channels_last() || finisher_.buffered();
+  /// the next, unless the image is too large for L2 and is best read in order. Passes also want the
+  /// whole box in cache.
+  static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu, bool one_pass) {
     const Index window_bytes =
-        (g_.windows[1].kernel + 1) * std::max<Index>(g_.windows[2].input, 1) * Index{sizeof(float)};
-    const Index image = g_.windows[1].input * g_.windows[2].input * g_.groups;
-    const Index wanted = planar ? 0
-                         : image * g_.output_shape[batch_dim] > cpu.l2_bytes / 4
-                             ? g_.groups
-                             : cpu.l1_bytes / 2 / window_bytes;
-    const Index channels = std::min(g_.groups, std::max(wanted, panels_.width()));
-    const bool one_pass = !planar && finisher_.passes() == 0;
-    const Index pixels =
-        std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8);
-    Dims shape = g_.pixel_shape();
-    if (planar)
-      shape.back() = std::min(
-          shape.back(), std::max<Index>(pixels / std::min<Index>(g_.windows[1].output, 8), 64));
-    Dims block = loops::trailing_block(shape, pixels);
+        (g.windows[1].kernel + 1) * std::max<Index>(g.windows[2].input, 1) * Index{sizeof(float)};
+    const Index image = g.windows[1].input * g.windows[2].input * g.groups;
+    const Index channels =
+        image * g.output_shape[batch_dim] > cpu.l2_bytes / 4
+            ? g.groups
+            : std::min(g.groups, std::max<Index>(cpu.l1_bytes / 2 / window_bytes, 64));
+    Dims block = loops::trailing_block(
+        g.pixel_shape(),
+        std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8));
     block[channel_dim] = channels;
-    return {g_.output_shape, block, {1, panels_.width(), 1, 1, 1}};
+    return block;
   }
 
-  void run_box(const Call& call, const Box& box, std::byte* scratch) const {
-    const Range channels{box.origin[channel_dim], box.extent[channel_dim]};
-    if (patch_.staged()) patch_.stage(g_, call.input<float>(0), box, channels, stage_.in(scratch));
-    const Patch::Corner corner =
-        patch_.corner(call.input<float>(0), box, channels.first, stage_.in(scratch));
-    const loops::Finisher::Target target = finisher_.target(call, box.origin, buffer_.in(scratch));
-    kernels::TileArguments panel;
-    panels_.select(channels.first / panels_.width(),
-                   {call.input(weights_input), call.packed, nullptr}, panel);
-
+  void convolve(const Call& call, const Box& box, const Operands& operands) const override {
     const loops::Window& across = g_.windows[2];
     const Index start = across.start(box.origin.back());
     DepthwiseRow row{};
-    row.input = corner.data;
+    row.input = operands.inputs.data;
     row.pixel_stride = patch_.tap_step(2);
     row.first_inside = -start;
     row.end_inside = across.input - start;
-    row.weights = reinterpret_cast<const float*>(panel.b);
+    row.weights = operands.weights;
     row.panel_width = panels_.width();
-    row.panel_stride = panels_.panel_stride_bytes() / kernels::step_bytes;
+    row.panel_stride = panel_stride();
     row.tap_stride = weights_stride(2);
     row.kernel_width = across.kernel;
-    row.channels = channels.count;
+    row.channels = box.extent[channel_dim];
     row.output_stride = values_.strides.back();
     row.outputs = box.extent.back();
 
@@ -128,18 +78,17 @@ class Depthwise final : public Computation {
       const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
       for (Index y = 0; y < box.extent[row_dim]; y += step) {
         const auto [values, finish] =
-            target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
+            operands.target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
         kernels::Lookahead lookahead;
         if (from_memory_) row.lookahead = foresee_rows(lookahead, call, box, at, y + step, step);
         row.output = values;
         row.second_row = in_pairs && y + 1 < box.extent[row_dim] ? values_.strides[row_dim] : 0;
-        run_rows(
-            row, finish,
-            corner.offset + dot(at, patch_.output_steps()) + y * patch_.output_steps()[row_dim],
-            slices, box.origin[row_dim] + y);
+        run_rows(row, finish,
+                 operands.inputs.offset + dot(at, patch_.output_steps()) +
+                     y * patch_.output_steps()[row_dim],
+                 slices, box.origin[row_dim] + y);
       }
     });
-    finisher_.finish(call, box, target.values, values_);
   }
 
   /// Adds what `count` rows of outputs from `y` read and the rows before them do not, and those
@@ -158,10 +107,6 @@ class Depthwise final : public Computation {
     finisher_.foresee(lookahead, call, box);
     lookahead.pace(ceil_div(box.extent.back(), 8) * ceil_div(box.extent[channel_dim], 16));
     return &lookahead;
-  }
-
-  Index weights_stride(int axis) const {
-    return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
   }
 
   /// Output row `y`, and the next if `row` has a second. `input` is the offset of the first tap.
@@ -195,26 +140,13 @@ class Depthwise final : public Computation {
     kernel_.run(row);
   }
 
-  Geometry g_;
   kernels::DepthwiseKernel kernel_;
-  loops::Finisher finisher_;
-  loops::Panels panels_;
-  loops::Grid grid_;
-  Patch patch_;
-  Layout values_;
-  bool from_memory_ = false;
-
-  runtime::Slot<float> stage_;
-  runtime::Slot<float> buffer_;
 };
 
 }  // namespace
 
 Offer plan_depthwise(const Problem& problem, const runtime::Cpu& cpu) {
-  const TensorDesc& weights = problem.inputs[weights_input];
-  const Index groups = std::get<ConvOptions>(problem.options).groups;
-  if (groups == 1 || weights.size(0) != groups || weights.size(1) != 1)
-    return refuse("it needs groups of one input and one output");
+  if (!DepthwiseBoxes::is_depthwise(problem)) return refuse(DepthwiseBoxes::not_depthwise);
   const Geometry geometry(problem);
   const loops::Window& across = geometry.windows[2];
   if (across.kernel == 1 || across.stride > 2 || across.dilation > 1)

@@ -1,0 +1,76 @@
+#include "ops/conv/depthwise_boxes.h"
+
+#include "kernels/tile.h"
+
+namespace ranvier::ops::conv {
+
+bool DepthwiseBoxes::is_depthwise(const Problem& problem) {
+  const TensorDesc& weights = problem.inputs[weights_input];
+  const Index groups = std::get<ConvOptions>(problem.options).groups;
+  return groups > 1 && weights.size(0) == groups && weights.size(1) == 1;
+}
+
+DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
+                               const Geometry& geometry, ChooseBlock choose_block)
+    : g_(geometry),
+      finisher_(problem, cpu.isa, g_.frame()),
+      panels_(kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
+              {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
+      grid_(choose_grid(cpu, choose_block)),
+      patch_(g_, cpu.isa, grid_.largest(), grid_.largest()[channel_dim]),
+      values_(finisher_.values_layout(grid_.largest())),
+      from_memory_(!patch_.staged() &&
+                   problem.inputs[0].byte_count() + problem.outputs[0].byte_count() >
+                       8 * cpu.l2_bytes) {
+  panels_.read_as_one_array();
+  runtime::ScratchLayout scratch;
+  stage_ = scratch.reserve<float>(patch_.buffer_size());
+  if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
+  const double cycles = finisher_.cycles(static_cast<double>(product(g_.output_shape))) +
+                        static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
+                        (problem.constant_weights ? 0 : panels_.pack_cycles());
+  needs_ = {cycles, scratch.bytes(), panels_.packed_bytes(), panels_.form(),
+            finisher_.heap_bytes()};
+}
+
+/// Copies want the whole box in cache, and do best on long rows of one panel of channels.
+loops::Grid DepthwiseBoxes::choose_grid(const runtime::Cpu& cpu, ChooseBlock choose_block) const {
+  Dims block;
+  if (g_.channels_last() && !finisher_.buffered()) {
+    block = choose_block(finisher_.passes() == 0);
+  } else {
+    const Index pixels =
+        std::max<Index>(cpu.l2_bytes / 32 / std::min(g_.groups, panels_.width()), 8);
+    Dims shape = g_.pixel_shape();
+    shape.back() = std::min(shape.back(),
+                            std::max<Index>(pixels / std::min<Index>(g_.windows[1].output, 8), 64));
+    block = loops::trailing_block(shape, pixels);
+  }
+  block[channel_dim] = std::min(g_.groups, std::max(block[channel_dim], panels_.width()));
+  return {g_.output_shape, block, {1, panels_.width(), 1, 1, 1}};
+}
+
+void DepthwiseBoxes::pack(const std::byte* weights, std::byte* packed,
+                          const runtime::Team& team) const {
+  panels_.pack_ahead(weights, packed, team);
+}
+
+void DepthwiseBoxes::run(const Call& call) const {
+  const loops::Grid grid = grid_.refined(call.team.wanted_tasks(), first_axis_dim);
+  call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
+    const loops::Box box = grid.box(task);
+    const loops::Range channels{box.origin[channel_dim], box.extent[channel_dim]};
+    float* const stage = stage_.in(worker.scratch);
+    if (patch_.staged()) patch_.stage(g_, call.input<float>(0), box, channels, stage);
+    kernels::TileArguments panel;
+    panels_.select(channels.first / panels_.width(),
+                   {call.input(weights_input), call.packed, nullptr}, panel);
+    const Operands operands{patch_.corner(call.input<float>(0), box, channels.first, stage),
+                            reinterpret_cast<const float*>(panel.b),
+                            finisher_.target(call, box.origin, buffer_.in(worker.scratch))};
+    convolve(call, box, operands);
+    finisher_.finish(call, box, operands.target.values, values_);
+  });
+}
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ops/conv/conv.h"
+#include "ops/conv/patch.h"
+#include "runtime/scratch.h"
+
+namespace ranvier::ops::conv {
+
+/// What the depthwise algorithms share: they take a box of outputs at a time, whose inputs are
+/// staged if need be, with all the panels of weights in one array.
+class DepthwiseBoxes : public Computation {
+ public:
+  static bool is_depthwise(const Problem& problem);
+  static constexpr std::string_view not_depthwise = "it needs groups of one input and one output";
+
+  void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const final;
+  void run(const Call& call) const final;
+
+ protected:
+  /// Gives the largest box for an image that is read and written in place. It has `one_pass`
+  /// if the kernel does the whole epilogue.
+  using ChooseBlock = FunctionRef<Dims(bool one_pass)>;
+
+  DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+                 ChooseBlock choose_block);
+
+  struct Operands {
+    Patch::Corner inputs;
+    const float* weights;  ///< The panel of the box's first channel.
+    loops::Finisher::Target target;
+  };
+  virtual void convolve(const Call& call, const loops::Box& box,
+                        const Operands& operands) const = 0;
+
+  /// In floats.
+  Index panel_stride() const { return panels_.panel_stride_bytes() / kernels::step_bytes; }
+  Index weights_stride(int axis) const {
+    return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
+  }
+
+  Geometry g_;
+  loops::Finisher finisher_;
+  loops::Panels panels_;
+  loops::Grid grid_;
+  Patch patch_;
+  Layout values_;
+  /// The CPU's prefetcher follows the kernels from the shared cache, but not from memory.
+  bool from_memory_;
+
+ private:
+  loops::Grid choose_grid(const runtime::Cpu& cpu, ChooseBlock choose_block) const;
+
+  runtime::Slot<float> stage_;
+  runtime::Slot<float> buffer_;
+};
+
+}  // namespace ranvier::ops::conv

@@ -1,0 +1,133 @@
+// Depthwise convolution with a square kernel, a band of rows at a time.
+//
+// With dilation, outputs that are a period apart read the same lattice of inputs, on which they are
+// a convolution with none.
+
+#include "kernels/depthwise_square.h"
+
+#include <numeric>
+
+#include "loops/copy.h"
+#include "ops/conv/depthwise_boxes.h"
+
+namespace ranvier::ops::conv {
+namespace {
+
+using kernels::DepthwiseRectangle;
+using loops::Box;
+using loops::Window;
+
+Index period(const Window& window) {
+  return window.dilation / std::gcd(window.stride, window.dilation);
+}
+
+Index lattice_stride(const Window& window) {
+  return window.stride / std::gcd(window.stride, window.dilation);
+}
+
+class SquareDepthwise final : public DepthwiseBoxes {
+ public:
+  SquareDepthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
+                  const kernels::SquareDepthwiseKernel& kernel)
+      : DepthwiseBoxes(
+            problem, cpu, geometry,
+            [&](bool /*one_pass*/) { return choose_block(geometry, cpu, kernel.band_rows); }),
+        kernel_(kernel),
+        periods_{period(g_.windows[1]), period(g_.windows[2])},
+        fetches_ahead_(from_memory_ && !finisher_.buffered() && g_.windows[1].dilation == 1 &&
+                       periods_[1] == 1) {
+    const Dims largest = grid_.largest();
+    const Index lattices =
+        std::min(periods_[0], largest[row_dim]) * std::min(periods_[1], largest[column_dim]);
+    const Index bands = ceil_div(ceil_div(largest[row_dim], periods_[0]), kernel.band_rows);
+    const Index sweeps = grid_.count() * largest[batch_dim] * largest[first_axis_dim] *
+                         ceil_div(largest[channel_dim], kernels::copy_lanes(cpu.isa));
+    const auto taps = static_cast<double>(g_.taps());
+    const auto pixels = static_cast<double>(largest[row_dim] * largest[column_dim]);
+    needs_.cycles += static_cast<double>(sweeps) *
+                     (pixels * (0.5 + 0.5 * taps) +
+                      static_cast<double>(lattices) * (taps + 10 * static_cast<double>(bands)));
+  }
+
+ private:
+  /// Each vector of channels passes over a box in turn, so what the CPU's prefetcher brings for the
+  /// next one must stay in L2, and so must the values for any later pass.
+  static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu, Index band_rows) {
+    const Index stride = g.windows[1].stride;
+    const Index pixels = cpu.l2_bytes / 2 / Index{sizeof(float)} / g.groups / (1 + stride * stride);
+    const Index rows = std::min(band_rows * period(g.windows[1]), g.windows[1].output);
+    Dims shape = g.pixel_shape();
+    shape.back() =
+        std::min(shape.back(), std::max<Index>(pixels / rows, 512 * period(g.windows[2])));
+    Dims block = loops::trailing_block(shape, std::max(pixels, rows * shape.back()));
+    if (block[row_dim] < shape[row_dim]) block[row_dim] -= block[row_dim] % rows;
+    block[channel_dim] = g.groups;
+    return block;
+  }
+
+  /// Output `first` of a box along an axis, and those whole periods after it.
+  DepthwiseRectangle::Axis lattice(const Box& box, int axis, Index first) const {
+    const int dim = first_axis_dim + axis;
+    const Window& window = g_.windows[axis];
+    const Index start = window.start(box.origin[dim] + first);
+    const auto inputs_before = [&](Index input) {
+      return ceil_div(std::max<Index>(input - start, 0), window.dilation);
+    };
+    const Index step = periods_[axis - 1];
+    return {ceil_div(box.extent[dim] - first, step), step * values_.strides[dim],
+            patch_.tap_step(axis), inputs_before(0), inputs_before(window.input)};
+  }
+
+  void convolve(const Call& /*call*/, const Box& box, const Operands& operands) const override {
+    DepthwiseRectangle rectangle{};
+    rectangle.input = operands.inputs.data;
+    rectangle.weights = operands.weights;
+    rectangle.panel_width = panels_.width();
+    rectangle.panel_stride = panel_stride();
+    rectangle.tap_row_stride = weights_stride(1);
+    rectangle.tap_stride = weights_stride(2);
+    rectangle.channels = box.extent[channel_dim];
+
+    const Index rows = box.extent[row_dim];
+    const Dims lattices{box.extent[batch_dim], 1, box.extent[first_axis_dim],
+                        std::min(periods_[0], rows), std::min(periods_[1], box.extent[column_dim])};
+    for_each_index(lattices, [&](const Dims& at) {
+      rectangle.down = lattice(box, 1, at[row_dim]);
+      rectangle.across = lattice(box, 2, at[column_dim]);
+      rectangle.first_tap = operands.inputs.offset + dot(at, patch_.output_steps());
+      const auto [values, finish] = operands.target.moved(dot(at, values_.strides), 0);
+      rectangle.output = values;
+      rectangle.finish = finish;
+      if (fetches_ahead_ && box.extent[column_dim] == g_.windows[2].output) {
+        const Window& down = g_.windows[1];
+        rectangle.next_inputs =
+            rectangle.first_tap + ((rows - 1) * down.stride + down.kernel) * patch_.tap_step(1);
+        rectangle.next_outputs = rows * values_.strides[row_dim];
+      }
+      kernel_.run(rectangle);
+    });
+  }
+
+  kernels::SquareDepthwiseKernel kernel_;
+  std::array<Index, 2> periods_;  // Down and across.
+  bool fetches_ahead_;
+};
+
+}  // namespace
+
+Offer plan_depthwise_square(const Problem& problem, const runtime::Cpu& cpu) {
+  if (!DepthwiseBoxes::is_depthwise(problem)) return refuse(DepthwiseBoxes::not_depthwise);
+  const Geometry geometry(problem);
+  const auto& [slices, down, across] = geometry.windows;
+  if (slices.kernel > 1 || slices.before > 0 || slices.after > 0 || down.kernel != across.kernel ||
+      lattice_stride(down) != lattice_stride(across)) {
+    return refuse("the kernel is not a square with one stride");
+  }
+  if (std::max(down.before, down.after) > down.span() / 2)
+    return refuse("the rows of padding are more than half the kernel");
+  const auto kernel = kernels::square_depthwise_kernel(cpu.isa, down.kernel, lattice_stride(down));
+  if (!kernel) return refuse("there is no kernel for this side and stride");
+  return offer<SquareDepthwise>(problem, cpu, geometry, *kernel);
+}
+
+}  // namespace ranvier::ops::conv
