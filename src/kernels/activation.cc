@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/arithmetic-inl.h"
+#include "kernels/exp-inl.h"
 #include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,6 +30,18 @@ HWY_INLINE Real apply(Real x, Real alpha, Real beta) {
     return Formula(x, alpha, beta);
   }
 }
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+
+/// SiLU's bound widens in the tails, as the error of softmax's cheaper exponential does. With
+/// AVX-512 that one takes positive arguments too, and keeps its subnormal results.
+template <>
+HWY_INLINE Real apply<math::silu>(Real x, Real /*alpha*/, Real /*beta*/) {
+  const Real e = exp_nonpositive(math::at_most(x, 20));
+  return math::mul(math::at_least(x, math::exp_vanishes), math::div(e, math::add(e, 1)));
+}
+
+#endif
 
 template <auto Formula>
 struct PlaneLoop {
