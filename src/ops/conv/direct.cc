@@ -39,8 +39,11 @@ class Direct final : public Computation {
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu) {
-    // With little work for each line of input, the CPU's own prefetcher does better.
-    foresight_.inputs &= g_.groups == 1 && g_.group_outputs() >= Index{4} * tile.lanes * tile.words;
+    // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
+    // ahead of a copy, though.
+    foresight_.inputs &=
+        g_.groups == 1 &&
+        (g_.group_outputs() >= Index{4} * tile.lanes * tile.words || (staged_ && g_.taps() > 1));
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
