@@ -44,8 +44,14 @@ class SquareDepthwise final : public DepthwiseBoxes {
                          ceil_div(largest[channel_dim], kernels::copy_lanes(cpu.isa));
     const auto taps = static_cast<double>(g_.taps());
     const auto pixels = static_cast<double>(largest[row_dim] * largest[column_dim]);
+    // A sweep takes one line of each pixel. Pixels a page apart share a cache set, and the CPU's
+    // prefetcher does not bring those nearly so far apart from memory. Larger kernels hide both.
+    constexpr Index page_floats = 1024;
+    const Index pixel_stride = patch_.tap_step(2);
+    const bool stalls = g_.taps() < 25 && (pixel_stride % page_floats == 0 ||
+                                           (from_memory_ && pixel_stride >= page_floats / 2));
     needs_.cycles += static_cast<double>(sweeps) *
-                     (pixels * (0.5 + 0.5 * taps) +
+                     (pixels * ((stalls ? 3 : 0.5) + 0.5 * taps) +
                       static_cast<double>(lattices) * (taps + 10 * static_cast<double>(bands)));
   }
 
