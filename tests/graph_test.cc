@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cmath>
 #include <thread>
+#include <utility>
 
 #include "core/layout.h"
 #include "support/process.h"
@@ -43,8 +44,12 @@ class RandomModel {
       return std::vector{values[picked[0]], values[picked[1]], values[picked[2]]};
     });
     std::vector<Array> outputs;
-    for (const std::size_t each : picked)
-      outputs.emplace_back(random_.layout(float32, values_[each].shape()));
+    bool updates = random_.chance(0.5);
+    for (const std::size_t each : picked) {
+      const bool is_input =
+          values_[each].shape() == input_.shape() && std::exchange(updates, false);
+      outputs.push_back(is_input ? input_ : Array(random_.layout(float32, values_[each].shape())));
+    }
     const std::vector<View> views(outputs.begin(), outputs.end());
     const Array scratch = scratch_memory(graph.scratch_bytes({input_}, views, {}));
     graph.run({input_}, views, {.scratch = scratch.bytes()});
@@ -217,6 +222,44 @@ TEST(Graph, FusesABlockAndThenAllocatesNothing) {
   EXPECT_EQ(model.traces, 1);
 }
 
+TEST(Graph, ScattersIntoAnInputWriteOnlyTheirRows) {
+  const Graph graph([](GraphBuilder& b, std::span<const Value> inputs) {
+    Value cache = b.call(Operator::index_copy, IndexOptions{.dim = 1},
+                         {inputs[0], b.arange(1, 1), b.expand(b.number(5), {2, 1, 1})});
+    cache = b.call(Operator::index_copy, IndexOptions{},
+                   {b.reshape(cache, {6}), b.arange(5, 1), b.expand(b.number(7), {1})});
+    return std::vector{b.call(Operator::sum, ReduceOptions{}, {cache}),
+                       b.reshape(cache, {2, 3, 1})};
+  });
+  const Array cache({2, 3, 1}, {1});
+  const Array sum({}, {0});
+  EXPECT_EQ(graph.profile({cache}, {sum, cache}, {}).size(), 3U);  // So there is no copy.
+  EXPECT_EQ(cache.values(), (std::vector<double>{1, 5, 1, 1, 5, 7}));
+  EXPECT_EQ(sum.get({}), 20);
+
+  const Array untouched({2, 3, 1}, {2});
+  graph.run({untouched}, {sum, cache});
+  EXPECT_EQ(untouched.values(), std::vector<double>(6, 2));
+  EXPECT_EQ(cache.values(), (std::vector<double>{2, 5, 2, 2, 5, 7}));
+}
+
+TEST(Graph, InputsAreReadBeforeTheyAreReplaced) {
+  const Graph graph([](GraphBuilder& b, std::span<const Value> inputs) {
+    const Value negated = b.call(Operator::mul, MapOptions{}, {inputs[2], b.number(-1)});
+    return std::vector{inputs[1], b.permute(inputs[0], {1, 0}), negated,
+                       b.call(Operator::sub, MapOptions{}, {negated, inputs[2]})};
+  });
+  const Array x({2, 2}, {1, 2, 3, 4});
+  const Array y({2, 2}, {5, 6, 7, 8});
+  const Array z({2}, {1, 2});
+  const Array difference(z.desc());
+  graph.run({x, y, z}, {x, y, z, difference});
+  EXPECT_EQ(x.values(), (std::vector<double>{5, 6, 7, 8}));
+  EXPECT_EQ(y.values(), (std::vector<double>{1, 3, 2, 4}));
+  EXPECT_EQ(z.values(), (std::vector<double>{-1, -2}));
+  EXPECT_EQ(difference.values(), (std::vector<double>{-2, -4}));
+}
+
 TEST(Graph, ChainsLargerThanTheCachesRunInBands) {
   if (RANVIER_EMULATED) GTEST_SKIP() << "its tensors take minutes under emulation";
   Random random(2);
@@ -252,7 +295,8 @@ TEST(Graph, RefusesBadArgumentsWithNothingWritten) {
   const auto running = [&](const ConstView& input, const View& output) {
     return [=, &model] { model.graph.run({input}, {output}); };
   };
-  EXPECT_TRUE(fails_with(running(x, x), {"output 0 overlaps input 0"}));
+  EXPECT_TRUE(fails_with(running(x, {View(x).data, TensorDesc::channels_last(float32, x.shape())}),
+                         {"output 0 overlaps input 0"}));
   EXPECT_TRUE(fails_with(running({nullptr, x.desc()}, y), {"input 0", "null"}));
   EXPECT_TRUE(fails_with(running(x, model.weight), {"output 0", "(1, 16, 4, 4)"}));
   EXPECT_TRUE(fails_with(running(model.statistic, y), {"conv2d", "input", "(16)"}));

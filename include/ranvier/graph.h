@@ -121,8 +121,9 @@ class RANVIER_API Graph {
 
   explicit Graph(Function function);
 
-  /// The outputs have any layouts, and overlap no other tensor. With sizes that it has seen lately,
-  /// it allocates nothing.
+  /// The outputs have any layouts. One may be exactly the same tensor as an input, which the model
+  /// reads as it was before the run; a scatter from that input then writes only what it picks. Any
+  /// other overlap is refused. With sizes that it has seen lately, it allocates nothing.
   void run(List<ConstView> inputs, List<View> outputs, const Extras& extras) const;
   void run(List<ConstView> inputs, List<View> outputs) const;
   /// The same, into new row-major tensors.
@@ -132,7 +133,8 @@ class RANVIER_API Graph {
   std::vector<NodeProfile> profile(List<ConstView> inputs, List<View> outputs,
                                    const Extras& extras) const;
 
-  /// The scratch memory that this run would need. The views need no data.
+  /// The scratch memory that this run would need. The views need no data, except to show that an
+  /// output is an input.
   std::size_t scratch_bytes(List<ConstView> inputs, List<View> outputs, const Extras& extras) const;
 
  private:

@@ -57,9 +57,8 @@ void make_constant(Constant* self, nb::handle array) {
 }
 
 /// `constants` has an entry for each of the tape's inputs. A run brings those that are empty.
-void make_graph(Graph* self, const Tape& tape,
-                const std::vector<std::optional<Constant>>& constants,
-                const std::vector<std::size_t>& outputs) {
+void make_graph(Graph* self, const Tape& tape, const std::vector<std::size_t>& outputs,
+                const std::vector<std::optional<Constant>>& constants) {
   new (self) Graph([=](GraphBuilder& builder, std::span<const Value> given) {
     std::vector<Value> inputs;
     inputs.reserve(constants.size());

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from test_compile import assert_same, compiled, fresh_dynamo  # noqa: F401
+from compile_support import assert_same, compiled, fresh_dynamo  # noqa: F401
 
 from ranvier.torch import explain
 
@@ -36,10 +36,9 @@ def padded_tokens():
     return {"input_ids": torch.randint(3, 64, (2, 7)) * mask, "attention_mask": mask}
 
 
-def assert_ran_in_ranvier(report, *, cache=None, share=0):
-    """PyTorch only writes to a static cache. Tiny models are too quick for a share of the time."""
-    allowed = {"it writes to an input or a buffer"} if cache == "static" else set()
-    assert {reason for _, reason in report.left} == allowed, str(report)
+def assert_ran_in_ranvier(report, *, share=0):
+    """Tiny models are too quick for a share of the time."""
+    assert not report.left, str(report)
     assert not report.skipped, str(report)
     assert report.ranvier_share > share, str(report)
 
@@ -71,9 +70,8 @@ def check_generation(model, inputs, cache, freeze, *, tokens=4, share=0):
         assert torch.equal(report.result["sequences"], expected["sequences"])
         assert len(expected["logits"]) == tokens
         assert_same(report.result["logits"], expected["logits"])
-    assert_ran_in_ranvier(report, cache=cache, share=share)
-    if cache == "dynamic":
-        assert report.graphs == tokens + model.config.is_encoder_decoder
+    assert_ran_in_ranvier(report, share=share)
+    assert report.graphs == tokens + model.config.is_encoder_decoder
     return report
 
 

@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
-from test_compile import assert_same, compiled, fresh_dynamo  # noqa: F401
+from compile_support import assert_same, compiled, fresh_dynamo  # noqa: F401
 from torch import nn
 from torchvision import models
 

@@ -37,6 +37,8 @@ struct Stage {
 struct Executable {
   std::vector<Stage> stages;
   std::vector<TensorDesc> outputs;
+  /// For each output, the position of the input that is the same tensor, or -1.
+  std::vector<int> updated_inputs;
   /// The constants, tables and packed forms that the stages read.
   std::vector<std::shared_ptr<const Tensor>> held;
   Index arena_bytes = 0;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <list>
+#include <ranges>
 #include <utility>
 
 #include "core/overlap.h"
@@ -36,7 +37,10 @@ struct Specialized {
     return std::ranges::equal(parameters, numbers) && preferences == now &&
            (outputs.empty() ? !outputs_given
                             : std::ranges::equal(executable.outputs, outputs, same)) &&
-           std::ranges::equal(inputs, views, same);
+           std::ranges::equal(inputs, views, same) &&
+           std::ranges::equal(
+               executable.updated_inputs | std::views::take(outputs.size()), outputs, {}, {},
+               [&](const View& output) { return graph::input_that_is(output, views); });
   }
 };
 
@@ -45,14 +49,15 @@ void check_views(List<ConstView> inputs, List<View> outputs) {
     dispatch::check_data("graph: input", i, inputs[i]);
   for (std::size_t o = 0; o < outputs.size(); ++o) {
     dispatch::check_data("graph: output", o, outputs[o]);
-    const auto check_apart = [&](std::string_view kind, const auto& others) {
-      for (std::size_t i = 0; i < others.size(); ++i) {
-        if (may_overlap(others[i].data, others[i].desc, outputs[o].data, outputs[o].desc))
+    const auto check_apart = [&](std::string_view kind, const auto& others, Index except) {
+      for (Index i = 0; i < std::ssize(others); ++i) {
+        if (i != except &&
+            may_overlap(others[i].data, others[i].desc, outputs[o].data, outputs[o].desc))
           fail("graph: output ", o, " overlaps ", kind, " ", i, " in memory");
       }
     };
-    check_apart("input", inputs);
-    check_apart("output", outputs.first(o));
+    check_apart("input", inputs, graph::input_that_is(outputs[o], inputs));
+    check_apart("output", outputs.first(o), graph::absent);
   }
 }
 

@@ -46,10 +46,12 @@ class Lowering {
       : model_(model),
         folder_(folder),
         order_(model.schedule()),
-        places_(static_cast<std::size_t>(model.size())) {}
+        places_(static_cast<std::size_t>(model.size())),
+        in_place_(places_.size()) {}
 
   Executable run(List<ConstView> inputs, List<View> outputs) && {
-    const std::vector<Place> results = place_outputs(outputs);
+    const std::vector<Place> results = place_outputs(inputs, outputs);
+    find_updates_in_place();
     place_concatenated();
     for (const Id id : order_) {
       const Node& node = model_[id];
@@ -68,7 +70,7 @@ class Lowering {
         places_[id] = extras_[node.inputs[0]][static_cast<std::size_t>(node.numbers[0] - 1)];
       }
     }
-    for (std::size_t i = 0; i < results.size(); ++i) add_copy(model_.outputs()[i], results[i]);
+    add_results(results);
     lay_out_arena(result_, block_bytes_);
     return std::move(result_);
   }
@@ -102,7 +104,7 @@ class Lowering {
     return places_[id];
   }
 
-  std::vector<Place> place_outputs(List<View> given) {
+  std::vector<Place> place_outputs(List<ConstView> inputs, List<View> given) {
     const std::vector<Id>& ids = model_.outputs();
     if (!given.empty() && given.size() != ids.size())
       fail("graph: there are ", given.size(), " outputs, but the model has ", ids.size());
@@ -116,10 +118,79 @@ class Lowering {
              " with no elements that share memory");
       }
       result_.outputs.push_back(desc);
-      places.push_back({desc, {Address::Base::output, static_cast<int>(i)}});
-      if (is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
+      const int input = given.empty() ? absent : input_that_is(given[i], inputs);
+      result_.updated_inputs.push_back(input);
+      places.push_back({desc, input == absent ? Address{Address::Base::output, static_cast<int>(i)}
+                                              : Address{Address::Base::input, input}});
+      if (input == absent && is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
     }
     return places;
+  }
+
+  /// The value whose memory a view shows.
+  Id base_of(Id id) const {
+    while (model_[id].is_view()) id = model_[id].inputs[0];
+    return id;
+  }
+
+  /// Whether the operator can write over its first input, which it reads in no other way.
+  bool can_overwrite(const Node& node) const {
+    if (node.kind != Kind::call || node.inputs.empty()) return false;
+    const auto in_place = dispatch::family_of(node.op).in_place;
+    if (in_place == nullptr || !in_place(0, 0)) return false;
+    const Id first = node.inputs[0];
+    return model_[first].type == node.type && model_[first].shape == node.shape &&
+           std::ranges::none_of(node.inputs | std::views::drop(1), [&](Id other) {
+             return other != absent && base_of(other) == base_of(first);
+           });
+  }
+
+  /// Marks the calls that lead from an input to the output that replaces it, and that are the last
+  /// to read the value before them.
+  void find_updates_in_place() {
+    if (std::ranges::all_of(result_.updated_inputs, [](int input) { return input == absent; }))
+      return;
+    std::vector<Id> last_reader(places_.size(), absent);
+    for (const Id id : order_) {
+      for (const Id input : model_[id].inputs) {
+        if (input != absent) last_reader[base_of(input)] = id;
+      }
+    }
+    for (const Id output : model_.outputs()) last_reader[base_of(output)] = absent;
+
+    for (std::size_t i = 0; i < model_.outputs().size(); ++i) {
+      std::vector<Id> chain;
+      Id id = model_.outputs()[i];
+      for (; model_[id].kind == Kind::reshape || model_[id].kind == Kind::permute ||
+             can_overwrite(model_[id]);
+           id = model_[id].inputs[0]) {
+        if (model_[id].kind == Kind::call) chain.push_back(id);
+      }
+      if (model_[id].kind != Kind::input || model_[id].numbers[0] != result_.updated_inputs[i])
+        continue;
+      for (const Id call : chain)
+        in_place_[call] = last_reader[base_of(model_[call].inputs[0])] == call;
+    }
+  }
+
+  /// Copies the results that no stage wrote where they belong. An input is replaced only once
+  /// nothing more is read from it.
+  void add_results(const std::vector<Place>& results) {
+    std::vector<Place> sources;
+    sources.reserve(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Id id = model_.outputs()[i];
+      Place source = place_of(id);
+      if (result_.updated_inputs[i] == absent) {
+        source = results[i];
+      } else if (source.address.base == Address::Base::input && !source.is(results[i])) {
+        source = new_block({source.desc.type(), source.desc.shape()});
+      }
+      add_copy(id, source);
+      sources.push_back(source);
+    }
+    for (std::size_t i = 0; i < results.size(); ++i)
+      add_copy(model_.outputs()[i], sources[i], results[i]);
   }
 
   /// Whether each value comes from a convolution, by operators that keep its layout.
@@ -185,8 +256,9 @@ class Lowering {
                   [&](Id input, const Place& part) { add_copy(input, part); });
   }
 
-  void add_copy(Id id, const Place& to) {
-    const Place& from = place_of(id);
+  void add_copy(Id id, const Place& to) { add_copy(id, place_of(id), to); }
+
+  void add_copy(Id id, const Place& from, const Place& to) {
     if (from.is(to)) return;
     const Options options = CastOptions{to.desc.type()};
     result_.stages.push_back(
@@ -232,6 +304,8 @@ class Lowering {
       views_.emplace_back(place.address.memory, place.desc);
       stage.inputs.push_back(place.address);
     }
+    if (in_place_[id] && is_free(id) && stage.inputs[0].base == Address::Base::input)
+      places_[id] = places_[node.inputs[0]];
     stage.program = plan(id, fixed_weights);
     for (const TensorDesc& desc : stage.program->problem().outputs) {
       const bool first = stage.outputs.empty();
@@ -271,6 +345,7 @@ class Lowering {
   Folder& folder_;
   std::vector<Id> order_;
   std::vector<Place> places_;                          // By node.
+  std::vector<bool> in_place_;                         // By node.
   std::unordered_map<Id, std::vector<Place>> extras_;  // Each call's other outputs.
   std::vector<Index> block_bytes_;
   std::vector<ConstView> views_;
@@ -278,6 +353,14 @@ class Lowering {
 };
 
 }  // namespace
+
+int input_that_is(const View& output, List<ConstView> inputs) {
+  if (output.data == nullptr || output.desc.element_count() == 0) return absent;
+  const auto found = std::ranges::find_if(inputs, [&](const ConstView& input) {
+    return input.data == output.data && same_arrangement(input.desc, output.desc);
+  });
+  return found == inputs.end() ? absent : static_cast<int>(found - inputs.begin());
+}
 
 Executable lower(const Model& model, List<ConstView> inputs, List<View> outputs, Folder& folder) {
   return Lowering(model, folder).run(inputs, outputs);

@@ -15,19 +15,22 @@ from ranvier import _core
 from ranvier.torch import _recording
 from ranvier.torch._partition import GRADIENTS, Partition, Role, partition, storages_of
 from ranvier.torch._rewrite import rewrite
+from ranvier.torch._snapshots import Freezing
 
 _core.find_openmp_in(str(Path(torch._C.__file__)))
 
 
 def _weights(parts: Partition) -> set[fx.Node]:
-    """Return the parameters and buffers that PyTorch never gets, and so cannot write to."""
+    """Return the parameters and buffers that the graph cannot write to."""
+
+    def only_reads(user: fx.Node, node: fx.Node) -> bool:
+        role = parts.roles.get(user)
+        if role is Role.WRITE:
+            return user.args[0] is not node
+        return stays_ours(user) if role is Role.VIEW else role in (Role.RANVIER, Role.SIZE)
 
     def stays_ours(node: fx.Node) -> bool:
-        roles = (parts.roles.get(user) for user in node.users)
-        return all(
-            stays_ours(user) if role is Role.VIEW else role in (Role.RANVIER, Role.SIZE)
-            for user, role in zip(node.users, roles, strict=True)
-        )
+        return all(only_reads(user, node) for user in node.users)
 
     def is_weight(node: fx.Node) -> bool:
         source = repr(getattr(node.meta.get("grapharg"), "source", ""))
@@ -86,9 +89,10 @@ def backend(
         )
     parts = partition(module.graph)
     _warn_of_gradients(parts)
-    rewritten = rewrite(module, parts, _weights(parts) if freeze else set())
-    forward = rewritten.forward
     ending: Any = module.compile_subgraph_reason
+    freezing = Freezing(_weights(parts) if freeze else set(), ending.graph_break)
+    rewritten = rewrite(module, parts, freezing)
+    forward = rewritten.forward
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"
         if ending.graph_break and ending.user_stack

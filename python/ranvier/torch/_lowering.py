@@ -1,6 +1,7 @@
 """Lowers one of Dynamo's nodes by its rule."""
 
 import operator
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,7 +26,12 @@ _IN_PLACE_OPERATORS = {
 
 
 def example(node: fx.Node) -> Any:
-    """Return what the node gives, with fake tensors and symbolic numbers."""
+    """Return what the node gives, with fake tensors and symbolic numbers.
+
+    An assignment to items counts as giving the tensor that it changes.
+    """
+    if node.target is operator.setitem and isinstance(node.args[0], fx.Node):
+        node = node.args[0]
     return node.meta.get("example_value")
 
 
@@ -47,6 +53,16 @@ def values_in(value: object) -> list[Value]:
 def name_of(node: fx.Node) -> str:
     """Return the name of the node's function or method."""
     return str(getattr(node.target, "__name__", node.target))
+
+
+def _label_of(node: fx.Node) -> str:
+    """Return the path of the node's module, as `named_modules` gives it, or else its own name."""
+    stack = node.meta.get("nn_module_stack")
+    source = next(reversed(stack.values()))[0] if stack else ""
+    steps = re.findall(r"""\['(.*?)'\]|\["(.*?)"\]|\[(\d+)\]|\.(\w+)|, '(.*?)'\)""", source)
+    # The first step names the variable that holds the model.
+    names = ["".join(step) for step in steps[1:]]
+    return ".".join(name for name in names if name != "_modules") or node.name
 
 
 def check_tensor(tensor: torch.Tensor) -> None:
@@ -80,8 +96,7 @@ def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     args, kwargs = fx.node.map_arg((node.args, node.kwargs), argument)
     g.result = example(node)
     g.name = _IN_PLACE_OPERATORS.get(node.target) or name_of(node).strip("_")
-    stack = node.meta.get("nn_module_stack")
-    g.tape.label(next(reversed(stack.values()))[0] if stack else node.name)
+    g.tape.label(_label_of(node))
     result = RULES[node.target].lower(g, *args, **kwargs)
     if isinstance(result, Value):
         return result.like(g.result)

@@ -2,10 +2,12 @@
 
 Ranvier's values are pure, while PyTorch's share memory and change in place. So Ranvier only ever
 makes tensors that own their memory. A view is made anew from its base wherever it is read, by
-Ranvier or by PyTorch, and PyTorch does every write that another name could see.
+Ranvier or by PyTorch. Ranvier writes to an input by giving it a new value, and PyTorch does every
+other write that a second name could see.
 """
 
 import enum
+import operator
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -34,6 +36,7 @@ class Role(enum.Enum):
     SIZE = enum.auto()  # Numbers that follow from the graph's symbols.
     VIEW = enum.auto()
     RANVIER = enum.auto()
+    WRITE = enum.auto()  # Ranvier changes the input that is its first argument. Nothing reads it.
     PYTORCH = enum.auto()
 
 
@@ -117,20 +120,44 @@ class _Partitioner:
         check(node)
         shares = any(storage in self.names_of for storage in storages_of(node))
         if shares and RULES[node.target].views:
+            # Such as `to` with nothing to change. A write to its result is not through a view.
+            if isinstance(
+                base := node.args[0] if node.args else None, fx.Node
+            ) and value is example(base):
+                node.replace_all_uses_with(base)
             return Role.VIEW
         require(not any(each.requires_grad for each in tensors_in(value)), GRADIENTS)
-        if shares:
-            self.make_pure(node)
-        return Role.RANVIER
-
-    def make_pure(self, node: fx.Node) -> None:
-        """Turn a write in place into a new tensor, which later readers take instead."""
+        if not shares:
+            return Role.RANVIER
         written = node.args[0] if node.args else None
         require(
             isinstance(written, fx.Node) and storages_of(written) == storages_of(node),
             "it writes in place",
         )
         assert isinstance(written, fx.Node)
+        if self.result.roles[written] is Role.INPUT:
+            self.make_update(node, written)
+            return Role.WRITE
+        require(node.target is not operator.setitem, "it writes to a part of a tensor")
+        self.make_pure(node, written)
+        return Role.RANVIER
+
+    def make_update(self, node: fx.Node, written: fx.Node) -> None:
+        """Have the readers of a write to an input read that input."""
+        # An assignment has no result to show that it records gradients.
+        operands = tensors_in([example(each) for each in node.all_input_nodes])
+        if node.target is operator.setitem:
+            require(not any(each.requires_grad for each in operands), GRADIENTS)
+        (storage,) = storages_of(node)
+        others = (self.result.roles[name] for name in self.names_of[storage] if name is not written)
+        require(
+            all(role in (Role.VIEW, Role.WRITE) for role in others),
+            "it writes to an input that has another name",
+        )
+        node.replace_all_uses_with(written)
+
+    def make_pure(self, node: fx.Node, written: fx.Node) -> None:
+        """Turn a write in place into a new tensor, which later readers take instead."""
 
         def comes_later(user: fx.Node) -> bool:
             return self.position[user] > self.position[node]
@@ -142,7 +169,9 @@ class _Partitioner:
         )
         (storage,) = storages_of(node)
         for name in self.names_of[storage]:
-            require(self.result.roles[name] is not Role.INPUT, "it writes to an input or a buffer")
+            require(
+                self.result.roles[name] is not Role.INPUT, "it writes through a view of an input"
+            )
             require(not any(each.requires_grad for each in tensors_in(example(name))), GRADIENTS)
             require(
                 name is written or not any(map(comes_later, name.users)),

@@ -14,7 +14,8 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 RECOMPILE_LIMIT = 32
 
 
-def _is_tracing_for_ranvier() -> bool:
+def is_tracing_for_ranvier() -> bool:
+    """Return whether Dynamo is tracing, and will give the graph to this back end."""
     try:
         compiler = InstructionTranslator.current_tx().output.compiler_fn
     except AttributeError:
@@ -33,7 +34,7 @@ def install() -> None:
     def select_without_guards(input: Any, *args: Any, **kwargs: Any) -> Any:
         # The choice compares sizes with many thresholds, and none of its kernels will run.
         shapes = (
-            _is_tracing_for_ranvier()
+            is_tracing_for_ranvier()
             and getattr(input, "fake_mode", None)
             and input.fake_mode.shape_env
         )

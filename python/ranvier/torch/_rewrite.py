@@ -12,6 +12,9 @@ from ranvier.torch._lowering import example, name_of
 from ranvier.torch._partition import Partition, Role
 from ranvier.torch._segment import Segment
 from ranvier.torch._sizes import function_of, source_of
+from ranvier.torch._snapshots import Freezing
+
+_COMPUTED = (Role.RANVIER, Role.WRITE)
 
 
 def _read_by_pytorch(graph: fx.Graph, partition: Partition) -> set[fx.Node]:
@@ -25,9 +28,9 @@ def _read_by_pytorch(graph: fx.Graph, partition: Partition) -> set[fx.Node]:
 
 
 class _Rewriter:
-    def __init__(self, graph: fx.Graph, partition: Partition, frozen: set[fx.Node]) -> None:
+    def __init__(self, graph: fx.Graph, partition: Partition, freezing: Freezing) -> None:
         self.partition = partition
-        self.frozen = frozen
+        self.freezing = freezing
         self.needed = _read_by_pytorch(graph, partition)
         self.graph = fx.Graph()
         self.copies: dict[fx.Node, Any] = {}
@@ -51,7 +54,7 @@ class _Rewriter:
         return node in self.needed or any(
             self.is_read_outside(user, run)
             if roles.get(user) is Role.VIEW
-            else roles.get(user) is Role.RANVIER and user not in run
+            else roles.get(user) in _COMPUTED and user not in run
             for user in node.users
         )
 
@@ -70,9 +73,9 @@ class _Rewriter:
     def add_segment(self, nodes: Sequence[fx.Node]) -> None:
         run = set(nodes)
         outputs = [node for node in nodes if self.is_read_outside(node, run)]
-        if not outputs:
+        if not outputs and all(self.partition.roles[node] is not Role.WRITE for node in nodes):
             return
-        segment = Segment(nodes, outputs, self.partition, self.frozen)
+        segment = Segment(nodes, outputs, self.partition, self.freezing)
         inputs = [tensor for node in segment.inputs for tensor in self.tensors_of(node)]
         results = self.call(segment.__call__, self.symbols(), *inputs)
         taken = (self.call(operator.getitem, results, i) for i in itertools.count())
@@ -86,7 +89,7 @@ class _Rewriter:
     def add_run(self, nodes: Sequence[fx.Node]) -> None:
         """Add nodes between which PyTorch does nothing, so that their order does not matter."""
         roles = self.partition.roles
-        self.add_segment([node for node in nodes if roles[node] is Role.RANVIER])
+        self.add_segment([node for node in nodes if roles[node] in _COMPUTED])
         for node in nodes:
             if node in self.needed and roles[node] is Role.VIEW:
                 self.copy(node)
@@ -95,9 +98,9 @@ class _Rewriter:
                 self.copies[node] = self.call(operator.getitem, self.call(size, *self.symbols()), 0)
 
 
-def rewrite(module: fx.GraphModule, partition: Partition, frozen: set[fx.Node]) -> fx.GraphModule:
+def rewrite(module: fx.GraphModule, partition: Partition, freezing: Freezing) -> fx.GraphModule:
     """Return a module that gives the same results. Each node left to PyTorch has meta["left"]."""
-    rewriter = _Rewriter(module.graph, partition, frozen)
+    rewriter = _Rewriter(module.graph, partition, freezing)
     for node in module.graph.nodes:
         if partition.roles.get(node) is Role.INPUT:
             rewriter.copy(node)

@@ -1,6 +1,7 @@
 """Rules that rearrange, select and make tensors."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -148,17 +149,25 @@ def _look_up(g: Builder, input: Value, indices: dict[int, Value], place: int) ->
     return g.call("index_select", input, offset, dim=place)
 
 
+def _items_of(key: Any, rank: int) -> list[Any]:
+    """Return the items of a subscript, with slices for its ellipsis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    kinds = (slice, type(None), type(...), int, torch.SymInt, Value)
+    require(all(type(item) in kinds for item in items), "an index is a list or a bool")
+    spanned = rank - sum(item is not None and item is not ... for item in items)
+    return [each for item in items for each in ([slice(None)] * spanned if item is ... else [item])]
+
+
+def _sliced(g: Builder, input: Value, dim: int, item: slice, count: Size) -> Value:
+    start = 0 if item.start is None else item.start
+    return g.slice(input, dim, start, count, 1 if item.step is None else item.step)
+
+
 @rule(operator.getitem, views=True)
 def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
     if not isinstance(input, Value):
         return input[key]
-    items = list(key) if isinstance(key, tuple) else [key]
-    kinds = (slice, type(None), type(...), int, torch.SymInt, Value)
-    require(all(type(item) in kinds for item in items), "an index is a list or a bool")
-    spanned = input.rank - sum(item is not None and item is not ... for item in items)
-    items = [
-        each for item in items for each in ([slice(None)] * spanned if item is ... else [item])
-    ]
+    items = _items_of(key, input.rank)
 
     # The tensors' dimensions go first if another dimension comes between them. Integers leave none.
     kept = [item for item in items if not isinstance(item, Size)]
@@ -177,9 +186,7 @@ def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
             result_dim += 0 if apart or indices else index_rank
             indices[dim] = item
         elif isinstance(item, slice):
-            start = 0 if item.start is None else item.start
-            step = 1 if item.step is None else item.step
-            input = g.slice(input, dim, start, g.result.shape[result_dim], step)
+            input = _sliced(g, input, dim, item, g.result.shape[result_dim])
         elif item is not None:
             input = g.slice(input, dim, item, 1)
         dim += item is not None
@@ -187,6 +194,65 @@ def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
     if indices:
         input = _look_up(g, input, indices, 0 if apart else min(indices))
     return g.reshape(input, g.result.shape)
+
+
+@rule(".copy_")
+def _copy(g: Builder, input: Value, src: Value, non_blocking: bool = False) -> Value:
+    return _broadcast(g, src, input.dtype, input.shape)
+
+
+def _broadcast(g: Builder, value: Value | Number, dtype: Any, shape: Sequence[Size]) -> Value:
+    """Fit the value of an assignment to its target. It may have more leading sizes of 1."""
+    result = g.cast(value, dtype)
+    return g.expand(g.reshape(result, result.shape[max(result.rank - len(shape), 0) :]), shape)
+
+
+def _is_whole(item: object) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
+@rule(operator.setitem)
+def _setitem(g: Builder, input: Value, key: Any, value: Value | Number) -> Value:
+    items = _items_of(key, input.rank)
+    require(all(item is not None for item in items), "an index adds a dimension")
+    tensors = [item for item in items if isinstance(item, Value)]
+    require(
+        len(tensors) <= 1 and all((each.dtype, each.rank) == (torch.int64, 1) for each in tensors),
+        "it selects by more than one vector of integers",
+    )
+    picking = [dim for dim, item in enumerate(items) if not _is_whole(item)]
+    if not picking:
+        return _copy(g, input, g.cast(value, g.result.dtype))
+
+    # The dimensions that the key narrows become one, in which `index_copy` writes whole rows.
+    first, last = picking[0], picking[-1]
+    offsets = []
+    counts: list[Size] = []
+    merged: Size = 1
+    for dim in range(last, first - 1, -1):
+        item, table = items[dim], g.arange(input.shape[dim], 0, merged)
+        if isinstance(item, Value):
+            picked = g.call("index_select", table, item, dim=0, negative_indices=True).like(item)
+        elif isinstance(item, slice):
+            count = g.result[(*[slice(None)] * dim, item)].shape[dim]
+            picked = _sliced(g, table, 0, item, count)
+        else:
+            picked = g.slice(table, 0, item, 1)
+        offsets.append(g.reshape(picked, (*picked.shape, *[1] * len(counts))))
+        if not isinstance(item, Size):
+            counts.insert(0, picked.shape[0])
+        merged *= input.shape[dim]
+    before, after, total = input.shape[:first], input.shape[last + 1 :], math.prod(counts)
+    index = functools.reduce(functools.partial(g.call, "add"), offsets)
+    rows = _broadcast(g, value, input.dtype, (*before, *counts, *after))
+    result = g.call(
+        "index_copy",
+        g.reshape(input, (*before, merged, *after)),
+        g.reshape(index, (total,)),
+        g.reshape(rows, (*before, total, *after)),
+        dim=first,
+    )
+    return g.reshape(result, input.shape)
 
 
 @rule("cat", "concat", "concatenate")

@@ -1,49 +1,132 @@
-"""The copies of weights that `freeze` takes."""
+"""The copies of weights that `freeze` takes, and the graphs that hold them.
+
+Only if a call is one traced graph are all of its writes known. Otherwise code that this graph does
+not show may update a buffer, which leaves no trace, or a parameter, which changes its version.
+"""
 
 import sys
 import weakref
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
 from types import FrameType
+from typing import Any, TypeAlias
 
 import torch
+from torch import fx
 from torch._dynamo import eval_frame
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ranvier import _core
 from ranvier.torch._alignment import aligned
+from ranvier.torch._lowering import example
+
+Constants: TypeAlias = Sequence[_core.Constant | None]
 
 
-class Snapshots:
+@dataclass(frozen=True)
+class Freezing:
+    """The weights that a traced graph does not write to, and whether it ends in a graph break."""
+
+    weights: set[fx.Node]
+    breaks: bool
+
+
+def _version_of(weight: torch.Tensor) -> int:
+    return 0 if weight.is_inference() else weight._version
+
+
+class _Snapshots:
     """Each weight as it was when first used. Graphs for other sizes share it."""
 
     def __init__(self) -> None:
-        self._constants: MutableMapping[torch.Tensor, dict[object, _core.Constant]] = (
+        self._taken: MutableMapping[torch.Tensor, dict[object, tuple[int, _core.Constant]]] = (
             WeakIdKeyDictionary()
         )
 
-    def of(self, weight: torch.Tensor) -> _core.Constant:
+    def of(self, weight: torch.Tensor, *, up_to_date: bool) -> _core.Constant:
         """Return the weight's snapshot, which is taken now if it has none."""
         # Assigning to `.data` can give the same object another form.
-        forms = self._constants.setdefault(weight, {})
-        form = (weight.shape, weight.dtype)
-        return forms.get(form) or forms.setdefault(form, _core.Constant(aligned(weight.detach())))
+        forms = self._taken.setdefault(weight, {})
+        form, version = (weight.shape, weight.dtype), _version_of(weight)
+        if form not in forms or (up_to_date and forms[form][0] != version):
+            forms[form] = version, _core.Constant(aligned(weight.detach()))
+        return forms[form][1]
 
 
-_by_compilation: weakref.WeakKeyDictionary[object, Snapshots] = weakref.WeakKeyDictionary()
-_unowned = Snapshots()
+_by_compilation: weakref.WeakKeyDictionary[object, _Snapshots] = weakref.WeakKeyDictionary()
+_unowned = _Snapshots()
+_DYNAMO = vars(eval_frame)
+_CALLS_OF_A_MODULE = (
+    torch.nn.Module._wrapped_call_impl.__code__,
+    torch.nn.Module._call_impl.__code__,
+)
 
 
-def current_snapshots() -> Snapshots:
-    """Return the snapshots of the `torch.compile` call whose result is running.
+def _current_call() -> tuple[_Snapshots, bool]:
+    """Return the running `torch.compile`'s snapshots, and whether it called this code directly.
 
     Dynamo reuses compiled code when a model is compiled again, and tells a back end nothing. A
     model that was trained in between must get a new snapshot, so the owner is read off the stack.
     """
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if frame.f_globals is vars(eval_frame):
-            owner = frame.f_locals.get("self")
-            if isinstance(owner, eval_frame.OptimizeContext):
-                return _by_compilation.get(owner) or _by_compilation.setdefault(owner, Snapshots())
+    while frame is not None and frame.f_globals is not _DYNAMO:
         frame = frame.f_back
-    return _unowned
+    functions = 0
+    while frame is not None:
+        if frame.f_globals is not _DYNAMO:
+            functions += frame.f_code not in _CALLS_OF_A_MODULE
+        elif functions and isinstance(
+            owner := frame.f_locals.get("self"), eval_frame.OptimizeContext
+        ):
+            known = _by_compilation.get(owner)
+            return known or _by_compilation.setdefault(owner, _Snapshots()), functions == 1
+        frame = frame.f_back
+    return _unowned, False
+
+
+class FrozenGraphs:
+    """A segment's graphs. Compiled code serves every instance of a module, each with its own."""
+
+    def __init__(
+        self,
+        inputs: Sequence[fx.Node],
+        freezing: Freezing,
+        make: Callable[[Constants], _core.Graph],
+    ) -> None:
+        weights = [node in freezing.weights for node in inputs]
+        parameters = [
+            node in freezing.weights and isinstance(example(node), torch.nn.Parameter)
+            for node in inputs
+        ]
+        # By whether the call is one graph: which inputs are frozen, and the places of the others.
+        self._frozen = {True: weights, False: parameters}
+        self._live = {
+            whole: [i for i, each in enumerate(frozen) if not each]
+            for whole, frozen in self._frozen.items()
+        }
+        self._breaks = freezing.breaks
+        self._make = make
+        self._graphs: MutableMapping[_Snapshots, dict[object, Any]] = weakref.WeakKeyDictionary()
+
+    def find(self, inputs: Sequence[torch.Tensor]) -> tuple[_core.Graph, list[torch.Tensor]]:
+        """Return the graph for these weights, and the inputs that it still takes."""
+        snapshots, is_direct = _current_call()
+        whole = is_direct and not self._breaks
+        frozen = self._frozen[whole]
+        key = tuple(map(id, compress(inputs, frozen)))
+        versions = None if whole else list(map(_version_of, compress(inputs, frozen)))
+        graphs = self._graphs.setdefault(snapshots, {})
+        entry = graphs.get(key)
+        if entry is None or entry[1] != versions:
+            constants = [
+                snapshots.of(each, up_to_date=not whole) if is_frozen else None
+                for each, is_frozen in zip(inputs, frozen, strict=True)
+            ]
+            # Once a weight is gone, its id may be another's.
+            watchers = [
+                weakref.ref(each, lambda _: graphs.pop(key, None))
+                for each in compress(inputs, frozen)
+            ]
+            entry = graphs[key] = self._make(constants), versions, watchers
+        return entry[0], [inputs[i] for i in self._live[whole]]
