@@ -45,6 +45,8 @@ class RandomModel {
     });
     std::vector<Array> outputs;
     bool updates = random_.chance(0.5);
+    // An input that is its own result is not written, so its padding must be zeros already.
+    if (updates) reorder(values_[0], input_);
     for (const std::size_t each : picked) {
       const bool is_input =
           values_[each].shape() == input_.shape() && std::exchange(updates, false);

@@ -123,6 +123,22 @@ TEST(Matmul, FewRowsTimesALargeRowMajorMatrix) {
   }
 }
 
+TEST(Matmul, AVectorTimesARowMajorMatrix) {
+  Random random(5);
+  for (const auto& [depth, columns] : {std::pair(1029, 83), std::pair(11, 4133)}) {
+    const Case given{
+        Operator::matmul,
+        MatmulOptions{.activation = Activation::relu},
+        {random.array({depth}), random.array({depth, columns}), random.array({columns})}};
+    expect_accurate(given);
+    int taken = 0;
+    for_each_plan(given, [&](const Plan& plan) { taken += plan.candidate() == "scaled_rows"; });
+    EXPECT_GT(taken, 0);
+  }
+  expect_accurate(
+      {Operator::matmul, MatmulOptions{}, {Array({16384}, {0.1}), Array({16384, 20}, {1})}});
+}
+
 TEST(Matmul, LongSumsDoNotDrift) {
   for (const Index depth : {4096, 1'000'000}) {
     expect_accurate(

@@ -91,9 +91,8 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
 }
 
 constexpr Candidate candidates[] = {
-    {"tiled", plan_tiled},
-    {"tiled_swapped", plan_tiled_swapped},
-    {"dots", plan_dots},
+    {"tiled", plan_tiled}, {"tiled_swapped", plan_tiled_swapped},
+    {"dots", plan_dots},   {"scaled_rows", plan_scaled_rows},
     {"small", plan_small},
 };
 

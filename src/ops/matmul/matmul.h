@@ -11,6 +11,8 @@ Planner plan_tiled;
 Planner plan_tiled_swapped;
 /// Dot products, with nothing packed: for a vector, or a few rows, times a row-major matrix.
 Planner plan_dots;
+/// A vector times a row-major (in, out) matrix, which is read in the order that it is stored.
+Planner plan_scaled_rows;
 /// Register tiles on the operands as they lie, with nothing to set up.
 Planner plan_small;
 
