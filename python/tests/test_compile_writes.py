@@ -9,6 +9,7 @@ from compile_support import (
     compiled,
     fresh_dynamo,  # noqa: F401
 )
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ranvier.torch import explain
 
@@ -146,3 +147,18 @@ def test_an_assignment_passes_gradients():
 def test_a_misaligned_input_is_written():
     x = torch.frombuffer(bytearray(13), dtype=torch.float32, offset=1)
     assert compiled(lambda x: x.add_(2).sum())(x) == x.sum() == 6
+
+
+@pytest.mark.parametrize("keep", [None, torch.Tensor.numpy, torch.Tensor.untyped_storage])
+def test_a_growing_cache_reuses_only_memory_that_nothing_else_has(keep):
+    fast = compiled(lambda cache, row: torch.cat([cache, row], 1), dynamic=True)
+    cache = whole = torch.randn(4, 1000, 16)
+    kept, storages = [], []
+    for row in torch.randn(8, 4, 1, 16):
+        cache, whole = fast(cache, row), torch.cat([whole, row], 1)
+        assert_same(cache, whole)
+        storages.append(StorageWeakRef(cache.untyped_storage()))
+        kept.append(keep and keep(cache))
+    assert len({each.cdata for each in storages}) == (8 if keep else 3)
+    del cache, kept
+    assert all(each.expired() for each in storages)

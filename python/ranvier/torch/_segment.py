@@ -12,10 +12,20 @@ from ranvier.torch import _recording
 from ranvier.torch._alignment import aligned
 from ranvier.torch._builder import Builder
 from ranvier.torch._fallback import run_in_pytorch
+from ranvier.torch._growing import grown_from
 from ranvier.torch._lowering import example, inputs_for, lower, tensors_in, values_in
 from ranvier.torch._partition import Partition, Role
-from ranvier.torch._sizes import function_of, source_of
+from ranvier.torch._sizes import function_of, source_of, symbols_in
 from ranvier.torch._snapshots import Freezing, FrozenGraphs
+
+
+def _input_that_grows(node: fx.Node, inputs: list[fx.Node]) -> int | None:
+    """Return the place of the input that this node concatenates onto, if its size may change."""
+    parts = node.args[0] if node.target is torch.cat and node.args else None
+    first = parts[0] if isinstance(parts, tuple | list) else None
+    if not isinstance(first, fx.Node) or first not in inputs or not symbols_in(example(first)):
+        return None
+    return inputs.index(first) if example(first).dtype == example(node).dtype else None
 
 
 class Segment:
@@ -66,6 +76,9 @@ class Segment:
         self._in_pytorch = partial(run_in_pytorch, nodes, outputs, self.inputs, partition.symbols)
         results = [tensor for node in outputs for tensor in tensors_in(example(node))]
         self._types = [tensor.dtype for tensor in results]
+        self._grown_from = [
+            _input_that_grows(node, owners) for node in outputs for _ in tensors_in(example(node))
+        ]
         layouts = source_of([(list(tensor.shape), tensor.stride()) for tensor in results])
         parameters = f"[{', '.join(g.parameters)}]"
         self._sizes = function_of(partition.symbols, (parameters, layouts))
@@ -84,7 +97,11 @@ class Segment:
         # They have the strides that PyTorch would give them.
         outputs = tuple(
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-            for (shape, strides), dtype in zip(layouts, self._types, strict=True)
+            if source is None
+            else grown_from(inputs[source], shape, strides)
+            for (shape, strides), dtype, source in zip(
+                layouts, self._types, self._grown_from, strict=True
+            )
         )
         written = tuple([inputs[i] for i in self._written])
         graph = self._graph
