@@ -4,6 +4,7 @@ The weights and the past keys are random. Every token is checked, and the conten
 """
 
 import argparse
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -80,17 +81,22 @@ def main() -> None:
         "default": torch.compile(model.forward, backend="ranvier"),
         "frozen": torch.compile(model.forward, backend="ranvier", options={"freeze": True}),
     }
-    bandwidth = read_bandwidth()
+    cases = []
+    bandwidth = 0.0
+    for kind, context in itertools.product(arguments.caches, arguments.contexts):
+        head = config.n_embd // config.n_head
+        past = torch.randn(config.n_layer, 2, 1, config.n_head, context, head)
+        times = seconds_a_token(forwards, partial(filled_cache, kind, config, past))
+        cases.append((kind, context, weight_bytes + past.nbytes, times))
+        # It varies with whatever else uses the memory.
+        bandwidth = max(bandwidth, read_bandwidth())
+
     print(f"Memory is read at {bandwidth / 1e9:.1f} GB/s. The limit reads weights and cache once.")
     print("cache   context   limit   eager  then default and frozen: ms, over eager, of the limit")
-    for kind in arguments.caches:
-        for context in arguments.contexts:
-            head = config.n_embd // config.n_head
-            past = torch.randn(config.n_layer, 2, 1, config.n_head, context, head)
-            times = seconds_a_token(forwards, partial(filled_cache, kind, config, past))
-            limit, eager = (weight_bytes + past.nbytes) / bandwidth, times.pop("eager")
-            ours = (f"{1e3 * t:7.1f} {eager / t:5.2f}x {limit / t:4.0%}" for t in times.values())
-            print(f"{kind:7} {context:7} {1e3 * limit:7.1f} {1e3 * eager:7.1f}", *ours, flush=True)
+    for kind, context, size, times in cases:
+        limit, eager = size / bandwidth, times.pop("eager")
+        ours = (f"{1e3 * t:7.1f} {eager / t:5.2f}x {limit / t:4.0%}" for t in times.values())
+        print(f"{kind:7} {context:7} {1e3 * limit:7.1f} {1e3 * eager:7.1f}", *ours)
 
 
 if __name__ == "__main__":

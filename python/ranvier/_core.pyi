@@ -111,7 +111,7 @@ class NodeProfile:
 
 class Graph:
     def __init__(
-        self, tape: Tape, constants: Sequence[Constant | None], outputs: list[int], /
+        self, tape: Tape, outputs: list[int], constants: Sequence[Constant | None], /
     ) -> None: ...
     def run(
         self, inputs: object, outputs: object, parameters: list[int], threads: int, /

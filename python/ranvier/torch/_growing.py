@@ -21,7 +21,7 @@ _earlier: MutableMapping[torch.Tensor, torch.UntypedStorage | None] = WeakIdKeyD
 
 def _take_unused(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Return the storage before the tensor's, unless a tensor, Python or another process has it."""
-    storage, unnamed = _earlier.pop(tensor, None), torch.UntypedStorage()
+    storage, unnamed = _earlier.pop(tensor, None), torch.empty(0).untyped_storage()
     unused = (
         storage is not None
         and torch._C._storage_Use_Count(storage._cdata) == 1

@@ -54,16 +54,12 @@ def _div(
 
 # Each takes the predicted result and then the call's arguments, and gives eager's result.
 _CORRECTIONS: dict[object, Callable[..., torch.Tensor]] = {
-    target: correct
-    for correct, targets in {
-        _like_the_input: (F.batch_norm, torch.batch_norm, F.channel_shuffle),
-        _roll: (torch.roll, "roll"),
-        _of_a_line: (F.max_pool1d, torch.max_pool1d, F.interpolate),
-        _pow: (torch.pow, operator.pow, "__rpow__"),
-        _like_a_product: (torch.floor_divide, operator.floordiv, "floor_divide"),
-        _div: (torch.div, torch.divide, "div", "divide"),
-    }.items()
-    for target in targets
+    **dict.fromkeys((F.batch_norm, torch.batch_norm, F.channel_shuffle), _like_the_input),
+    **dict.fromkeys((torch.roll, "roll"), _roll),
+    **dict.fromkeys((F.max_pool1d, torch.max_pool1d, F.interpolate), _of_a_line),
+    **dict.fromkeys((torch.pow, operator.pow, "__rpow__"), _pow),
+    **dict.fromkeys((torch.floor_divide, operator.floordiv, "floor_divide"), _like_a_product),
+    **dict.fromkeys((torch.div, torch.divide, "div", "divide"), _div),
 }
 
 
