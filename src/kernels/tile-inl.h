@@ -135,7 +135,8 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     // Arm's addresses have only two parts, so each row must be one register.
     unrolled<sizeof...(I) / Vectors>([&](int each) { advance(rows[each], 0); });
   }
-  if (Step::prefetches && is_shallow(arguments)) {
+  constexpr bool hides_its_stores = HWY_ARCH_X86 && vector_registers == 32 && Vectors < 4;
+  if (Step::prefetches && !hides_its_stores && is_shallow(arguments)) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
     (__builtin_prefetch(
          arguments.c + arguments.c_rows[row + I / Vectors] + I % Vectors * float_lanes(), 1, 3),

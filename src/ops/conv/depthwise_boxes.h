@@ -29,8 +29,6 @@ class DepthwiseBoxes : public Computation {
     const float* weights;  ///< The panel of the box's first channel.
     loops::Finisher::Target target;
   };
-  virtual void convolve(const Call& call, const loops::Box& box,
-                        const Operands& operands) const = 0;
 
   /// In floats.
   Index panel_stride() const { return panels_.panel_stride_bytes() / kernels::step_bytes; }
@@ -48,6 +46,8 @@ class DepthwiseBoxes : public Computation {
   bool from_memory_;
 
  private:
+  virtual void convolve(const Call& call, const loops::Box& box,
+                        const Operands& operands) const = 0;
   loops::Grid choose_grid(const runtime::Cpu& cpu, ChooseBlock choose_block) const;
 
   runtime::Slot<float> stage_;
