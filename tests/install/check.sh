@@ -21,7 +21,10 @@ consumer/build/convolution
 CXX=$(command -v c++ || echo "$tools/g++")
 echo "Checking pip install of the last commit, with $CXX"
 "$root/.env/python/bin/python" -m venv venv
-CXX=$CXX venv/bin/pip install --quiet "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+# Unless asked for the build that users get, skip optimizing and all but the baseline kernels.
+quick=(-Ccmake.build-type=None -Ccmake.define.RANVIER_KERNEL_OPTIONS=-DHWY_COMPILE_ONLY_STATIC)
+[[ ${1-} == --optimized ]] && quick=()
+CXX=$CXX venv/bin/pip install --quiet "${quick[@]}" "git+file://$root@$(git -C "$root" rev-parse HEAD)"
 venv/bin/python -I - <<'PYTHON'
 from importlib.resources import files
 
