@@ -8,6 +8,7 @@ option(RANVIER_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(RANVIER_BUILD_PYTHON "Build the Python package" OFF)
 option(RANVIER_FETCH_HEADERS "Get missing headers from conda-forge, with py-rattler" OFF)
 option(RANVIER_WERROR "Treat warnings as errors" OFF)
+set(RANVIER_KERNELS_FROM "" CACHE PATH "Another build of this checkout, whose compiled kernels to link")
 set(RANVIER_KERNEL_OPTIONS "" CACHE STRING "A list of compiler options for src/kernels alone")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -14,7 +14,7 @@ CXX_FILES = $(call sources,'*.h' '*.cc')
 FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
-.PHONY: demo bench build build-for-timing test test-release test-asan test-tsan test-python test-models test-examples test-install \
+.PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
         test-arm test-arm-quick arm-loops lint tidy format clean
 
 demo: build-for-timing
@@ -31,9 +31,9 @@ build-for-timing: configure-release
 
 build: build-release
 
-test: test-release test-python test-examples test-asan test-tsan test-arm-quick test-install
+test: test-release test-python test-examples test-asan-quick test-tsan test-arm-quick test-install
 
-test-release test-asan test-tsan: test-%: build-%
+test-release test-asan test-asan-quick test-tsan: test-%: build-%
 	$(BUILD_BIN)/ctest --preset $* --parallel $(JOBS)
 
 test-python: build
@@ -94,11 +94,12 @@ clean:
 build-%: configure-%
 	$(CMAKE) --build build/$* --parallel $(JOBS)
 
-configure-release configure-asan configure-tsan configure-aarch64: \
+configure-release configure-asan configure-asan-quick configure-tsan configure-aarch64: \
 configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING
 
 configure-release: .env/python/complete
+configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
 

@@ -4,6 +4,11 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 # Each optional back end adds its own.
 list(FILTER sources EXCLUDE REGEX "/src/backends/[a-z]+/[^/]+$")
 file(GLOB kernel_sources kernels/*.cc)
+if(RANVIER_KERNELS_FROM)
+  list(REMOVE_ITEM sources ${kernel_sources})
+  list(TRANSFORM kernel_sources REPLACE "^.*/(kernels/[^/]+)$"
+    "${RANVIER_KERNELS_FROM}/src/CMakeFiles/ranvier_objects.dir/\\1.o" OUTPUT_VARIABLE borrowed_kernels)
+endif()
 
 # The tests of internals link these objects, since the library hides their symbols.
 add_library(ranvier_objects OBJECT ${sources})
@@ -21,7 +26,7 @@ endif()
 list(APPEND kernel_tuning ${RANVIER_KERNEL_OPTIONS})
 set_source_files_properties(${kernel_sources} PROPERTIES
   COMPILE_OPTIONS "${kernel_tuning}" SKIP_PRECOMPILE_HEADERS ON)
-target_link_libraries(ranvier_objects PUBLIC Threads::Threads)
+target_link_libraries(ranvier_objects PUBLIC Threads::Threads ${borrowed_kernels})
 set_target_properties(ranvier_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
@@ -29,7 +34,7 @@ add_library(ranvier $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier::ranvier ALIAS ranvier)
 target_compile_features(ranvier PUBLIC cxx_std_20)
 target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(ranvier PRIVATE Threads::Threads)
+target_link_libraries(ranvier PRIVATE Threads::Threads ${borrowed_kernels})
 set_target_properties(ranvier PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
