@@ -61,3 +61,14 @@ def test_attention_from_parts_keeps_the_meaning_of_a_fully_masked_row(fill):
     )
     assert "scaled_dot_product_attention" in ran
     assert not {"matmul", "softmax", "cast"} & set(ran)
+
+
+def test_attention_as_the_onnx_exporters_spell_it():
+    def attention(q, k, v, mask):
+        keys = repeat_heads(k).reshape(8, 6, 8).transpose(1, 2).reshape(2, 4, 8, 6)
+        weights = ((q * 0.6) @ (keys * 0.6) + mask).softmax(-1)
+        return torch.where(weights.isnan(), 0, weights) @ repeat_heads(v)
+
+    q, (k, v) = torch.randn(2, 4, 6, 8), torch.randn(2, 2, 2, 6, 8)
+    mask = torch.full((6, 6), -torch.inf).triu()
+    assert check(attention, q, k, v, mask) == ["scaled_dot_product_attention"]

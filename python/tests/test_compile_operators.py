@@ -104,11 +104,12 @@ def test_attention_weights():
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
-def test_recurrent_layers(kind):
+@pytest.mark.parametrize("freeze", [False, True])
+def test_recurrent_layers(kind, freeze):
     with torch._dynamo.config.patch(allow_rnn=True):
-        assert kind.__name__.lower() in check(
-            kind(6, 8, 2, bidirectional=True).eval(), torch.randn(5, 2, 6)
-        )
+        layer = kind(6, 70, 2, bidirectional=True).eval()
+        ran = check(layer, torch.randn(5, 2, 6), options={"freeze": freeze})
+    assert kind.__name__.lower() in ran
 
 
 def _write_to_a_part(x):

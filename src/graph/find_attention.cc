@@ -73,6 +73,41 @@ std::optional<Scores> scores_of(Model& model, Id id) {
   });
 }
 
+/// What `id` is a multiple of. The factor goes into `scale`.
+Id unscaled(const Model& model, Id id, double& scale) {
+  const auto affine = affine_of(model, id);
+  if (!affine || affine->shift != 0) return id;
+  scale *= affine->scale;
+  return unscaled(model, affine->input, scale);
+}
+
+/// `id` with its last two dimensions swapped. An exporter may have swapped them with the others
+/// merged, which would cost a copy and hide repeated heads.
+Id transposed(Model& model, Id id) {
+  const Node& node = model[id];
+  Dims order = all_dims(node.rank());
+  std::swap(order[node.rank() - 2], order.back());
+  if (node.kind != Kind::reshape) return model.permute(id, order);
+  const Node& merged = model[node.inputs[0]];
+  const bool same_matrices =
+      merged.kind == Kind::permute && merged.rank() >= 2 &&
+      std::equal(node.shape.end() - 2, node.shape.end(), merged.shape.end() - 2);
+  return same_matrices ? model.reshape(transposed(model, node.inputs[0]), select(node.shape, order))
+                       : model.permute(id, order);
+}
+
+/// What `id` is with each NaN made zero. That is how a model spells zeros for a hidden row.
+Id unguarded(const Model& model, Id id) {
+  const Node& node = model[id];
+  if (!is_plain(model, id, Operator::where) || node.uses != 1) return absent;
+  const Node& test = model[node.inputs[0]];
+  const Id kept = node.inputs[2];
+  return test.is(Operator::isnan) && test.uses == 1 && test.inputs[0] == kept &&
+                 scalar_of(model, node.inputs[1]) == 0 && model[kept].shape == node.shape
+             ? kept
+             : absent;
+}
+
 /// The heads of `id` before each was repeated: reshape(expand(heads with a new dimension)).
 Id unrepeated(Model& model, Id id) {
   const Node& merged = model[id];
@@ -91,25 +126,29 @@ Id unrepeated(Model& model, Id id) {
 void find_attention(Model& model, Id id) {
   if (!is_bare_product(model, id) || product(model[id].shape) == 0) return;
   const Id value = model[id].inputs[1];
-  const Node& weights = model[model[id].inputs[0]];
-  if (!weights.is(Operator::softmax) || weights.uses != 1 || weights.shape.back() == 0) return;
+  const Id guarded = unguarded(model, model[id].inputs[0]);
+  const Node& weights = model[guarded == absent ? model[id].inputs[0] : guarded];
+  if (!weights.is(Operator::softmax) || weights.uses != (guarded == absent ? 1 : 2) ||
+      weights.shape.back() == 0)
+    return;
   const Index dim = std::get<SoftmaxOptions>(weights.options).dim;
   if (dim != -1 && dim != weights.rank() - 1) return;
   const auto scores = scores_of(model, weights.inputs[0]);
-  if (!scores || !std::isfinite(scores->scale)) return;
+  if (!scores) return;
+  const std::vector<Id>& operands = model[scores->product].inputs;
+  double scale = scores->scale;
+  const Id query = unscaled(model, operands[0], scale);
+  const Id key = unscaled(model, transposed(model, unscaled(model, operands[1], scale)), scale);
+  if (!std::isfinite(scale)) return;
 
   Id mask = absent;
   for (const Id each : scores->masks)
     mask = mask == absent ? each : model.call(Operator::add, MapOptions{}, {mask, each});
   if (mask != absent && model[mask].rank() < 2)
     mask = model.reshape(mask, {1, product(model[mask].shape)});
-  Dims transposed = all_dims(weights.rank());
-  std::swap(transposed[weights.rank() - 2], transposed.back());
-  const std::vector<Id>& operands = model[scores->product].inputs;
-  Id result =
-      model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scores->scale},
-                 {operands[0], model.permute(operands[1], transposed), value, mask});
-  if (mask != absent) {
+  Id result = model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scale},
+                         {query, key, value, mask});
+  if (mask != absent && guarded == absent) {
     // The parts give NaN for a row that is all -infinity, and the fused operator gives zeros.
     const Id highest =
         model.call(Operator::amax, ReduceOptions{.dim = -1, .keepdim = true}, {mask});

@@ -13,6 +13,7 @@
 #include "graph/lock.h"
 #include "graph/lowering.h"
 #include "graph/passes.h"
+#include "graph/updates.h"
 #include "runtime/float_mode.h"
 
 namespace ranvier {

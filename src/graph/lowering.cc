@@ -9,8 +9,11 @@
 #include "dispatch/cached.h"
 #include "dispatch/catalog.h"
 #include "graph/arena.h"
+#include "graph/updates.h"
 #include "graph/views.h"
 #include "ops/checks.h"
+#include "ops/recurrent/geometry.h"
+#include "ops/recurrent/matrix.h"
 
 namespace ranvier::graph {
 namespace {
@@ -46,12 +49,11 @@ class Lowering {
       : model_(model),
         folder_(folder),
         order_(model.schedule()),
-        places_(static_cast<std::size_t>(model.size())),
-        in_place_(places_.size()) {}
+        places_(static_cast<std::size_t>(model.size())) {}
 
   Executable run(List<ConstView> inputs, List<View> outputs) && {
     const std::vector<Place> results = place_outputs(inputs, outputs);
-    find_updates_in_place();
+    in_place_ = find_updates_in_place(model_, order_, result_.updated_inputs);
     place_concatenated();
     for (const Id id : order_) {
       const Node& node = model_[id];
@@ -125,52 +127,6 @@ class Lowering {
       if (input == absent && is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
     }
     return places;
-  }
-
-  /// The value whose memory a view shows.
-  Id base_of(Id id) const {
-    while (model_[id].is_view()) id = model_[id].inputs[0];
-    return id;
-  }
-
-  /// Whether the operator can write over its first input, which it reads in no other way.
-  bool can_overwrite(const Node& node) const {
-    if (node.kind != Kind::call || node.inputs.empty()) return false;
-    const auto in_place = dispatch::family_of(node.op).in_place;
-    if (in_place == nullptr || !in_place(0, 0)) return false;
-    const Id first = node.inputs[0];
-    return model_[first].type == node.type && model_[first].shape == node.shape &&
-           std::ranges::none_of(node.inputs | std::views::drop(1), [&](Id other) {
-             return other != absent && base_of(other) == base_of(first);
-           });
-  }
-
-  /// Marks the calls that lead from an input to the output that replaces it, and that are the last
-  /// to read the value before them.
-  void find_updates_in_place() {
-    if (std::ranges::all_of(result_.updated_inputs, [](int input) { return input == absent; }))
-      return;
-    std::vector<Id> last_reader(places_.size(), absent);
-    for (const Id id : order_) {
-      for (const Id input : model_[id].inputs) {
-        if (input != absent) last_reader[base_of(input)] = id;
-      }
-    }
-    for (const Id output : model_.outputs()) last_reader[base_of(output)] = absent;
-
-    for (std::size_t i = 0; i < model_.outputs().size(); ++i) {
-      std::vector<Id> chain;
-      Id id = model_.outputs()[i];
-      for (; model_[id].kind == Kind::reshape || model_[id].kind == Kind::permute ||
-             can_overwrite(model_[id]);
-           id = model_[id].inputs[0]) {
-        if (model_[id].kind == Kind::call) chain.push_back(id);
-      }
-      if (model_[id].kind != Kind::input || model_[id].numbers[0] != result_.updated_inputs[i])
-        continue;
-      for (const Id call : chain)
-        in_place_[call] = last_reader[base_of(model_[call].inputs[0])] == call;
-    }
   }
 
   /// Copies the results that no stage wrote where they belong. An input is replaced only once
@@ -288,25 +244,33 @@ class Lowering {
            product(weights.shape) > 0;
   }
 
+  /// Fixed weights are kept in the layout that their operator reads fastest.
+  Place place_to_read(const Node& node, Index position) {
+    const Id id = node.inputs[static_cast<std::size_t>(position)];
+    const Node& input = model_[id];
+    if (position == ops::weights_input && has_fixed_weights(node)) {
+      return hold(folder_.value_as(
+          id, preferred_weights(node.op, node.options, {input.type, input.shape})));
+    }
+    if (std::holds_alternative<RecurrentOptions>(node.options) &&
+        position >= ops::recurrent::first_param && input.fixed && input.rank() == 3) {
+      return hold(folder_.value_as(id, ops::recurrent::preferred_matrix(isa(), input.shape)));
+    }
+    return place_of(id);
+  }
+
   void add_call(Id id) {
     const Node& node = model_[id];
-    const bool fixed_weights = has_fixed_weights(node);
     Stage stage{.program = {}, .inputs = {}, .outputs = {}, .label = model_.label_of(id)};
     views_.clear();
     for (const Id input : node.inputs) {
-      const Place place =
-          input == absent ? Place()
-          : fixed_weights && std::ssize(views_) == ops::weights_input
-              ? hold(folder_.value_as(input,
-                                      preferred_weights(node.op, node.options,
-                                                        {model_[input].type, model_[input].shape})))
-              : place_of(input);
+      const Place place = input == absent ? Place() : place_to_read(node, std::ssize(views_));
       views_.emplace_back(place.address.memory, place.desc);
       stage.inputs.push_back(place.address);
     }
     if (in_place_[id] && is_free(id) && stage.inputs[0].base == Address::Base::input)
       places_[id] = places_[node.inputs[0]];
-    stage.program = plan(id, fixed_weights);
+    stage.program = plan(id, has_fixed_weights(node));
     for (const TensorDesc& desc : stage.program->problem().outputs) {
       const bool first = stage.outputs.empty();
       const Place place = first && !is_free(id) ? places_[id] : new_block(desc);
@@ -353,14 +317,6 @@ class Lowering {
 };
 
 }  // namespace
-
-int input_that_is(const View& output, List<ConstView> inputs) {
-  if (output.data == nullptr || output.desc.element_count() == 0) return absent;
-  const auto found = std::ranges::find_if(inputs, [&](const ConstView& input) {
-    return input.data == output.data && same_arrangement(input.desc, output.desc);
-  });
-  return found == inputs.end() ? absent : static_cast<int>(found - inputs.begin());
-}
 
 Executable lower(const Model& model, List<ConstView> inputs, List<View> outputs, Folder& folder) {
   return Lowering(model, folder).run(inputs, outputs);

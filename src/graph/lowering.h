@@ -9,7 +9,4 @@ namespace ranvier::graph {
 /// the layouts of the inputs and the outputs; with no outputs, they are row-major.
 Executable lower(const Model& model, List<ConstView> inputs, List<View> outputs, Folder& folder);
 
-/// The position of the first input that is exactly the same tensor as `output`, or `absent`.
-int input_that_is(const View& output, List<ConstView> inputs);
-
 }  // namespace ranvier::graph

@@ -3,7 +3,28 @@
 #include <initializer_list>
 #include <ranges>
 
+#include "ops/recurrent/geometry.h"
+
 namespace ranvier::graph {
+
+void separate_gates(Model& model, Id id) {
+  using ops::recurrent::Param;
+  const auto* options = std::get_if<RecurrentOptions>(&model[id].options);
+  if (options == nullptr) return;
+  Node node = model[id];
+  const std::span params = std::span(node.inputs).subspan(ops::recurrent::first_param);
+  std::vector<TensorDesc> descs;
+  for (const Id param : params) descs.emplace_back(model[param].type, model[param].shape);
+  const ops::recurrent::Network network(node.op, *options, descs);
+  for (Index cell = 0; cell < network.cells(); ++cell) {
+    for (const Param param : {Param::weight_ih, Param::weight_hh, Param::weight_hr}) {
+      if (!network.has(param)) continue;
+      Id& matrix = params[network.position(cell, param)];
+      if (model[matrix].fixed) matrix = model.reshape(matrix, network.matrix_shape(cell, param));
+    }
+  }
+  model.replace(id, std::move(node));
+}
 
 void fuse(Model& model) {
   const auto sweep = [&](std::initializer_list<void (*)(Model&, Id)> passes) {
@@ -18,7 +39,7 @@ void fuse(Model& model) {
   // A pattern is sought before its parts vanish into epilogues.
   sweep({find_activation, find_norm, find_attention, find_repeated_heads});
   sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_step_past_reshape,
-         absorb_skip});
+         absorb_skip, separate_gates});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();
   for (const Id id : std::views::reverse(order)) {

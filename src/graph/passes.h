@@ -23,6 +23,10 @@ void absorb_step(Model& model, Id id);
 void absorb_step_past_reshape(Model& model, Id id);
 void absorb_skip(Model& model, Id id);
 
+/// Gives the gates of fixed recurrent matrices a dimension of their own, so that they can be
+/// packed.
+void separate_gates(Model& model, Id id);
+
 /// Runs the chain of convolutions and pools that ends here band by band, if it is very large.
 void cut_into_bands(Model& model, Id id);
 
