@@ -121,9 +121,10 @@ endif
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
 	touch $@
 
-# ONNX checks Resize's rules. conda-forge's build would hold PyTorch back to an older protobuf.
+# conda-forge's ONNX would hold PyTorch back to an older protobuf, and the provider must work with
+# the ONNX Runtime that users install. PyTorch's exporter needs onnxscript.
 .env/python/complete: .env/python/installed
-	$(@D)/bin/python -m pip install --quiet 'onnx>=1.24'
+	$(@D)/bin/python -m pip install --quiet 'onnx>=1.24' 'onnxruntime>=1.24' onnxscript
 	touch $@
 
 .env/bootstrap/installed:

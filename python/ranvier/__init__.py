@@ -3,6 +3,7 @@
 # Each module's `__all__` says what it adds.
 # ruff: noqa: F403
 
+from ranvier import onnx as onnx
 from ranvier._activations import *
 from ranvier._arrays import Blocked as Blocked
 from ranvier._attention import *

@@ -1,0 +1,123 @@
+"""Where the nodes of an ONNX model run."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ranvier.onnx._session import Model, Partitions, create_session
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
+
+
+@dataclass(frozen=True)
+class Node:
+    """One of Ranvier's operators after fusing, its time, and the least that the machine allows."""
+
+    node: str
+    operator: str
+    kernel: str
+    seconds: float
+    limit_seconds: float
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A subgraph that Ranvier runs. `nodes` counts the model's nodes in it."""
+
+    name: str
+    nodes: int
+    profile: list[Node]
+
+
+@dataclass(frozen=True)
+class Left:
+    """A node that ONNX Runtime runs, and why."""
+
+    node: str
+    operator: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """How a model is shared between Ranvier and ONNX Runtime. Print it."""
+
+    partitions: list[Partition]
+    left: list[Left]
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The timed operators of all the partitions. Empty unless the model was run."""
+        return [node for partition in self.partitions for node in partition.profile]
+
+    def costliest(self, count: int = 10) -> list[Node]:
+        """Return the slowest operators, the slowest first."""
+        return sorted(self.nodes, key=lambda node: node.seconds, reverse=True)[:count]
+
+    def __str__(self) -> str:
+        taken = sum(partition.nodes for partition in self.partitions)
+        plural = "" if len(self.partitions) == 1 else "s"
+        lines = [
+            f"Ranvier runs {taken} of {taken + len(self.left)} nodes, "
+            f"in {len(self.partitions)} partition{plural}."
+        ]
+        reasons = Counter((each.operator, each.reason) for each in self.left)
+        lines += [
+            f"Left to ONNX Runtime: {count} x {operator}: {reason}"
+            for (operator, reason), count in reasons.most_common()
+        ]
+        if total := sum(node.seconds for node in self.nodes):
+            lines += ["", *_table(self.costliest(), total)]
+        return "\n".join(lines)
+
+
+def explain(
+    model: Model,
+    inputs: Mapping[str, object] | None = None,
+    options: SessionOptions | None = None,
+    *,
+    partitions: Partitions = "worthwhile",
+) -> Explanation:
+    """Say what Ranvier takes of a model. With `inputs`, also run it and time each operator."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.json")
+        profile = "0" if inputs is None else "1"
+        session = create_session(model, options, partitions, report=str(path), profile=profile)
+        if inputs is not None:
+            # The first run also plans and packs.
+            for _ in range(2):
+                session.run(None, dict(inputs))
+        # A model with no nodes never reaches the provider.
+        report = json.loads(path.read_bytes()) if path.exists() else {}
+        del session
+    return Explanation(
+        [
+            Partition(each["name"], each["nodes"], [Node(**node) for node in each["profile"]])
+            for each in report.get("partitions", [])
+        ],
+        [Left(**each) for each in report.get("left", [])],
+    )
+
+
+def _table(nodes: list[Node], total: float) -> list[str]:
+    operator_width = max(len("operator"), *(len(node.operator) for node in nodes))
+    kernel_width = max(len("kernel"), *(len(node.kernel) for node in nodes))
+    row = f"{{:>9}}  {{:>6}}  {{:>8}}  {{:{operator_width}}}  {{:{kernel_width}}}  {{}}".format
+    return [row("ms", "share", "of limit", "operator", "kernel", "node")] + [
+        row(
+            f"{node.seconds * 1e3:.3f}",
+            f"{node.seconds / total:.1%}",
+            f"{node.limit_seconds / node.seconds:.0%}" if node.seconds else "",
+            node.operator,
+            node.kernel,
+            node.node,
+        )
+        for node in nodes
+    ]
