@@ -98,7 +98,7 @@ configure-release configure-asan configure-asan-quick configure-tsan configure-a
 configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING
 
-configure-release: .env/python/complete
+configure-release: .env/python/complete .env/onnxruntime/installed
 configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed

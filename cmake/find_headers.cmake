@@ -3,6 +3,9 @@ function(_ranvier_headers_are_recent result folder)
   set(numbers)
   foreach(macro IN LISTS arg_MACROS)
     foreach(header IN LISTS arg_HEADERS)
+      if(NOT EXISTS "${folder}/${header}")
+        continue()
+      endif()
       file(STRINGS "${folder}/${header}" definition REGEX "^#define ${macro} [0-9]+")
       string(REGEX MATCH "[0-9]+" number "${definition}")
       list(APPEND numbers ${number})
@@ -20,17 +23,23 @@ endfunction()
 #   VERSION  the oldest that will do
 #   HEADERS  the files that may define its version
 #   MACROS   the macros that hold the parts of its version
+#   FETCH    the versions and builds to fetch, if not any from VERSION on
+#   FETCH_PLATFORM  conda-forge's name for the platform to take them from, if not this one
 function(ranvier_find_headers variable)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;VERSION" "HEADERS;MACROS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;VERSION;FETCH;FETCH_PLATFORM" "HEADERS;MACROS")
   list(GET arg_HEADERS 0 header)
   find_path(${variable} ${header} VALIDATOR _ranvier_headers_are_recent)
 
   if(NOT ${variable} AND RANVIER_FETCH_HEADERS)
     set(prefix "${PROJECT_BINARY_DIR}/fetched/${arg_PACKAGE}")
     find_package(Python REQUIRED COMPONENTS Interpreter)
+    if(NOT arg_FETCH)
+      set(arg_FETCH ">=${arg_VERSION}")
+    endif()
+    list(TRANSFORM arg_FETCH_PLATFORM PREPEND --platform=)
     execute_process(
       COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/environment.py" "${prefix}"
-              --package "${arg_PACKAGE} >=${arg_VERSION}"
+              --package "${arg_PACKAGE} ${arg_FETCH}" ${arg_FETCH_PLATFORM}
       COMMAND_ERROR_IS_FATAL ANY)
     find_path(${variable} ${header} VALIDATOR _ranvier_headers_are_recent
       PATHS "${prefix}/include" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -30,6 +31,9 @@ struct Value {
 class RANVIER_API Constant {
  public:
   explicit Constant(const ConstView& values);
+  /// In the layout of `preferred_weights`, a graph reads the weights in place and keeps no second
+  /// copy.
+  Constant(const ConstView& values, const TensorDesc& layout, ThreadPool* pool = nullptr);
 
   const std::shared_ptr<const Tensor>& tensor() const { return tensor_; }
   /// No other constant has the same.
@@ -64,6 +68,10 @@ class RANVIER_API GraphBuilder {
   Value truth(bool value);
   /// `count` int64 values: start, start + step, ...
   Value arange(std::int64_t start, std::int64_t count, std::int64_t step = 1);
+  /// A copy of values that were computed for these sizes.
+  Value table(const ConstView& values);
+  /// Computes a value now, into a row-major tensor. There is none if it depends on an input.
+  std::optional<Tensor> evaluate(Value value);
 
   /// Any operator, but with no accumulate step. `call` gives its first output.
   std::vector<Value> call_all(Operator op, const Options& options, List<Value> inputs);
@@ -95,6 +103,9 @@ struct NodeProfile {
   /// The time for its plain multiplications at this machine's peak, or to copy its tensors if that
   /// is longer. Winograd beats it.
   double limit_seconds = 0;
+
+  /// Such as "conv2d+add+relu".
+  RANVIER_API std::string fused_name() const;
 };
 
 /// A table with a row for each node.
@@ -133,6 +144,8 @@ class RANVIER_API Graph {
   std::vector<NodeProfile> profile(List<ConstView> inputs, List<View> outputs,
                                    const Extras& extras) const;
 
+  /// The outputs that `apply` would give. The views need no data.
+  std::vector<TensorDesc> describe_outputs(List<ConstView> inputs, const Extras& extras) const;
   /// The scratch memory that this run would need. The views need no data, except to show that an
   /// output is an input.
   std::size_t scratch_bytes(List<ConstView> inputs, List<View> outputs, const Extras& extras) const;

@@ -5,10 +5,10 @@
 
 #include "core/layout.h"
 #include "core/steps.h"
+#include "graph/evaluation.h"
 #include "graph/model.h"
 #include "ops/checks.h"
 #include "ranvier/graph.h"
-#include "ranvier/operators.h"
 
 namespace ranvier {
 namespace {
@@ -21,13 +21,27 @@ const graph::Node& node_of(const graph::Model& model, Value value) {
   return model[value.id];
 }
 
+/// Patterns look for scalars, so a single element becomes one.
+Value add_data(graph::Model& model, graph::Node node) {
+  node.type = node.data->desc().type();
+  node.shape = node.data->shape();
+  if (product(node.shape) != 1) return {model.add(std::move(node))};
+  return {model.reshape(model.scalar(node.type, node.data->data()), node.shape)};
+}
+
+TensorDesc row_major(std::string_view argument, const ConstView& values) {
+  if (!values.desc.present()) fail(argument, " is missing");
+  return {values.desc.type(), values.desc.shape()};
+}
+
 }  // namespace
 
-Constant::Constant(const ConstView& values) : identity_(++constants_made) {
-  if (!values.desc.present()) fail("Constant: values is missing");
-  const TensorDesc dense(values.desc.type(), values.desc.shape());
-  tensor_ = std::make_shared<const Tensor>(reorder(values, dense));
-}
+Constant::Constant(const ConstView& values)
+    : Constant(values, row_major("Constant: values", values)) {}
+
+Constant::Constant(const ConstView& values, const TensorDesc& layout, ThreadPool* pool)
+    : tensor_(std::make_shared<const Tensor>(graph::copy_as(values, layout, pool))),
+      identity_(++constants_made) {}
 
 DataType GraphBuilder::type(Value value) const { return node_of(model_, value).type; }
 
@@ -36,14 +50,9 @@ Dims GraphBuilder::shape(Value value) const { return node_of(model_, value).shap
 void GraphBuilder::label(std::string_view text) { model_.start_label(text); }
 
 Value GraphBuilder::constant(const Constant& values) {
-  const Tensor& tensor = *values.tensor();
-  // Patterns look for scalars.
-  if (tensor.desc().rank() == 0) return {model_.scalar(tensor.desc().type(), tensor.data())};
-  return {model_.add({.kind = graph::Kind::constant,
-                      .type = tensor.desc().type(),
-                      .shape = tensor.shape(),
-                      .numbers = {values.identity()},
-                      .data = values.tensor()})};
+  return add_data(
+      model_,
+      {.kind = graph::Kind::constant, .numbers = {values.identity()}, .data = values.tensor()});
 }
 
 Value GraphBuilder::number(float value) { return {model_.number(value)}; }
@@ -60,10 +69,22 @@ Value GraphBuilder::arange(std::int64_t start, std::int64_t count, std::int64_t 
     each = static_cast<Index>(next);
     next += static_cast<std::uint64_t>(step);
   }
-  return {model_.add({.kind = graph::Kind::table,
-                      .type = DataType::int64,
-                      .shape = {count},
-                      .data = std::move(data)})};
+  return add_data(model_, {.kind = graph::Kind::table, .data = std::move(data)});
+}
+
+Value GraphBuilder::table(const ConstView& values) {
+  const TensorDesc layout = row_major("table: values", values);
+  return add_data(
+      model_,
+      {.kind = graph::Kind::table,
+       .data = std::make_shared<const Tensor>(graph::copy_as(values, layout, model_.pool()))});
+}
+
+std::optional<Tensor> GraphBuilder::evaluate(Value value) {
+  const graph::Node& node = node_of(model_, value);
+  if (!node.known) return {};
+  return graph::copy_as(graph::evaluate(model_, value.id).view, {node.type, node.shape},
+                        model_.pool());
 }
 
 std::vector<Value> GraphBuilder::call_all(Operator op, const Options& options, List<Value> inputs) {

@@ -2,10 +2,9 @@
 
 #include <utility>
 
-#include "dispatch/cached.h"
 #include "dispatch/key.h"
+#include "graph/evaluation.h"
 #include "graph/lock.h"
-#include "graph/views.h"
 
 namespace ranvier::graph {
 namespace {
@@ -34,11 +33,8 @@ std::shared_ptr<FoldedValues::Entry> FoldedValues::entry(const std::string& reci
   return found->second;
 }
 
-Folder::Folder(const Model& model, FoldedValues& values, ThreadPool* pool)
-    : model_(model),
-      values_(values),
-      pool_(pool),
-      entries_(static_cast<std::size_t>(model.size())) {
+Folder::Folder(const Model& model, FoldedValues& values)
+    : model_(model), values_(values), entries_(static_cast<std::size_t>(model.size())) {
   values.start_round();
 }
 
@@ -84,44 +80,24 @@ Held Folder::find_or_make(Entry& entry, FunctionRef<Tensor()> make) {
   return {tensor, *tensor};
 }
 
-Tensor Folder::compute(Id id) {
-  const bool extra = model_[id].kind == Kind::extra;
-  const Node& call = model_[extra ? model_[id].inputs[0] : id];
-  std::vector<Held> held;
-  std::vector<ConstView> inputs;
-  held.reserve(call.inputs.size());
-  inputs.reserve(call.inputs.size());
-  for (const Id input : call.inputs)
-    inputs.push_back(input == absent ? ConstView() : held.emplace_back(value(input)).view);
-  auto results = dispatch::cached_program(call.op, call.options, inputs, {}, false)
-                     ->apply(inputs, {.pool = pool_});
-  return std::move(results[extra ? static_cast<std::size_t>(model_[id].numbers[0]) : 0]);
-}
-
 Held Folder::value(Id id) {
   const Node& node = model_[id];
   if (node.data) return {node.data, *node.data};
   if (!node.is_view()) {
-    Held held = find_or_make(*entries_[id], [&] { return compute(id); });
+    const auto value_of = [&](Id input) { return value(input); };
+    Held held = find_or_make(*entries_[id], [&] { return compute(model_, id, value_of); });
     if (node.uses > 1) shared_[id] = held;
     return held;
   }
-  // Strides can express any view of a row-major copy, so this ends on its second turn.
-  for (Held source = value(node.inputs[0]);;
-       source = value_as(node.inputs[0], {node.type, source.view.desc.shape()})) {
-    if (const auto region = view_of({source.view.desc}, node)) {
-      return {source.owner,
-              {static_cast<const std::byte*>(source.view.data) + region->offset, region->desc}};
-    }
-  }
+  const Id input = node.inputs[0];
+  return view_held(node, value(input),
+                   [&] { return value_as(input, {node.type, model_[input].shape}); });
 }
 
 Held Folder::value_as(Id id, const TensorDesc& layout) {
-  return find_or_make(*entry_for(Derived::reordered, entries_[id]->number, layout), [&] {
-    Tensor copy(layout);
-    run(Operator::reorder, ReorderOptions{}, {value(id).view}, {copy}, {.pool = pool_});
-    return copy;
-  });
+  if (const auto& data = model_[id].data; data && data->desc() == layout) return {data, *data};
+  return find_or_make(*entry_for(Derived::reordered, entries_[id]->number, layout),
+                      [&] { return copy_as(value(id).view, layout, model_.pool()); });
 }
 
 Held Folder::packed(Id id, const ConstView& weights, const dispatch::Program& program) {
@@ -131,7 +107,7 @@ Held Folder::packed(Id id, const ConstView& weights, const dispatch::Program& pr
                                problem.options, program.packed_form());
   return find_or_make(*entry, [&] {
     Tensor form(TensorDesc(DataType::boolean, {program.packed_bytes()}));
-    program.pack(weights, std::as_writable_bytes(form.values<bool>()), pool_);
+    program.pack(weights, std::as_writable_bytes(form.values<bool>()), model_.pool());
     return form;
   });
 }

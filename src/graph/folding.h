@@ -32,16 +32,10 @@ class FoldedValues {
   Index round_ = 0;
 };
 
-/// A view, and the memory that it needs.
-struct Held {
-  std::shared_ptr<const Tensor> owner;
-  ConstView view;
-};
-
 /// Gives the values of one model's fixed nodes. It computes only those that no executable holds.
 class Folder {
  public:
-  Folder(const Model& model, FoldedValues& values, ThreadPool* pool);
+  Folder(const Model& model, FoldedValues& values);
 
   /// Call this for each fixed node, after its inputs.
   void describe(Id id);
@@ -57,11 +51,9 @@ class Folder {
   template <class... Parts>
   std::shared_ptr<Entry> entry_for(const Parts&... parts);
   static Held find_or_make(Entry& entry, FunctionRef<Tensor()> make);
-  Tensor compute(Id id);
 
   const Model& model_;
   FoldedValues& values_;
-  ThreadPool* pool_;
   std::vector<std::shared_ptr<Entry>> entries_;  // By node.
   std::unordered_map<Id, Held> shared_;          // Keeps a value that several others are made from.
 };

@@ -111,7 +111,9 @@ class Graph::State {
 
  private:
   graph::Executable compile(List<ConstView> inputs, List<View> outputs, const Extras& extras) {
-    graph::Model model;
+    // Folded values outlive this call, so they must not follow the caller's mode.
+    const runtime::BorrowedMode standard(FE_DFL_MODE);
+    graph::Model model(extras.pool);
     std::vector<Value> values;
     values.reserve(inputs.size());
     for (const ConstView& input : inputs) {
@@ -127,11 +129,9 @@ class Graph::State {
       builder.type(result);  // Checks it.
       results.push_back(result.id);
     }
-    // Folded values outlive this call, so they must not follow the caller's mode.
-    const runtime::BorrowedMode standard(FE_DFL_MODE);
     model.set_outputs(std::move(results));
     graph::fuse(model);
-    graph::Folder folder(model, folded_, extras.pool);
+    graph::Folder folder(model, folded_);
     return graph::lower(model, inputs, outputs, folder);
   }
 
@@ -166,6 +166,11 @@ std::vector<NodeProfile> Graph::profile(List<ConstView> inputs, List<View> outpu
   found->executable.run(inputs, outputs, extras, &nodes);
   graph::measure_limits(nodes, extras.pool);
   return nodes;
+}
+
+std::vector<TensorDesc> Graph::describe_outputs(List<ConstView> inputs,
+                                                const Extras& extras) const {
+  return state_->specialized(inputs, {}, extras)->executable.outputs;
 }
 
 std::size_t Graph::scratch_bytes(List<ConstView> inputs, List<View> outputs,

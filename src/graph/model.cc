@@ -22,6 +22,9 @@ Id Model::add(Node node) {
   node.label = label_;
   node.uses = 0;
   node.fixed = is_fixed(node);
+  node.known = node.kind != Kind::input && std::ranges::all_of(node.inputs, [&](Id id) {
+                 return id == absent || at(id).known;
+               });
   nodes_.push_back(std::move(node));
   return size() - 1;
 }

@@ -7,11 +7,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "core/integer.h"
 #include "ranvier/problem.h"
 #include "ranvier/tensor.h"
+#include "ranvier/thread_pool.h"
 
 namespace ranvier::graph {
 
@@ -45,14 +47,26 @@ struct Node {
   int uses = 0;
   /// It depends on constants and scalars alone.
   bool fixed = false;
+  /// It depends on no input. Only the builder reads this, so the passes do not keep it up.
+  bool known = false;
 
   int rank() const { return shape.size(); }
   bool is_view() const { return kind >= Kind::reshape; }
   bool is(Operator which) const { return kind == Kind::call && op == which; }
 };
 
+/// A view, and the memory that it needs.
+struct Held {
+  std::shared_ptr<const Tensor> owner;
+  ConstView view;
+};
+
 class Model {
  public:
+  /// What is computed ahead of the runs takes `pool`'s threads.
+  explicit Model(ThreadPool* pool) : pool_(pool) {}
+
+  ThreadPool* pool() const { return pool_; }
   const Node& operator[](Id id) const { return nodes_[static_cast<std::size_t>(id)]; }
   Id size() const { return static_cast<Id>(nodes_.size()); }
   const std::vector<Id>& outputs() const { return outputs_; }
@@ -75,6 +89,9 @@ class Model {
   Id slice(Id id, int dim, Index start, Index count, Index step);
   Id expand(Id id, const Dims& shape);
 
+  /// The values that the model's function has had computed.
+  std::unordered_map<Id, Held>& evaluated() { return evaluated_; }
+
   /// Ends the building, and starts to count uses.
   void set_outputs(std::vector<Id> outputs);
   /// Gives the value `id` another way to be computed, with the same type and shape.
@@ -91,10 +108,12 @@ class Model {
   bool is_fixed(const Node& node) const;
   void count_uses(const std::vector<Id>& ids, int change);
 
+  ThreadPool* pool_;
   std::deque<Node> nodes_;  // References outlive an addition.
   std::vector<Id> outputs_;
   std::vector<std::string> labels_{""};
   int label_ = 0;
+  std::unordered_map<Id, Held> evaluated_;
 };
 
 }  // namespace ranvier::graph

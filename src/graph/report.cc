@@ -11,16 +11,6 @@
 namespace ranvier {
 namespace {
 
-/// Such as "conv2d+add+relu".
-std::string fused_name(const Problem& problem) {
-  std::string text(name(problem.op));
-  Steps(problem.options).for_each(0, [&](const Step& step, int) {
-    text += concatenate(
-        "+", step.kind == StepKind::activation ? name(step.activation.kind) : name(step.kind));
-  });
-  return text;
-}
-
 /// A user's label, with no character that could break a line or steer a terminal.
 std::string printable(std::string text) {
   for (char& each : text)
@@ -39,6 +29,15 @@ double percent(double part, double whole) { return whole > 0 ? 100 * part / whol
 
 }  // namespace
 
+std::string NodeProfile::fused_name() const {
+  std::string text(name(problem.op));
+  Steps(problem.options).for_each(0, [&](const Step& step, int) {
+    text += concatenate(
+        "+", step.kind == StepKind::activation ? name(step.activation.kind) : name(step.kind));
+  });
+  return text;
+}
+
 std::string to_table(List<NodeProfile> profile) {
   double total = 0;
   double limit = 0;
@@ -56,8 +55,8 @@ std::string to_table(List<NodeProfile> profile) {
          "     node\n";
   for (const NodeProfile& node : profile) {
     start_row(node.seconds, node.limit_seconds);
-    out << std::setw(29) << fused_name(node.problem) << " " << std::setw(15) << node.candidate
-        << " " << std::setw(21) << to_string(node.problem.outputs[0].shape()) << " "
+    out << std::setw(29) << node.fused_name() << " " << std::setw(15) << node.candidate << " "
+        << std::setw(21) << to_string(node.problem.outputs[0].shape()) << " "
         << printable(node.label) << "\n";
   }
   start_row(total, limit);
@@ -70,7 +69,7 @@ std::string to_trace(List<NodeProfile> profile) {
   out << std::setprecision(3) << R"({"traceEvents": [)";
   for (const NodeProfile& node : profile) {
     out << (&node == profile.data() ? "\n" : ",\n") << R"({"ph": "X", "pid": 1, "tid": 1, "name": )"
-        << std::quoted(fused_name(node.problem)) << R"(, "ts": )" << 1e6 * node.start_seconds
+        << std::quoted(node.fused_name()) << R"(, "ts": )" << 1e6 * node.start_seconds
         << R"(, "dur": )" << 1e6 * node.seconds << R"(, "args": {"node": )"
         << std::quoted(printable(node.label)) << R"(, "kernel": )" << std::quoted(node.candidate)
         << R"(, "percent of the limit": )" << percent(node.limit_seconds, node.seconds)

@@ -63,7 +63,8 @@ Dims output_shape(const InterpolateOptions& options, const TensorDesc& input) {
   const int axes = input.rank() - 2;
   const bool sized = !options.size.values.empty();
   const auto factors = static_cast<int>(options.scale_factor.size());
-  if (sized == (factors > 0))
+  // In ONNX, a size and its scale may both be given: rounding and aspect ratios set them apart.
+  if (sized == (factors > 0) && (!sized || options.coordinates == Coordinates::pytorch))
     fail("one of size and scale_factor must be given, but ", sized ? "both are" : "neither is");
   if (sized) check_per_axis("size", options.size, axes, 1);
   if (sized && options.recompute_scale_factor)

@@ -1,0 +1,40 @@
+#pragma once
+
+// The operators that Ranvier takes. Each has a row in one of the tables in rules/.
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "source.h"
+
+namespace ranvier::onnx {
+
+enum class Work : std::uint8_t {
+  any_type,
+  overflows,   ///< Any type, and an int32 result must wrap around.
+  floats,      ///< The first input is float32.
+  multiplies,  ///< The same, and it is worth a partition.
+};
+
+struct Rule {
+  std::string_view op;
+  Work work;
+  Emit (*read)(Source& source);
+};
+
+using Rules = std::span<const Rule>;
+
+Rules elementwise_rules();
+Rules image_rules();
+Rules index_rules();
+Rules norm_rules();
+Rules product_rules();
+Rules reduction_rules();
+Rules resize_rules();
+Rules shape_rules();
+
+/// Throws `Declined` if Ranvier does not take this node.
+Translation translate(const Model& model, const Node& node);
+
+}  // namespace ranvier::onnx
