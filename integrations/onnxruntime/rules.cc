@@ -9,8 +9,9 @@ namespace {
 constexpr int newest_opset = 27;
 
 const Rule* find_rule(std::string_view op) {
-  for (const Rules rules : {elementwise_rules(), image_rules(), index_rules(), norm_rules(),
-                            product_rules(), reduction_rules(), resize_rules(), shape_rules()}) {
+  for (const Rules rules : {attention_rules(), elementwise_rules(), image_rules(), index_rules(),
+                            norm_rules(), product_rules(), recurrent_rules(), reduction_rules(),
+                            resize_rules(), shape_rules(), transformer_rules()}) {
     const auto found = std::ranges::find(rules, op, &Rule::op);
     if (found != rules.end()) return &*found;
   }

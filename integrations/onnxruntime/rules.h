@@ -25,14 +25,17 @@ struct Rule {
 
 using Rules = std::span<const Rule>;
 
+Rules attention_rules();
 Rules elementwise_rules();
 Rules image_rules();
 Rules index_rules();
 Rules norm_rules();
 Rules product_rules();
+Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();
 Rules shape_rules();
+Rules transformer_rules();
 
 /// Throws `Declined` if Ranvier does not take this node.
 Translation translate(const Model& model, const Node& node);
