@@ -43,6 +43,12 @@ std::string path_of(Ort::ConstGraph graph) {
               outputs.empty() ? "" : outputs[0].GetName());
 }
 
+/// The runtime copies the subgraphs of a function such as SequenceMap when it inlines that, and cannot copy a partition.
+bool stays_in_place(Ort::ConstGraph graph) {
+  const Ort::ConstNode parent = graph.GetParentNode();
+  return parent == nullptr || parent.GetOperatorType() != "SequenceMap";
+}
+
 /// The session's threads, during one run.
 class SessionPool final : public ThreadPool {
  public:
@@ -136,6 +142,7 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
 }
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
+  if (!stays_in_place(graph)) return;
   const Model model = read_model(graph);
   const std::string path = path_of(graph);
   const auto [groups, reasons] = partition(model, takes_all_     ? Appetite::all

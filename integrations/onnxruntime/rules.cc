@@ -6,7 +6,7 @@ namespace ranvier::onnx {
 namespace {
 
 /// An operator that a later opset changes may mean something else.
-constexpr int newest_opset = 27;
+constexpr int newest_opset = 28;
 
 const Rule* find_rule(std::string_view op) {
   for (const Rules rules : {attention_rules(), elementwise_rules(), image_rules(), index_rules(),
@@ -30,7 +30,6 @@ Emit wrapping_to_int32(Emit emit) {
 
 Translation translate(const Model& model, const Node& node) {
   Source source(model, node);
-  source.require(node.provider.empty(), node.provider, " has taken it");
   const Rule* const rule = find_rule(node.op);
   if (rule == nullptr) throw Declined("Ranvier lacks this operator");
   source.require(node.version <= newest_opset, "it changed in opset ", node.version);
@@ -51,6 +50,7 @@ Translation translate(const Model& model, const Node& node) {
   }
   if (rule->work == Work::overflows && source.output(0).type == Type::int32)
     emit = wrapping_to_int32(std::move(emit));
+  source.require(node.provider.empty(), node.provider, " has taken it");
   Translation translation = std::move(source).finish(std::move(emit));
   translation.multiplies = rule->work == Work::multiplies;
   return translation;

@@ -35,6 +35,8 @@ class Subgraph::Recipe {
     copy_constants(model);
   }
 
+  /// The runtime also hands over nodes whose results nothing reads.
+  bool is_dead() const { return outputs_.empty(); }
   Type output_type(std::size_t position) const { return output_types_[position]; }
 
   /// The bytes of the inputs that decide sizes, since the graph is specialized to its parameters.
@@ -153,6 +155,7 @@ Subgraph::Subgraph(const std::shared_ptr<const Recipe>& recipe)
 
 void Subgraph::run(std::span<const Foreign> inputs, const Allocate& allocate, ThreadPool& pool,
                    std::vector<NodeProfile>* profile) const {
+  if (recipe_->is_dead()) return;
   std::vector<Tensor> copies(inputs.size());
   std::vector<ConstView> views;
   views.reserve(inputs.size());
