@@ -46,8 +46,10 @@ def load(name: str, batch: int) -> tuple[nn.Module, Tensor]:
     if name in TEXT_MODELS:
         layers, width, tokens = TEXT_MODELS[name]
         return Encoder(layers, width).eval(), torch.randint(1000, (batch, tokens))
-    model = torchvision.models.get_model(name)
-    x = torch.randn(batch, 3, 224, 224)
+    return fitted(torchvision.models.get_model(name), torch.randn(batch, 3, 224, 224))
+
+
+def fitted(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
     # Fitted statistics keep the signal from fading into subnormal numbers.
     for module in model.eval().modules():
         if isinstance(module, nn.BatchNorm2d):
@@ -69,24 +71,32 @@ def inductor(model: nn.Module, x: Tensor) -> Runner:
     return partial(torch.compile(model, options={"freezing": True}), x)
 
 
-def onnxruntime(model: nn.Module, x: Tensor) -> Runner:
+def runtime_options() -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = ort.InferenceSession(exported(model, x), options)
+    return options
+
+
+def onnxruntime(model: nn.Module, x: Tensor) -> Runner:
+    import onnxruntime as ort
+
+    session = ort.InferenceSession(exported(model, x), runtime_options())
     return lambda: session.run(None, {"x": x.numpy()})[0]
 
 
-def openvino(model: nn.Module, x: Tensor) -> Runner:
+def openvino_runner(model: bytes, x: Tensor) -> Runner:
     import openvino as ov
 
     core = ov.Core()
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-    request = core.compile_model(
-        core.read_model(exported(model, x)), "CPU", settings
-    ).create_infer_request()
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     return lambda: request.infer([x.numpy()], share_inputs=True, share_outputs=True)[0]
+
+
+def openvino(model: nn.Module, x: Tensor) -> Runner:
+    return openvino_runner(exported(model, x), x)
 
 
 PEERS = {peer.__name__: peer for peer in (inductor, onnxruntime, openvino)}
@@ -101,12 +111,15 @@ def prepare(name: str, batch: int, peers: list[str]) -> dict[str, Runner]:
         "frozen": partial(torch.compile(model, backend="ranvier", options={"freeze": True}), x),
     }
     runners |= {peer: PEERS[peer](model, x) for peer in peers}
-    expected = model(x)
+    check(runners, model(x))
+    return runners
+
+
+def check(runners: dict[str, Runner], expected: Tensor) -> None:
     for run in runners.values():
         torch.testing.assert_close(
             torch.as_tensor(run()), expected, rtol=0, atol=1e-4 * expected.abs().max().item()
         )
-    return runners
 
 
 def milliseconds(runners: dict[str, Runner]) -> dict[str, float]:

@@ -73,7 +73,7 @@ struct Resize {
     for (const Axis& axis : axes) result.push_back(axis.output);
     if (product(result) == 0) return e.expand(e.number(0), result);
     const auto shrinks = [](const Axis& axis) { return axis.scale < 1; };
-    if (std::ranges::none_of(axes, &Axis::changes)) return x;
+    if (result == e.shape(x)) return x;  // As in the runtime, whatever the scales.
     if (axes.size() >= 3 && axes.size() <= 5 && !axes[0].changes() && !axes[1].changes() &&
         !(rounds_by_scale && std::ranges::any_of(axes, shrinks))) {
       return resample(e, x, std::span(axes).subspan(2));
@@ -116,7 +116,12 @@ Resize read_method(Source& source) {
 Emit resize(Source& source) {
   const auto policy = static_cast<Policy>(
       source.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
-  return [=, method = read_method(source), named = source.integers("axes"),
+  const Resize method = read_method(source);
+  // The runtime's rounding would break its ties in other ways.
+  source.require(method.options.mode != Interpolation::nearest ||
+                     method.options.coordinates != Coordinates::half_pixel_symmetric,
+                 "it takes the nearest under half_pixel_symmetric");
+  return [=, named = source.integers("axes"),
           scales = source.numbers<float>(source.version() < 11 ? 1 : 2, "scales"),
           sizes = source.numbers(3)](Emitter& e) {
     const Dims shape = e.shape(e.input(0));

@@ -1,6 +1,7 @@
 #include "ops/interpolate/taps.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -94,25 +95,28 @@ class Rule {
     return floor_of(static_cast<float>(output) * step);
   }
 
-  double onnx_centre(Index output) const {
+  template <class Real = double>
+  Real onnx_centre(Index output) const {
+    const auto [at, inputs, outputs] = std::array{
+        static_cast<Real>(output), static_cast<Real>(inputs_), static_cast<Real>(outputs_)};
     // Without a given factor, dividing last keeps ties exact.
-    const auto unscale = [&](double x) {
-      return scaled_ ? x / factor_ : x * real(inputs_) / real(outputs_);
+    const auto unscale = [&](Real x) {
+      return scaled_ ? x / static_cast<Real>(factor_) : x * inputs / outputs;
     };
-    const double half_pixel = unscale(real(output) + 0.5) - 0.5;
+    const Real half_pixel = unscale(at + Real{0.5}) - Real{0.5};
     switch (options_.coordinates) {
-      case Coordinates::asymmetric: return unscale(real(output));
-      case Coordinates::align_corners:
-        return outputs_ > 1 ? real(output) * real(inputs_ - 1) / real(outputs_ - 1) : 0;
+      case Coordinates::asymmetric: return unscale(at);
+      case Coordinates::align_corners: return outputs_ > 1 ? at * (inputs - 1) / (outputs - 1) : 0;
       case Coordinates::pytorch_half_pixel: return outputs_ > 1 ? half_pixel : 0;
-      case Coordinates::half_pixel_symmetric:
-        return half_pixel + (real(inputs_) - unscale(real(outputs_))) / 2;
+      case Coordinates::half_pixel_symmetric: return half_pixel + (inputs - unscale(outputs)) / 2;
       default: return half_pixel;
     }
   }
 
   Index onnx_nearest(Index output) const {
-    const double centre = onnx_centre(output);
+    // Both are given for ONNX Runtime, where float32's rounding decides the ties.
+    const bool both = scaled_ && !options_.size.values.empty();
+    const double centre = both ? onnx_centre<float>(output) : onnx_centre(output);
     switch (options_.nearest_mode) {
       case NearestRounding::floor: return floor_of(centre);
       case NearestRounding::ceil: return -floor_of(-centre);
