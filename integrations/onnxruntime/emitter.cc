@@ -78,6 +78,13 @@ Value Emitter::flip(Value value, Index axis) {
   return slice(value, axis, count - 1, count, -1);
 }
 
+Value Emitter::split_heads(Value value, Index heads) {
+  const Dims sizes = shape(value);
+  if (sizes.size() != 3 || heads < 1 || sizes[2] % heads != 0)
+    fail("an input of the shape ", sizes, " cannot be split into ", heads, " heads");
+  return reshape(value, {sizes[0], sizes[1], heads, sizes[2] / heads});
+}
+
 template <class T>
 std::vector<T> elements_of(const ConstView& view) {
   const auto convert = [&](const auto* first) {

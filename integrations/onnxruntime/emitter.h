@@ -59,6 +59,8 @@ class Emitter : public GraphBuilder {
   /// One index of `axis`, without that dimension.
   Value select(Value value, Index axis, Index index);
   Value flip(Value value, Index axis);
+  /// (batch, length, features) as (batch, length, heads, head size).
+  Value split_heads(Value value, Index heads);
 
  private:
   std::span<const Value> inputs_;
