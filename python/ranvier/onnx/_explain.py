@@ -61,7 +61,8 @@ class Explanation:
         """Return the slowest operators, the slowest first."""
         return sorted(self.nodes, key=lambda node: node.seconds, reverse=True)[:count]
 
-    def __str__(self) -> str:
+    def lines(self, count: int = 10) -> list[str]:
+        """Return a summary, with a table of the `count` slowest operators."""
         taken = sum(partition.nodes for partition in self.partitions)
         plural = "" if len(self.partitions) == 1 else "s"
         lines = [
@@ -70,12 +71,15 @@ class Explanation:
         ]
         reasons = Counter((each.operator, each.reason) for each in self.left)
         lines += [
-            f"Left to ONNX Runtime: {count} x {operator}: {reason}"
-            for (operator, reason), count in reasons.most_common()
+            f"Left to ONNX Runtime: {times} x {operator}: {reason}"
+            for (operator, reason), times in reasons.most_common()
         ]
         if total := sum(node.seconds for node in self.nodes):
-            lines += ["", *_table(self.costliest(), total)]
-        return "\n".join(lines)
+            lines += ["", *_table(self.costliest(count), total)]
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
 
 
 def explain(

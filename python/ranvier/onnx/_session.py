@@ -78,11 +78,19 @@ def create_session(
             "options already has providers: to add Ranvier to them, call "
             "ranvier.onnx.add_provider(options) and make the InferenceSession yourself"
         )
+    devices, settings = _devices(), _settings(options, partitions) | more_settings
+    providers = None
+    if PROVIDER in runtime.get_available_providers():
+        providers = [(PROVIDER, settings)]
     else:
+        # Older runtimes take a plugin only in the options, and it cannot be taken out again.
         options = _copy(options)
-    options.add_provider_for_devices(_devices(), _settings(options, partitions) | more_settings)
+        options.add_provider_for_devices(devices, settings)
     # The fallback would answer an error of the provider by going on without it.
-    return runtime.InferenceSession(model, options, enable_fallback=False)
+    result = runtime.InferenceSession(model, options, providers, enable_fallback=False)
+    if PROVIDER not in result.get_providers():
+        raise RuntimeError(f"onnxruntime {runtime.__version__} dropped {PROVIDER}; see its log")
+    return result
 
 
 def _settings(options: SessionOptions, partitions: Partitions) -> dict[str, str]:
@@ -109,7 +117,7 @@ def _devices() -> list[OrtEpDevice]:
 
 
 def _copy(options: SessionOptions) -> SessionOptions:
-    """Copy `options` in the only way that the runtime has: by way of a session."""
+    """Copy `options`, less any custom operators, in the only way there is: through a session."""
     bindings = import_runtime().capi._pybind_state
     with _lock:
         # That session would leave an empty profile behind.
