@@ -1,0 +1,50 @@
+"""Says in one line why a model did not load or run."""
+
+import re
+from pathlib import Path
+
+# How the files begin that people most often take for a model.
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer; get the model with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or an .npz file",
+    b"\x1f\x8b": "a gzip archive",
+    b"\x89HDF": "an HDF5 file, such as a Keras model",
+    b"\x93NUMPY": "a NumPy array; pass it with --input",
+    b"GGUF": "a GGUF file",
+    b"<": "a web page or XML",
+    b"{": "JSON",
+}
+# A model's first field is its IR version.
+_MODEL_START = b"\x08"
+_INCOMPLETE = re.compile("Protobuf parsing failed|No graph was found|Missing opset in the model")
+# The runtime's status code, and the places in its source that an error passed through.
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(?:cc|h):\d+ "
+    r"(?:[\w:<>,*& ]*::\w+(?:\([^()]*\))+(?: const)?(?: \[with [^\]]*\])?|\w+)"
+)
+
+
+def one_line(error: Exception) -> str:
+    """Return the part of an error from ONNX Runtime that is about the model."""
+    return " ".join(_NOISE.sub("", str(error)).split())
+
+
+def why_unloadable(path: str, error: Exception) -> str:
+    """Return the cause of `error`, which ONNX Runtime raised when it loaded `path`."""
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(64)
+    except OSError as unreadable:
+        return str(unreadable.strerror)
+    if not start:
+        return "the file is empty"
+    if not _INCOMPLETE.search(str(error)):
+        cause = one_line(error).removeprefix(f"Load model from {path} failed:")
+        return f"ONNX Runtime cannot load it: {cause.strip()}"
+    if start.startswith(_MODEL_START):
+        return "the model is truncated or damaged"
+    for signature, name in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            return f"not an ONNX model, but {name}"
+    return "not an ONNX model"
