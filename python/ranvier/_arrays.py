@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 import numpy as np
 
+from ranvier import _frameworks
 from ranvier._types import ArrayT
 
 
@@ -31,7 +33,9 @@ class Kind:
     requires_grad: object = None
     is_neg: Callable[[Any], bool] | None = None
     is_grad_enabled: Callable[[], bool] | None = None
+    lend: Callable[[Any, bool, bool], object] | None = None
     mark_written: Callable[[Any], None] | None = None
+    legacy_dlpack: bool = False
     holds_bfloat16: bool = False
     blocked: bool = False
 
@@ -40,7 +44,25 @@ def kind_of(array: Any) -> Kind | None:
     """Describe the type of `array`, or return None if its memory is not its value."""
     if isinstance(array, Blocked):
         return Kind(blocked=True)
-    # Whoever has a tensor has imported torch.
+    # Whoever has a tensor has imported its framework. Paddle can pose as torch, so it is first.
+    paddle = sys.modules.get("paddle")
+    if paddle is not None and isinstance(array, paddle.Tensor):
+        return Kind(
+            adopt=paddle.utils.dlpack.from_dlpack,
+            lend=partial(_frameworks.lend_paddle, paddle),
+            mark_written=paddle.Tensor._bump_inplace_version,
+            holds_bfloat16=True,
+        )
+    mxnet = sys.modules.get("mxnet")
+    if mxnet is not None and isinstance(array, mxnet.nd.NDArray):
+        if array.stype != "default":
+            return None
+        return Kind(
+            adopt=partial(_frameworks.adopt_mxnet, mxnet, isinstance(array, mxnet.np.ndarray)),
+            lend=partial(_frameworks.lend_mxnet, mxnet),
+            legacy_dlpack=True,
+            holds_bfloat16=True,
+        )
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         # Fake, distributed and quantized-wrapper tensors give operators their own meaning.

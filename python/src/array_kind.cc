@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "ranvier/operators.h"
+
 namespace ranvier::python {
 namespace {
 
@@ -18,11 +20,15 @@ struct TypePair {
   DLDataType theirs;
 };
 
-constexpr std::array<TypePair, 4> type_pairs = {{
+// DLPack had no code for bool at first. Each element still takes a byte.
+constexpr DLDataType legacy_bool = {kDLUInt, 1, 1};
+
+constexpr std::array<TypePair, 5> type_pairs = {{
     {DataType::float32, {kDLFloat, 32, 1}},
     {DataType::bfloat16, {kDLBfloat, 16, 1}},
     {DataType::int64, {kDLInt, 64, 1}},
     {DataType::boolean, {kDLBool, 8, 1}},
+    {DataType::boolean, legacy_bool},
 }};
 
 DLDataType to_dlpack(DataType type) {
@@ -63,8 +69,10 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
           .requires_grad = kind.attr("requires_grad"),
           .is_neg = kind.attr("is_neg"),
           .is_grad_enabled = kind.attr("is_grad_enabled"),
+          .lend = kind.attr("lend"),
           .mark_written = kind.attr("mark_written"),
           .adopt = kind.attr("adopt"),
+          .legacy_dlpack = nb::cast<bool>(kind.attr("legacy_dlpack")),
           .holds_bfloat16 = nb::cast<bool>(kind.attr("holds_bfloat16")),
           .blocked = nb::cast<bool>(kind.attr("blocked"))};
 }
@@ -111,6 +119,28 @@ nb::object through_protocols(std::unique_ptr<Export> result, const ArrayKind& ki
                                                std::bit_cast<nb::dlpack::dtype>(view.dtype)));
 }
 
+nb::object through_legacy_capsule(Tensor&& tensor, const ArrayKind& kind) {
+  constexpr const char* unused = "dltensor";
+  const TensorDesc row_major(tensor.desc().type(), tensor.desc().shape());
+  if (!tensor.desc().blocked() && tensor.desc() != row_major) tensor = reorder(tensor, row_major);
+
+  auto result = std::make_unique<Export>(std::move(tensor));
+  auto managed = std::make_unique<DLManagedTensor>(result->managed.dl_tensor);
+  if (row_major.type() == DataType::boolean) managed->dl_tensor.dtype = legacy_bool;
+  managed->manager_ctx = result.release();
+  // This needs no GIL, which matters since MXNet frees arrays on its own threads.
+  managed->deleter = [](DLManagedTensor* self) {
+    delete static_cast<Export*>(self->manager_ctx);
+    delete self;
+  };
+  // Whoever takes the tensor renames the capsule.
+  return kind.adopt(checked(PyCapsule_New(managed.release(), unused, [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, unused) == 0) return;
+    auto* self = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, unused));
+    self->deleter(self);
+  })));
+}
+
 }  // namespace
 
 const ArrayKind& kind_of(nb::handle array, std::string_view argument) {
@@ -134,6 +164,7 @@ nb::object to_array(Tensor&& tensor, const ArrayKind& kind) {
   if (tensor.desc().type() == DataType::bfloat16 && !kind.holds_bfloat16) {
     refuse("the result", "is bfloat16, which NumPy lacks; pass a torch tensor", Error::Kind::type);
   }
+  if (kind.legacy_dlpack) return through_legacy_capsule(std::move(tensor), kind);
   auto result = std::make_unique<Export>(std::move(tensor));
   if (!kind.exchange) return through_protocols(std::move(result), kind);
   void* array = nullptr;

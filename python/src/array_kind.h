@@ -16,10 +16,14 @@ struct ArrayKind {
   nb::handle requires_grad;
   nb::handle is_neg;
   nb::handle is_grad_enabled;
-  /// Tells autograd that a torch tensor has changed.
+  /// None, or what readies another framework's tensor and returns the object to borrow.
+  nb::handle lend;
+  /// None, or what tells autograd that a tensor has changed.
   nb::handle mark_written;
   /// Makes this kind of array from an object that offers DLPack and the buffer protocol.
   nb::handle adopt;
+  /// Instead, `adopt` takes a capsule in DLPack's first form, of a row-major tensor.
+  bool legacy_dlpack = false;
   bool holds_bfloat16 = false;
   /// A `ranvier.Blocked`, which wraps an array.
   bool blocked = false;

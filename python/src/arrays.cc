@@ -148,7 +148,9 @@ void Arrays::add_output(nb::handle array, std::string_view argument) {
 Borrowed Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
   const ArrayKind& kind = kind_of(array, argument);
   if (kind.blocked) return borrow_blocked(array, argument, access);
+  if (access == Access::write && !kind.mark_written.is_none()) written_tensors_.push_back(array);
   if (kind.torch) array = plain_tensor(array, kind, argument, access);
+  if (!kind.lend.is_none()) array = lent(array, kind, argument, access);
   if (!kind.exchange) return borrow_by_protocol(array, argument, access);
   DLTensor tensor;
   if (kind.exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
@@ -200,7 +202,6 @@ Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument,
 // DLPack carries neither a tensor's place in autograd nor its pending negation.
 nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                                 Access access) {
-  if (access == Access::write) written_tensors_.push_back(tensor);
   if (is_true(get_attribute(tensor, kind.requires_grad))) {
     if (autograd_ == Autograd::refuse && is_true(PyObject_CallNoArgs(kind.is_grad_enabled.ptr()))) {
       refuse(argument,
@@ -212,6 +213,16 @@ nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::s
   if (!is_true(PyObject_CallOneArg(kind.is_neg.ptr(), tensor.ptr()))) return tensor;
   if (access == Access::write) refuse(argument, "is a negated view, which cannot be written");
   return keep(tensor.attr("resolve_neg")());
+}
+
+nb::handle Arrays::lent(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
+                        Access access) {
+  try {
+    return keep(kind.lend(tensor, access == Access::write, autograd_ == Autograd::refuse));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_ValueError)) throw;
+    refuse(argument, nb::str(error.value()).c_str());
+  }
 }
 
 nb::handle Arrays::keep_items(nb::handle arrays, std::string_view argument) {

@@ -20,7 +20,7 @@ struct Borrowed {
 /// objects that it was given. Only `inputs` and `outputs` may be used without the GIL.
 class Arrays {
  public:
-  /// What to do with a torch tensor that autograd is recording.
+  /// What to do with a tensor that autograd is recording.
   enum class Autograd { refuse, ignore };
 
   /// Operands follow `input_count` inputs. Any of those that is not set is left out.
@@ -62,6 +62,8 @@ class Arrays {
   Borrowed borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
   nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                           Access access);
+  nb::handle lent(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
+                  Access access);
   void add_input(std::size_t position, nb::handle array, std::string_view argument);
   void place(std::size_t position, const void* data, const TensorDesc& desc);
   void add_output(nb::handle array, std::string_view argument);

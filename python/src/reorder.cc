@@ -16,8 +16,9 @@ DataType to_data_type(nb::handle dtype, std::string_view argument) {
   if (dtype.is_type()) type_object = nb::module_::import_("numpy").attr("dtype")(dtype);
   const nb::str text(type_object);
   std::string_view name = to_text(text, argument);
-  if (constexpr std::string_view prefix = "torch."; name.starts_with(prefix))
-    name.remove_prefix(prefix.size());
+  for (const std::string_view prefix : {"torch.", "paddle."}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
   const auto type = parse<DataType>(name, argument);
   if (type == DataType::none) refuse(argument, "must not be 'none'");
   return type;
