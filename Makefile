@@ -7,7 +7,8 @@ MACHINE := $(shell uname -m)
 BUILD_BIN := .env/build/bin
 LINT_BIN := .env/lint/bin
 CMAKE := $(BUILD_BIN)/cmake
-RUN_PYTHON := PYTHONPATH=$(CURDIR)/build/release/python .env/python/bin/python
+python_in = PYTHONPATH=$(CURDIR)/build/release/python .env/$(1)/bin/python
+RUN_PYTHON := $(call python_in,python)
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_FILES = $(call sources,'*.h' '*.cc')
@@ -15,6 +16,7 @@ FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
+        test-frameworks test-paddle test-mxnet bench-frameworks mxnet-extension \
         test-arm test-arm-quick arm-loops lint tidy format clean
 
 demo: build-for-timing
@@ -46,9 +48,27 @@ test-examples: build
 	build/release/examples/convolution
 	build/release/examples/openmp_host
 	$(RUN_PYTHON) examples/resnet18.py
+	$(RUN_PYTHON) examples/onnx_session.py build/example.onnx
+	build/release/examples/onnxruntime_client build/release/python/ranvier/libranvier_onnxruntime.so build/example.onnx
 
 test-install: build
 	tests/install/check.sh
+
+test-frameworks: test-paddle test-mxnet
+
+test-paddle test-mxnet: test-%: build .env/%/complete
+	$(call python_in,$*) -m pytest --confcutdir=python/tests/frameworks python/tests/frameworks/test_$*.py
+
+bench-frameworks: build .env/paddle/complete mxnet-extension
+	$(call python_in,paddle) tools/time_paddle.py
+	$(call python_in,mxnet) tools/time_mxnet.py
+
+# MXNet needs an older Python. Its extension goes beside the other, and links the same library.
+test-mxnet: mxnet-extension
+mxnet-extension: build .env/mxnet/complete
+	PATH=$(CURDIR)/$(BUILD_BIN):$$PATH CXX=g++ cmake -S python/tests/frameworks -B build/mxnet -G Ninja \
+	  -DPython_EXECUTABLE=$(CURDIR)/.env/mxnet/bin/python --log-level=WARNING
+	$(CMAKE) --build build/mxnet --parallel $(JOBS)
 
 ifeq ($(MACHINE),aarch64)
 test-arm test-arm-quick: test-release
@@ -125,6 +145,10 @@ endif
 # the ONNX Runtime that users install. PyTorch's exporter needs onnxscript.
 .env/python/complete: .env/python/installed
 	$(@D)/bin/python -m pip install --quiet 'onnx>=1.24' 'onnxruntime>=1.24' onnxscript
+	touch $@
+
+.env/paddle/complete .env/mxnet/complete: .env/%/complete: .env/%/installed tools/environments/%.pip
+	$(@D)/bin/python -m pip install --quiet --requirement tools/environments/$*.pip
 	touch $@
 
 .env/bootstrap/installed:

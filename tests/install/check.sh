@@ -24,7 +24,8 @@ echo "Checking pip install of the last commit, with $CXX"
 # Unless asked for the build that users get, skip optimizing and all but the baseline kernels.
 quick=(-Ccmake.build-type=None -Ccmake.define.RANVIER_KERNEL_OPTIONS=-DHWY_COMPILE_ONLY_STATIC)
 [[ ${1-} == --optimized ]] && quick=()
-CXX=$CXX venv/bin/pip install --quiet "${quick[@]}" "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+commit=$(git -C "$root" rev-parse HEAD)
+CXX=$CXX venv/bin/pip install --quiet "${quick[@]}" "ranvier[onnx] @ git+file://$root@$commit"
 venv/bin/python -I - <<'PYTHON'
 from importlib.resources import files
 
@@ -35,4 +36,22 @@ y = rv.conv2d(np.ones((1, 2, 4, 4), np.float32), np.ones((3, 2, 3, 3), np.float3
 np.testing.assert_array_equal(y, np.full((1, 3, 2, 2), 18, np.float32), strict=True)
 assert (files("ranvier") / "py.typed").is_file()
 print("ranvier", rv.__version__, "runs on", rv.get_isa())
+PYTHON
+
+PYTHONPATH=$root/build/release/python "$root/.env/python/bin/python" "$root/examples/onnx_session.py" model.onnx >/dev/null
+venv/bin/ranvier compare model.onnx --seconds 0 --json >report.json
+venv/bin/python -I - <<'PYTHON'
+import json
+from pathlib import Path
+
+import ranvier as rv
+
+report = json.loads(Path("report.json").read_text())
+assert len(report["partitions"]) == 1 and not report["left"], report
+assert report["largest_difference"] < 1e-4, report
+
+rv.onnx.session("model.onnx")
+loaded = {line.split()[-1] for line in Path("/proc/self/maps").open() if "/libranvier.so" in line}
+assert [Path(each).parent for each in loaded] == [Path(rv.__file__).resolve().parent], loaded
+print("The provider runs, and shares the extension's library")
 PYTHON
