@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import onnxruntime as ort
 import torch
 import torchvision
 from torch import Tensor, nn
@@ -141,6 +140,8 @@ def create(make: Callable[..., Any], path: Path) -> tuple[Any, float]:
 
 def measure(path: Path, x: Tensor, *, with_openvino: bool) -> tuple[dict[str, float], float]:
     """Return each contender's milliseconds, and the time to make our session over the runtime's."""
+    import onnxruntime as ort  # After PyTorch, which may need a newer C++ library than it loads.
+
     ours, our_start = create(ranvier.onnx.session, path)
     alone, own_start = create(ort.InferenceSession, path)
     inputs = {"x": x.numpy()}
