@@ -16,6 +16,10 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
 endif()
 
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -32,6 +36,7 @@ endif()
 set(RANVIER_COMMON_HEADERS <algorithm> <cmath> <functional> <memory> <ranges> <string> <variant>
   <vector> ${PROJECT_SOURCE_DIR}/include/ranvier/plan.h)
 
+include(cmake/unity.cmake)
 include(cmake/find_headers.cmake)
 # Ranvier uses Highway's headers alone and does not link its library.
 ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
@@ -60,4 +65,8 @@ if(RANVIER_BUILD_PYTHON)
 endif()
 if(RANVIER_BUILD_TESTS)
   add_subdirectory(tests)
+endif()
+
+if(CMAKE_UNITY_BUILD)
+  ranvier_unite_folders(${PROJECT_SOURCE_DIR})
 endif()

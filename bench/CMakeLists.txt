@@ -15,10 +15,6 @@ target_link_libraries(ranvier_bench
 # Optimizing these two header libraries would double the build's time.
 set_source_files_properties(input/command_line.cc report/json.cc peers/pytorch.cc PROPERTIES
   COMPILE_OPTIONS -O0)
-# These only parse and draw problems, and the others of their folder hold formulas.
-file(GLOB parsers CONFIGURE_DEPENDS kinds/*.cc)
-list(FILTER parsers EXCLUDE REGEX "/(conv|deconv|matmul|pool|attention|window)\\.cc$")
-set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -O0)
 # The peak is measured in every build type, and needs its sums in registers and fused.
 set_source_files_properties(measure/limits.cc PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-sanitize=all")
@@ -43,7 +39,6 @@ if(dnnl_FOUND)
   find_package(OpenMP REQUIRED)
   file(GLOB onednn_sources CONFIGURE_DEPENDS peers/onednn*.cc)
   target_sources(ranvier-bench PRIVATE ${onednn_sources})
-  set_source_files_properties(${onednn_sources} PROPERTIES COMPILE_OPTIONS -O1)
   target_compile_definitions(ranvier-bench PRIVATE RANVIER_BENCH_HAS_ONEDNN)
   target_link_libraries(ranvier-bench PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 else()

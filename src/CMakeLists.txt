@@ -40,3 +40,7 @@ set_target_properties(ranvier PROPERTIES
 
 # Plain loops over offsets and sums, which -O2 alone would leave scalar.
 set_property(SOURCE loops/grid.cc loops/product.cc APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
+
+# These give their parts the same names as another operator in their folder does.
+set_source_files_properties(ops/movement/indexing.cc ops/movement/rearrange.cc
+  ops/movement/rearrange_reference.cc ops/reduce/cumsum.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

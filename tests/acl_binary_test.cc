@@ -2,7 +2,7 @@
 
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::acl_binary_test {
 namespace {
 
 TEST(AclBinary, RoundsCorrectlyWithBroadcastsAndSpecialValues) {
@@ -37,4 +37,4 @@ TEST(AclBinary, RefusalsGiveTheirReasons) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::acl_binary_test

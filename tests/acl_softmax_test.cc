@@ -5,7 +5,7 @@
 
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::acl_softmax_test {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -35,4 +35,4 @@ TEST(AclSoftmax, LongLinesAreRefused) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::acl_softmax_test

@@ -13,7 +13,7 @@
 #include "support/pools.h"
 #include "support/process.h"
 
-namespace ranvier::test {
+namespace ranvier::test::acl_test {
 namespace {
 
 namespace acl = backends::acl;
@@ -345,4 +345,4 @@ TEST(Acl, LargeProblemsAreCutIntoBoxes) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::acl_test

@@ -8,7 +8,7 @@
 #include "backends/acl/translate.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::acl_translate_test {
 namespace {
 
 namespace acl = backends::acl;
@@ -147,4 +147,4 @@ TEST(AclTranslation, FixedFormatsFollowTheirFormula) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::acl_translate_test

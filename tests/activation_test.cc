@@ -14,7 +14,7 @@
 #include "ops/activation_reference.h"
 #include "support/check.h"
 
-namespace ranvier {
+namespace ranvier::test::activation_test {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -235,4 +235,4 @@ TEST(Activations, ShortRowsKeepTheirBitsAndTouchNothingElse) {
 }
 
 }  // namespace
-}  // namespace ranvier
+}  // namespace ranvier::test::activation_test

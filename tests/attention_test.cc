@@ -4,7 +4,7 @@
 #include "support/check.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::attention_test {
 namespace {
 
 constexpr Operator attention = Operator::scaled_dot_product_attention;
@@ -117,4 +117,4 @@ TEST(Attention, ScratchDoesNotGrowWithTheSequence) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::attention_test

@@ -5,7 +5,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::cache_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -203,4 +203,4 @@ TEST(Cache, StaysWithinItsBytesAndResidentMemoryLevelsOff) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::cache_test

@@ -7,7 +7,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::choice_test {
 namespace {
 
 struct Choosing : testing::Test {
@@ -87,4 +87,4 @@ TEST_F(Choosing, ABackEndThatTheBuildLacksIsRefused) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::choice_test

@@ -1,7 +1,7 @@
 #include "core/integer.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::conv_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -250,4 +250,4 @@ TEST(Conv, ErrorsNameTheArgumentAndItsValue) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::conv_test

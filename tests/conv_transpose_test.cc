@@ -4,7 +4,7 @@
 #include "core/integer.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::conv_transpose_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -214,4 +214,4 @@ TEST(ConvTranspose, ZeroMeanDataIsWithinTheLargestOutput) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::conv_transpose_test

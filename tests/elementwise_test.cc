@@ -2,7 +2,7 @@
 
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::elementwise_test {
 namespace {
 
 TEST(Elementwise, RandomStepsAndLayouts) {
@@ -92,4 +92,4 @@ TEST(Elementwise, TooManyStepsAreRefused) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::elementwise_test

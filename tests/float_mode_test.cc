@@ -7,7 +7,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::float_mode_test {
 namespace {
 
 femode_t rounding_upward() {
@@ -109,4 +109,4 @@ TEST(FloatMode, AnEarlierCallersModeLeavesNoTraceInALayer) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::float_mode_test

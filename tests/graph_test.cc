@@ -9,7 +9,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::graph_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -342,4 +342,4 @@ TEST(Threads, AGraphServesChangingSizesOnManyThreads) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::graph_test

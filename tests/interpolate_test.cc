@@ -2,7 +2,7 @@
 
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::interpolate_test {
 namespace {
 
 void add_samples(Random& random, std::vector<Case>& cases) {
@@ -104,4 +104,4 @@ TEST(Interpolate, LongMeansDoNotDrift) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::interpolate_test

@@ -7,7 +7,7 @@
 #include "core/integer.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::map_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -212,4 +212,4 @@ TEST(Map, RowsFartherApartThan32BitsReach) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::map_test

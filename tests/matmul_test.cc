@@ -3,7 +3,7 @@
 #include "core/integer.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::matmul_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -203,4 +203,4 @@ TEST(Matmul, ErrorsNameTheArgumentAndItsValue) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::matmul_test

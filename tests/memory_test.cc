@@ -6,7 +6,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::memory_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -214,4 +214,4 @@ TEST(Memory, BuffersAreAlignedAndRefuseImpossibleSizes) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::memory_test

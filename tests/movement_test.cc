@@ -1,7 +1,7 @@
 #include "core/integer.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::movement_test {
 namespace {
 
 DataType any_type(Random& random) {
@@ -265,4 +265,4 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 const MoreSamples movement_samples(add_samples);
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::movement_test

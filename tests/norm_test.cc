@@ -3,7 +3,7 @@
 
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::norm_test {
 namespace {
 
 constexpr DataType float32 = DataType::float32;
@@ -241,4 +241,4 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 const MoreSamples norm_samples(add_samples);
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::norm_test

@@ -3,7 +3,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::plan_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -168,4 +168,4 @@ TEST(Settings, RefuseAThreadCountOutOfRange) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::plan_test

@@ -8,7 +8,7 @@
 #include "core/integer.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::pool_test {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -300,4 +300,4 @@ TEST(Pool, ErrorsNameTheOperatorTheArgumentAndTheValue) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::pool_test

@@ -17,7 +17,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::process_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -233,4 +233,4 @@ TEST(InstructionSets, SveIsTheDefaultOnlyIfItsVectorsAreLonger) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::process_test

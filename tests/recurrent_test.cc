@@ -6,7 +6,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::recurrent_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -173,4 +173,4 @@ TEST(Recurrent, OnlyAnLstmHasACellStateAndOnlyAnRnnANonlinearity) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::recurrent_test

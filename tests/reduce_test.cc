@@ -3,7 +3,7 @@
 #include "core/integer.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::reduce_test {
 namespace {
 
 constexpr DataType float32 = DataType::float32;
@@ -121,4 +121,4 @@ TEST(Reduce, RefusesAnotherOperatorsOptions) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::reduce_test

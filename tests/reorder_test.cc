@@ -5,7 +5,7 @@
 #include "core/layout.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::reorder_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -183,4 +183,4 @@ TEST(Reorder, ScalarsBroadcastsAndTheHighestRank) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::reorder_test

@@ -3,7 +3,7 @@
 #include "support/check.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::softmax_test {
 namespace {
 
 constexpr double inf = INFINITY;
@@ -105,4 +105,4 @@ TEST(Softmax, BFloat16SumsInFloat32) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::softmax_test

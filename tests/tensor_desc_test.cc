@@ -4,7 +4,7 @@
 #include "core/overlap.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::tensor_desc_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -84,4 +84,4 @@ TEST(Overlap, NeverMissesASharedElement) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::tensor_desc_test

@@ -7,7 +7,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::threads_test {
 namespace {
 
 Array run_serially(const Case& given, const Plan& plan) {
@@ -153,4 +153,4 @@ TEST(Threads, SettingsMayChangeWhileOthersPlanAndRun) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::threads_test

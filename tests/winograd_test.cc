@@ -4,7 +4,7 @@
 #include "core/integer.h"
 #include "support/check.h"
 
-namespace ranvier::test {
+namespace ranvier::test::winograd_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
@@ -180,4 +180,4 @@ TEST(Winograd, IsChosenForWideLayersAndWhenAskedFor) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::winograd_test

@@ -18,7 +18,7 @@
 #include "support/process.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::xsmm_test {
 namespace {
 
 Case small_product(DataType type = DataType::float32) {
@@ -219,6 +219,6 @@ TEST_F(Xsmm, GeneratesOnManyThreadsAndAfterAFork) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::xsmm_test
 
 #endif

@@ -10,7 +10,7 @@ namespace {
 using Tag = dnnl::memory::format_tag;
 constexpr auto f32 = dnnl::memory::data_type::f32;
 
-enum Input : std::uint8_t { sequence_input, hidden_input, cell_input, first_parameter };
+enum RecurrentInput : std::uint8_t { sequence_input, hidden_input, cell_input, first_parameter };
 enum Parameter : std::uint8_t {
   input_weights,
   hidden_weights,
@@ -115,7 +115,7 @@ void append_recurrent(Sequence& sequence, const Case& c, const dnnl::primitive_a
           bias.get_desc(), to, state);
     }
 
-    const auto initial = [&](Input which) {
+    const auto initial = [&](RecurrentInput which) {
       return sequence.wrap(
           state, sequence.tensor(which).values().data() + layer * directions * states.stride(0));
     };

@@ -17,6 +17,9 @@ target_compile_options(ranvier_onnxruntime PRIVATE
   $<$<CONFIG:Release>:-O2> ${RANVIER_SHORT_COPY_OPTIONS})
 target_precompile_headers(ranvier_onnxruntime PRIVATE ${RANVIER_COMMON_HEADERS} <map> <sstream>)
 target_link_libraries(ranvier_onnxruntime PRIVATE ranvier::ranvier)
+# Each has its own table, and functions that are named after ONNX's operators.
+file(GLOB rule_sources CONFIGURE_DEPENDS rules/*.cc)
+set_source_files_properties(${rule_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Threads keep scratch memory with a destructor, which must outlive the runtime's unloading of us.
 target_link_options(ranvier_onnxruntime PRIVATE LINKER:-z,nodelete)
 set_target_properties(ranvier_onnxruntime PROPERTIES

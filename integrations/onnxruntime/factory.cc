@@ -1,6 +1,7 @@
 // What the runtime looks for when it loads the library.
 
 #include <algorithm>
+#include <memory>
 #include <span>
 
 #include "provider.h"
@@ -29,7 +30,9 @@ class Factory : public OrtEpFactory {
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*,
                   std::size_t, const OrtSessionOptions* options, const OrtLogger* logger,
                   OrtEp** made) noexcept {
-      return status_of([&] { *made = new Provider(Ort::ConstSessionOptions(options), logger); });
+      return status_of([&] {
+        *made = std::make_unique<Provider>(Ort::ConstSessionOptions(options), logger).release();
+      });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
       delete static_cast<Provider*>(provider);
@@ -50,15 +53,14 @@ class Factory : public OrtEpFactory {
                                   std::size_t count, OrtEpDevice** offers, std::size_t room,
                                   std::size_t* offered) noexcept {
     *offered = 0;
-    for (const OrtHardwareDevice* device : std::span(devices, count)) {
-      if (room == 0 || Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU)
-        continue;
-      OrtStatus* const status =
-          Ort::GetEpApi().CreateEpDevice(self, device, nullptr, nullptr, offers);
-      *offered = status == nullptr ? 1 : 0;
-      return status;
-    }
-    return nullptr;
+    return status_of([&] {
+      for (const OrtHardwareDevice* device : std::span(devices, count)) {
+        if (Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU) continue;
+        if (*offered == std::min<std::size_t>(room, 1)) return;
+        Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(self, device, nullptr, nullptr, offers));
+        *offered = 1;
+      }
+    });
   }
 
   std::string version_{version()};
@@ -80,7 +82,7 @@ RANVIER_API OrtStatus* CreateEpFactories(const char* /*registration_name*/, cons
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "Ranvier needs ONNX Runtime 1.24 or later");
   Ort::InitApi(api);
   return status_of([&] {
-    if (room > 0) factories[0] = new Factory;
+    if (room > 0) factories[0] = std::make_unique<Factory>().release();
     *count = std::min<std::size_t>(room, 1);
   });
 }

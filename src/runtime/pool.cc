@@ -135,7 +135,7 @@ constinit Lazy<OwnPool> own_pool;
 constinit std::atomic<ThreadPool*> host_pool = nullptr;
 
 // A child has none of its parent's threads, ours or the host's.
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+[[maybe_unused]] const int pool_fork_handler = pthread_atfork(nullptr, nullptr, [] {
   own_pool.abandon();
   host_pool = nullptr;
 });

@@ -59,9 +59,9 @@ Index activated(const ActivationFn& function, Index x) {
   }
 }
 
-class Reference final : public Computation {
+class IntegerReference final : public Computation {
  public:
-  explicit Reference(const Problem& problem) : problem_(problem) {}
+  explicit IntegerReference(const Problem& problem) : problem_(problem) {}
 
   void run(const Call& call) const override {
     const Steps steps(problem_.options);
@@ -101,7 +101,7 @@ Offer plan_integer_steps(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer plan_integer_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
-  return offer<Reference>(problem);
+  return offer<IntegerReference>(problem);
 }
 
 }  // namespace ranvier::ops

@@ -32,7 +32,7 @@ struct Row {
   bool swaps = false;
 };
 
-constexpr Row rows[] = {
+constexpr Row table[] = {
     {Operator::add, Kind::arithmetic, MapFunction::add, MapFunction::maximum},
     {Operator::sub, Kind::arithmetic, MapFunction::add},
     {Operator::mul, Kind::arithmetic, MapFunction::mul, MapFunction::minimum},
@@ -143,7 +143,7 @@ int own_inputs(const Problem& problem) {
 
 Meaning meaning_of(const Problem& problem) {
   check_input_types(problem);
-  const Row& row = *std::ranges::find(rows, problem.op, &Row::op);
+  const Row& row = *std::ranges::find(table, problem.op, &Row::op);
   const auto values = std::span(problem.inputs)
                           .first(own_inputs(problem))
                           .subspan(problem.op == Operator::where ? 1 : 0);

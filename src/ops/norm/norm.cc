@@ -158,7 +158,7 @@ bool over_summands_or_statistics(std::size_t input, std::size_t output) {
 }
 
 constexpr Candidate standardizing[] = {{"tiled", plan_standardize}};
-constexpr Candidate by_rows[] = {{"streamed", plan_streamed}, {"tiled", plan_standardize}};
+constexpr Candidate row_candidates[] = {{"streamed", plan_streamed}, {"tiled", plan_standardize}};
 constexpr Candidate windowed[] = {{"tiled", plan_local_response}};
 
 constexpr Family affine_family(std::span<const Candidate> candidates) {
@@ -193,7 +193,7 @@ Norm::Norm(const Problem& problem) {
 
 }  // namespace norm
 
-constexpr Family layer_norm_family = norm::affine_family(norm::by_rows);
+constexpr Family layer_norm_family = norm::affine_family(norm::row_candidates);
 constexpr Family group_norm_family = norm::affine_family(norm::standardizing);
 
 constexpr Family batch_norm_family{.input_names = norm::running_inputs,
