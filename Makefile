@@ -7,8 +7,10 @@ MACHINE := $(shell uname -m)
 BUILD_BIN := .env/build/bin
 LINT_BIN := .env/lint/bin
 CMAKE := $(BUILD_BIN)/cmake
-python_in = PYTHONPATH=$(CURDIR)/build/release/python .env/$(1)/bin/python
-RUN_PYTHON := $(call python_in,python)
+PACKAGE_PATH := PYTHONPATH=$(CURDIR)/build/release/python
+RUN_PYTHON := $(PACKAGE_PATH) .env/python/bin/python
+# A framework's wheel would load the system's C++ library, which can be too old for our compiler.
+python_in = $(PACKAGE_PATH) LD_PRELOAD=$(CURDIR)/.env/build/lib/libstdc++.so.6 .env/$(1)/bin/python
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_FILES = $(call sources,'*.h' '*.cc')

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -118,6 +119,10 @@ def test_bad_model_files(compare, images, tmp_path):
     whole, path = images.read_bytes(), tmp_path / "bad.onnx"
     assert compare(path) == f"ranvier: {path}: No such file or directory\n"
     assert "Is a directory" in compare(tmp_path)
+    os.mkfifo(tmp_path / "pipe")
+    assert "a pipe, but" in compare(tmp_path / "pipe")
+    (tmp_path / "\udcff").write_bytes(whole)
+    assert "needs a path in UTF-8" in compare(tmp_path / "\udcff")
     causes = {
         b"": "the file is empty",
         whole[:2]: "the model is truncated or damaged",
@@ -129,6 +134,15 @@ def test_bad_model_files(compare, images, tmp_path):
     for content, cause in causes.items():
         path.write_bytes(content)
         assert compare(path) == f"ranvier: {path}: {cause}\n"
+
+
+def test_weights_that_are_also_inputs(compare, tmp_path):
+    graph = "(float[2] x, float[2] w) => (float[2] y) { y = Mul(x, w) }"
+    path = save(tmp_path / "m.onnx", graph, w=np.ones(2, np.float32))
+    report = compare(path)
+    assert (list(report["inputs"]), report["replaceable_weights"]) == (["x"], 1)
+    np.savez(tmp_path / "both.npz", x=[2, 3], w=[5, 7])
+    assert compare(path, "-i", tmp_path / "both.npz")["outputs"]["y"]["largest_value"] == 21
 
 
 def test_external_data(compare, images):

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from typing import get_args
@@ -26,9 +27,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     if as_json:
-        print(json.dumps(dataclasses.asdict(report), indent=2, allow_nan=False))
+        text = json.dumps(dataclasses.asdict(report), indent=2, allow_nan=False)
     else:
-        print(*map(_printable, report.lines()), sep="\n")
+        text = "\n".join(map(_printable, report.lines()))
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader has seen enough. Python would try once more to flush when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
@@ -114,7 +120,7 @@ def _named_size(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.strip().isdecimal():
         raise argparse.ArgumentTypeError(f"expected the likes of batch_size=8, not {text!r}")
-    return name, int(size)
+    return name, _size(size)
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -122,4 +128,10 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     sizes = shape.strip("[]() ").replace("x", " ").replace(",", " ").split()
     if not all(size.isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected the likes of x=1,3,224,224, not {text!r}")
-    return name, tuple(map(int, sizes))
+    return name, tuple(map(_size, sizes))
+
+
+def _size(digits: str) -> int:
+    if int(digits) >= 2**31:
+        raise argparse.ArgumentTypeError(f"the size {digits} is too large")
+    return int(digits)

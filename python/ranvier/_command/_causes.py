@@ -30,15 +30,25 @@ def one_line(error: Exception) -> str:
     return " ".join(_NOISE.sub("", str(error)).split())
 
 
-def why_unloadable(path: str, error: Exception) -> str:
-    """Return the cause of `error`, which ONNX Runtime raised when it loaded `path`."""
+def read_start(path: str) -> bytes:
+    """Return the first bytes of a model's file, or refuse one that the runtime could not open."""
     try:
+        if Path(path).is_fifo():
+            raise ValueError(f"{path}: a pipe, but the model is read more than once")
         with Path(path).open("rb") as file:
             start = file.read(64)
-    except OSError as unreadable:
-        return str(unreadable.strerror)
+        path.encode()
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"{path}: ONNX Runtime needs a path in UTF-8") from None
     if not start:
-        return "the file is empty"
+        raise ValueError(f"{path}: the file is empty")
+    return start
+
+
+def why_unloadable(path: str, start: bytes, error: Exception) -> str:
+    """Return the cause of `error`, which the runtime raised on a file that begins with `start`."""
     if not _INCOMPLETE.search(str(error)):
         cause = one_line(error).removeprefix(f"Load model from {path} failed:")
         return f"ONNX Runtime cannot load it: {cause.strip()}"

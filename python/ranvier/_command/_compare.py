@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import ranvier as rv
 from ranvier._command import _inputs
-from ranvier._command._causes import one_line, why_unloadable
+from ranvier._command._causes import one_line, read_start, why_unloadable
 from ranvier._command._difference import Difference, difference, worst
 from ranvier._command._inputs import Feed, Input, Shape
 from ranvier._command._timing import time_in_turns
@@ -51,12 +51,18 @@ class Comparison:
     speedup: float
     partitions: list[Partition]
     left: list[Left]
+    replaceable_weights: int
     top: int
 
     def lines(self) -> list[str]:
         """Return the report for a terminal."""
+        replaceable = (
+            f"{self.replaceable_weights} weights are also listed as inputs, "
+            "so neither side can fold or pack them ahead."
+        )
         return [
             *(f"Input {name}: {fed}" for name, fed in self.inputs.items()),
+            *([replaceable] if self.replaceable_weights else []),
             "",
             f"Largest difference  {worst(list(self.outputs.values()))}",
             *(f"  {name}: {each}" for name, each in self.outputs.items() if len(self.outputs) > 1),
@@ -81,6 +87,7 @@ def compare(
     partitions: Partitions,
 ) -> Comparison:
     """Run `model` with and without Ranvier."""
+    start = read_start(model)
     threads = threads or rv.get_num_threads()
     options = _options(threads)
     try:
@@ -88,7 +95,7 @@ def compare(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # The runtime's errors have no base class of their own.
-        raise ValueError(f"{model}: {why_unloadable(model, error)}") from None
+        raise ValueError(f"{model}: {why_unloadable(model, start, error)}") from None
 
     inputs = {each.name: Input.of(each) for each in alone.get_inputs()}
     overridable = {each.name: Input.of(each) for each in alone.get_overridable_initializers()}
@@ -116,6 +123,7 @@ def compare(
         speedup=their_time / our_time,
         partitions=explanation.partitions,
         left=explanation.left,
+        replaceable_weights=len(overridable),
         top=top,
     )
 

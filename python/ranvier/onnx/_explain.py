@@ -15,6 +15,9 @@ from ranvier.onnx._session import Model, Partitions, create_session
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
 
+# The fastest is reported. The first also plans and packs, and any may be interrupted.
+_RUNS = 4
+
 
 @dataclass(frozen=True)
 class Node:
@@ -94,19 +97,23 @@ def explain(
         path = Path(folder, "report.json")
         profile = "0" if inputs is None else "1"
         session = create_session(model, options, partitions, report=str(path), profile=profile)
-        if inputs is not None:
-            # The first run also plans and packs.
-            for _ in range(2):
-                session.run(None, dict(inputs))
-        # A model with no nodes never reaches the provider.
-        report = json.loads(path.read_bytes()) if path.exists() else {}
-        del session
+        if inputs is None:
+            return _read(path)
+        runs = []
+        for _ in range(_RUNS):
+            session.run(None, dict(inputs))
+            runs.append(_read(path))
+    return min(runs, key=lambda run: sum(node.seconds for node in run.nodes))
+
+
+def _read(path: Path) -> Explanation:
+    report = json.loads(path.read_bytes())
     return Explanation(
         [
             Partition(each["name"], each["nodes"], [Node(**node) for node in each["profile"]])
-            for each in report.get("partitions", [])
+            for each in report["partitions"]
         ],
-        [Left(**each) for each in report.get("left", [])],
+        [Left(**each) for each in report["left"]],
     )
 
 
