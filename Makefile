@@ -143,13 +143,8 @@ endif
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
 	touch $@
 
-# conda-forge's ONNX would hold PyTorch back to an older protobuf, and the provider must work with
-# the ONNX Runtime that users install. PyTorch's exporter needs onnxscript.
-.env/python/complete: .env/python/installed
-	$(@D)/bin/python -m pip install --quiet 'onnx>=1.24' 'onnxruntime>=1.24' onnxscript
-	touch $@
-
-.env/paddle/complete .env/mxnet/complete: .env/%/complete: .env/%/installed tools/environments/%.pip
+.env/python/complete .env/paddle/complete .env/mxnet/complete: \
+.env/%/complete: .env/%/installed tools/environments/%.pip
 	$(@D)/bin/python -m pip install --quiet --requirement tools/environments/$*.pip
 	touch $@
 
