@@ -224,6 +224,24 @@ TEST(Graph, FusesABlockAndThenAllocatesNothing) {
   EXPECT_EQ(model.traces, 1);
 }
 
+TEST(Graph, WhatIsAddedTwiceRunsOnce) {
+  const Graph graph([](GraphBuilder& b, std::span<const Value> inputs) {
+    const auto shifted = [&](Index start, double alpha) {
+      return b.call(Operator::add, MapOptions{.alpha = alpha},
+                    {b.reshape(inputs[0], {3}), b.arange(start, 3)});
+    };
+    return std::vector{b.call(Operator::maximum, MapOptions{}, {shifted(1, 1), shifted(1, 1)}),
+                       shifted(2, 1), shifted(1, 2)};
+  });
+  const Array x({1, 3}, {10, 20, 30});
+  const Array results[] = {Array(TensorDesc(float32, {3})), Array(TensorDesc(float32, {3})),
+                           Array(TensorDesc(float32, {3}))};
+  EXPECT_EQ(graph.profile({x}, {results[0], results[1], results[2]}, {}).size(), 4U);
+  EXPECT_EQ(results[0].values(), (std::vector<double>{11, 22, 33}));
+  EXPECT_EQ(results[1].values(), (std::vector<double>{12, 23, 34}));
+  EXPECT_EQ(results[2].values(), (std::vector<double>{12, 24, 36}));
+}
+
 TEST(Graph, ScattersIntoAnInputWriteOnlyTheirRows) {
   const Graph graph([](GraphBuilder& b, std::span<const Value> inputs) {
     Value cache = b.call(Operator::index_copy, IndexOptions{.dim = 1},

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <ranges>
+#include <memory_resource>
 
 #include "rules.h"
 
@@ -27,12 +27,16 @@ class Subgraph::Recipe {
  public:
   Recipe(const Model& model, std::vector<int> inputs, std::vector<int> outputs)
       : inputs_(std::move(inputs)), outputs_(std::move(outputs)), decides_(model.edges.size()) {
+    std::vector<Translation> translations;
+    translations.reserve(model.nodes.size());
     for (const Node& node : model.nodes) {
-      steps_.push_back({node.name, node.op, node.inputs, node.outputs, translate(model, node)});
+      steps_.push_back({kept(std::string_view(node.name)), kept(std::string_view(node.op)),
+                        kept(std::span(node.inputs)), kept(std::span(node.outputs)),
+                        std::move(translations.emplace_back(translate(model, node)).emit)});
     }
     for (const int edge : outputs_) output_types_.push_back(model.edges[edge].type);
-    find_deciding_edges();
-    copy_constants(model);
+    find_deciding_edges(translations);
+    copy_constants(model, translations);
   }
 
   /// The runtime also hands over nodes whose results nothing reads.
@@ -61,10 +65,14 @@ class Subgraph::Recipe {
       values[inputs_[i]] = builder.table({static_cast<const void*>(words), desc});
       words += words_of(desc);
     }
-    for (const auto& [edge, constant] : constants_) values[edge] = builder.constant(constant);
+    for (const auto& [constant, edges] : constants_) {
+      const Value value = builder.constant(constant);
+      for (const int edge : edges) values[edge] = value;
+    }
+    std::vector<Value> operands;
     for (const Step& step : steps_) {
       try {
-        add_step(builder, step, values);
+        add_step(builder, step, values, operands);
       } catch (const Error& error) {
         throw Error(text(step.op, " node '", step.name, "': ", error.what()), error.kind());
       }
@@ -77,18 +85,32 @@ class Subgraph::Recipe {
 
  private:
   struct Step {
-    std::string name;
-    std::string op;
-    std::vector<int> inputs;
-    std::vector<int> outputs;
-    Translation translation;
+    std::string_view name;
+    std::string_view op;
+    std::span<const int> inputs;
+    std::span<const int> outputs;
+    Emit emit;
   };
 
-  void find_deciding_edges() {
+  struct Shared {
+    Constant constant;
+    std::vector<int> edges;
+  };
+
+  /// A decoder reads all the steps for every token, from memory, so their parts lie side by side.
+  template <class Kept, class T = typename Kept::value_type>
+  Kept kept(Kept values) {
+    T* const copy = std::pmr::polymorphic_allocator<T>(&memory_).allocate(values.size());
+    return Kept(copy, std::ranges::copy(values, copy).out);
+  }
+
+  void find_deciding_edges(std::span<const Translation> translations) {
     const auto decides = [&](int edge) { return edge != absent && decides_[edge]; };
-    for (const Step& step : steps_ | std::views::reverse) {
-      for (const int input : step.translation.deciding_inputs) decides_[step.inputs[input]] = true;
-      if (!step.translation.reads_values || std::ranges::none_of(step.outputs, decides)) continue;
+    for (std::size_t place = steps_.size(); place-- > 0;) {
+      const Step& step = steps_[place];
+      const Translation& translation = translations[place];
+      for (const int input : translation.deciding_inputs) decides_[step.inputs[input]] = true;
+      if (!translation.reads_values || std::ranges::none_of(step.outputs, decides)) continue;
       for (const int edge : step.inputs) {
         if (edge != absent) decides_[edge] = true;
       }
@@ -96,34 +118,41 @@ class Subgraph::Recipe {
   }
 
   /// Weights take the layout that their readers agree on, so that there is one copy of them.
-  void copy_constants(const Model& model) {
+  void copy_constants(const Model& model, std::span<const Translation> translations) {
     std::map<int, TensorDesc> layouts;
-    for (const Step& step : steps_) {
+    for (std::size_t place = 0; const Step& step : steps_) {
+      const std::optional<TensorDesc>& preferred = translations[place++].weights_layout;
       for (std::size_t i = 0; i < step.inputs.size(); ++i) {
         const int edge = step.inputs[i];
         if (edge == absent) continue;
         const std::optional<Foreign>& tensor = model.edges[edge].constant;
         if (!tensor) continue;
         const TensorDesc dense(held_as(tensor->type), tensor->shape);
-        const TensorDesc wanted = i == 1 ? step.translation.weights_layout.value_or(dense) : dense;
+        const TensorDesc wanted = i == 1 ? preferred.value_or(dense) : dense;
         if (layouts.emplace(edge, wanted).first->second != wanted) layouts[edge] = dense;
       }
     }
     CallingThread pool;
+    // Exporters give each layer its own axes and shapes. Once those are one, so is what follows.
+    std::map<Integers, std::size_t> places;
     for (const auto& [edge, layout] : layouts) {
       Tensor storage;
       const ConstView view = readable(model.edges[edge].constant.value_or(Foreign()), storage);
-      constants_.emplace_back(edge, Constant(view, layout, &pool));
+      std::size_t place = constants_.size();
+      if (layout.type() == DataType::int64 && layout.rank() == 1 && layout.size(0) <= max_rank)
+        place = places.emplace(elements_of<Index>(view), place).first->second;
+      if (place == constants_.size()) constants_.push_back({Constant(view, layout, &pool), {}});
+      constants_[place].edges.push_back(edge);
     }
   }
 
-  static void add_step(GraphBuilder& builder, const Step& step, std::vector<Value>& values) {
-    std::vector<Value> inputs;
-    inputs.reserve(step.inputs.size());
+  static void add_step(GraphBuilder& builder, const Step& step, std::vector<Value>& values,
+                       std::vector<Value>& inputs) {
+    inputs.clear();
     for (const int edge : step.inputs) inputs.push_back(edge == absent ? Value() : values[edge]);
     builder.label(step.name);
     Emitter emitter(builder, inputs);
-    const std::vector<Value> results = step.translation.emit(emitter).values;
+    const std::vector<Value> results = step.emit(emitter).values;
     for (std::size_t i = 0; i < std::min(results.size(), step.outputs.size()); ++i) {
       if (step.outputs[i] != absent) values[step.outputs[i]] = settled(builder, results[i]);
     }
@@ -140,8 +169,9 @@ class Subgraph::Recipe {
   std::vector<int> inputs_;
   std::vector<int> outputs_;
   std::vector<Type> output_types_;
+  std::pmr::monotonic_buffer_resource memory_;
   std::vector<Step> steps_;
-  std::vector<std::pair<int, Constant>> constants_;
+  std::vector<Shared> constants_;
   std::vector<bool> decides_;  // By edge: whether its values decide sizes.
 };
 

@@ -22,7 +22,7 @@ const graph::Node& node_of(const graph::Model& model, Value value) {
 }
 
 /// Patterns look for scalars, so a single element becomes one.
-Value add_data(graph::Model& model, graph::Node node) {
+Value add_data(graph::Model& model, graph::Node&& node) {
   node.type = node.data->desc().type();
   node.shape = node.data->shape();
   if (product(node.shape) != 1) return {model.add(std::move(node))};
@@ -32,6 +32,21 @@ Value add_data(graph::Model& model, graph::Node node) {
 TensorDesc row_major(std::string_view argument, const ConstView& values) {
   if (!values.desc.present()) fail(argument, " is missing");
   return {values.desc.type(), values.desc.shape()};
+}
+
+std::vector<graph::Id> checked_inputs(const graph::Model& model, Operator op,
+                                      const Options& options, List<Value> inputs) {
+  Steps(options).for_each(0, [&](const Step& step, int) {
+    if (step.kind == StepKind::accumulate)
+      fail(op, ": epilogue has an accumulate step, which a graph cannot run");
+  });
+  std::vector<graph::Id> ids;
+  ids.reserve(inputs.size());
+  for (const Value input : inputs) {
+    if (input.id != graph::absent) node_of(model, input);
+    ids.push_back(input.id);
+  }
+  return ids;
 }
 
 }  // namespace
@@ -88,23 +103,15 @@ std::optional<Tensor> GraphBuilder::evaluate(Value value) {
 }
 
 std::vector<Value> GraphBuilder::call_all(Operator op, const Options& options, List<Value> inputs) {
-  Steps(options).for_each(0, [&](const Step& step, int) {
-    if (step.kind == StepKind::accumulate)
-      fail(op, ": epilogue has an accumulate step, which a graph cannot run");
-  });
-  std::vector<graph::Id> ids;
-  ids.reserve(inputs.size());
-  for (const Value input : inputs) {
-    if (input.id != graph::absent) node_of(model_, input);
-    ids.push_back(input.id);
-  }
   std::vector<Value> results;
-  for (const graph::Id id : model_.call_all(op, options, std::move(ids))) results.push_back({id});
+  for (const graph::Id id :
+       model_.call_all(op, options, checked_inputs(model_, op, options, inputs)))
+    results.push_back({id});
   return results;
 }
 
 Value GraphBuilder::call(Operator op, const Options& options, List<Value> inputs) {
-  return call_all(op, options, inputs)[0];
+  return {model_.call(op, options, checked_inputs(model_, op, options, inputs))};
 }
 
 Value GraphBuilder::reshape(Value value, const Dims& shape) {

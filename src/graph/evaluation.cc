@@ -1,7 +1,9 @@
 #include "graph/evaluation.h"
 
+#include <cstring>
 #include <utility>
 
+#include "core/overlap.h"
 #include "dispatch/cached.h"
 #include "graph/views.h"
 
@@ -13,11 +15,23 @@ Held hold(Tensor tensor) {
   return {owner, *owner};
 }
 
+/// Such as a shape, which takes less time to copy than to find a plan for.
+bool is_short_run(const ConstView& values) {
+  const TensorDesc& desc = values.desc;
+  return values.data != nullptr && values.device.kind == Device::Kind::cpu && desc.rank() <= 1 &&
+         desc.element_count() <= max_rank && !desc.blocked() &&
+         (desc.rank() == 0 || desc.stride(0) == 1);
+}
+
 }  // namespace
 
 Tensor copy_as(const ConstView& values, const TensorDesc& layout, ThreadPool* pool) {
   Tensor copy(layout);
-  run(Operator::reorder, ReorderOptions{}, {values}, {copy}, {.pool = pool});
+  if (is_short_run(values) && same_arrangement(values.desc, layout)) {
+    std::memcpy(copy.data(), values.data, static_cast<std::size_t>(layout.byte_count()));
+  } else {
+    run(Operator::reorder, ReorderOptions{}, {values}, {copy}, {.pool = pool});
+  }
   return copy;
 }
 

@@ -146,17 +146,21 @@ void find_attention(Model& model, Id id) {
     mask = mask == absent ? each : model.call(Operator::add, MapOptions{}, {mask, each});
   if (mask != absent && model[mask].rank() < 2)
     mask = model.reshape(mask, {1, product(model[mask].shape)});
-  Id result = model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scale},
-                         {query, key, value, mask});
-  if (mask != absent && guarded == absent) {
-    // The parts give NaN for a row that is all -infinity, and the fused operator gives zeros.
+  // The parts give NaN for a row that is all -infinity, and the fused operator gives zeros. That
+  // NaN goes into the mask, which all layers may share, or else into the result if that is smaller.
+  const auto with_nans = [&](Id rows) {
     const Id highest =
         model.call(Operator::amax, ReduceOptions{.dim = -1, .keepdim = true}, {mask});
     const Id nan_or_zero = model.call(Operator::mul, MapOptions{}, {highest, model.number(0)});
-    result = model.call(Operator::add, MapOptions{}, {result, nan_or_zero});
-    find_repeated_heads(model, model[result].inputs[0]);
-  }
-  model.replace(id, result);
+    return model.call(Operator::add, MapOptions{}, {rows, nan_or_zero});
+  };
+  const bool needs_nans = mask != absent && guarded == absent;
+  const bool in_mask = needs_nans && product(model[mask].shape) <= product(model[id].shape);
+  const Id fused =
+      model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scale},
+                 {query, key, value, in_mask ? with_nans(mask) : mask});
+  find_repeated_heads(model, fused);
+  model.replace(id, needs_nans && !in_mask ? with_nans(fused) : fused);
 }
 
 void find_repeated_heads(Model& model, Id id) {

@@ -40,20 +40,13 @@ Dims averaged_dims(const Model& model, Id id) {
   return node.rank() == 0 ? Dims() : dims;
 }
 
-/// Models often subtract the mean twice.
-bool are_same(const Model& model, Id a, Id b) {
-  return a == b || (is_plain(model, a, Operator::sub) && is_plain(model, b, Operator::sub) &&
-                    model[a].inputs == model[b].inputs);
-}
-
 bool try_norm(Model& model, Id id, Id x, Id variance) {
   if (variance == absent || model[x].type != DataType::float32) return false;
   const auto with_eps = affine_of(model, variance);
   if (!with_eps || with_eps->scale != 1 || !(with_eps->shift > 0)) return false;
   const Dims dims = averaged_dims(model, with_eps->input);
   if (dims.empty()) return false;
-  const Id base = squared(model, model[with_eps->input].inputs[0]);
-  if (base == absent || !are_same(model, base, x)) return false;
+  if (squared(model, model[with_eps->input].inputs[0]) != x) return false;
 
   const std::vector<Id>& parts = model[x].inputs;
   const bool centred =

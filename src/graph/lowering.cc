@@ -222,7 +222,7 @@ class Lowering {
                                              {{nullptr, to.desc}}, false),
          .inputs = {from.address},
          .outputs = {to.address},
-         .label = model_.label_of(id)});
+         .label = std::string(model_.label_of(id))});
   }
 
   void add_view(Id id) {
@@ -261,7 +261,9 @@ class Lowering {
 
   void add_call(Id id) {
     const Node& node = model_[id];
-    Stage stage{.program = {}, .inputs = {}, .outputs = {}, .label = model_.label_of(id)};
+    Stage stage{
+        .program = {}, .inputs = {}, .outputs = {}, .label = std::string(model_.label_of(id))};
+    stage.inputs.reserve(node.inputs.size());
     views_.clear();
     for (const Id input : node.inputs) {
       const Place place = input == absent ? Place() : place_to_read(node, std::ssize(views_));

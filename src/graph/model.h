@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <memory_resource>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -36,19 +37,19 @@ enum class Kind : std::uint8_t {
 struct Node {
   Kind kind = Kind::call;
   DataType type = DataType::none;
+  /// It depends on constants and scalars alone.
+  bool fixed = false;
+  /// It depends on no input. Only the builder reads this, so the passes do not keep it up.
+  bool known = false;
+  /// The live nodes and the outputs that read it. A node with none is dead.
+  int uses = 0;
+  int label = 0;
   Dims shape{};
   std::vector<Id> inputs{};
   Operator op{};
   Options options = ReorderOptions{};
   Dims numbers{};
   std::shared_ptr<const Tensor> data{};
-  int label = 0;
-  /// The live nodes and the outputs that read it. A node with none is dead.
-  int uses = 0;
-  /// It depends on constants and scalars alone.
-  bool fixed = false;
-  /// It depends on no input. Only the builder reads this, so the passes do not keep it up.
-  bool known = false;
 
   int rank() const { return shape.size(); }
   bool is_view() const { return kind >= Kind::reshape; }
@@ -61,6 +62,8 @@ struct Held {
   ConstView view;
 };
 
+/// To add a node that is there already gives that one. So the masks and sizes that each layer of a
+/// network works out again are checked, planned and computed once.
 class Model {
  public:
   /// What is computed ahead of the runs takes `pool`'s threads.
@@ -70,13 +73,13 @@ class Model {
   const Node& operator[](Id id) const { return nodes_[static_cast<std::size_t>(id)]; }
   Id size() const { return static_cast<Id>(nodes_.size()); }
   const std::vector<Id>& outputs() const { return outputs_; }
-  const std::string& label_of(Id id) const { return labels_[(*this)[id].label]; }
+  std::string_view label_of(Id id) const { return texts_[(*this)[id].label]; }
 
   /// New nodes get this label.
   void start_label(std::string_view text);
   void continue_label_of(Id id) { label_ = (*this)[id].label; }
 
-  Id add(Node node);
+  Id add(Node&& node);
   Id scalar(DataType type, const void* value);
   Id number(float value) { return scalar(DataType::float32, &value); }
   /// Checks the call, and returns one node for each output.
@@ -90,7 +93,7 @@ class Model {
   Id expand(Id id, const Dims& shape);
 
   /// The values that the model's function has had computed.
-  std::unordered_map<Id, Held>& evaluated() { return evaluated_; }
+  std::pmr::unordered_map<Id, Held>& evaluated() { return evaluated_; }
 
   /// Ends the building, and starts to count uses.
   void set_outputs(std::vector<Id> outputs);
@@ -103,17 +106,37 @@ class Model {
   std::vector<Id> schedule() const;
 
  private:
+  /// A node's entry in the table of all nodes.
+  struct Link {
+    std::uint64_t hash;
+    Id next;
+  };
+
+  /// A node that is the same as `node`, whose hash this is, or `absent`.
+  Id find(const Node& node, std::uint64_t hash) const;
+  Id append(Node&& node, std::uint64_t hash);
+  /// Checks the call on its first `given` inputs.
+  const std::vector<TensorDesc>& results_of(const Node& call, std::size_t given);
+  /// Its other outputs follow it.
+  Id append_call(Node&& node, std::size_t given, std::uint64_t hash);
   Node& at(Id id) { return nodes_[static_cast<std::size_t>(id)]; }
   Id view(Kind kind, Id id, const Dims& shape, const Dims& numbers = {});
   bool is_fixed(const Node& node) const;
   void count_uses(const std::vector<Id>& ids, int change);
 
   ThreadPool* pool_;
-  std::deque<Node> nodes_;  // References outlive an addition.
+  // A decoder builds a model for every token, and would spend much of that time in malloc.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::deque<Node> nodes_{&memory_};  // References outlive an addition.
+  std::vector<Link> links_;                // By node.
+  std::vector<Id> buckets_ = std::vector<Id>(1024, absent);
   std::vector<Id> outputs_;
-  std::vector<std::string> labels_{""};
+  std::pmr::deque<std::pmr::string> texts_{1, &memory_};  // Labels, and the keys below.
+  // By a call's options and the shapes of its inputs, which layers repeat.
+  std::pmr::unordered_map<std::string_view, std::vector<TensorDesc>> results_{&memory_};
+  std::vector<Id> waiting_;  // Those whose uses are yet to be counted.
   int label_ = 0;
-  std::unordered_map<Id, Held> evaluated_;
+  std::pmr::unordered_map<Id, Held> evaluated_{&memory_};
 };
 
 }  // namespace ranvier::graph
