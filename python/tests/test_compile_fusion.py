@@ -72,3 +72,22 @@ def test_attention_as_the_onnx_exporters_spell_it():
     q, (k, v) = torch.randn(2, 4, 6, 8), torch.randn(2, 2, 2, 6, 8)
     mask = torch.full((6, 6), -torch.inf).triu()
     assert check(attention, q, k, v, mask) == ["scaled_dot_product_attention"]
+
+
+@pytest.mark.parametrize(
+    ("taps", "settings", "parts"),
+    [
+        ((7,), {"padding": 9, "dilation": 3}, 2),
+        ((11,), {"padding": 0, "groups": 2}, 3),
+        ((8,), {"padding": "same"}, 2),
+        ((1, 9), {"padding": (1, 2), "stride": (2, 1)}, 3),
+        ((7,), {"stride": 2}, 1),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_long_kernel_is_a_sum_of_short_ones(taps, settings, parts):
+    conv = (torch.nn.Conv1d, torch.nn.Conv2d)[len(taps) - 1](64, 64, taps, **settings)
+    x = torch.randn(2, 64, *[3] * (len(taps) - 1), 90)
+    gate = torch.randn_like(conv(x))
+    ran = check(lambda x: (conv(x) * gate).relu(), x, options={"freeze": parts == 2})
+    assert sum(name.startswith("conv") for name in ran) == parts

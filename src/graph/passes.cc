@@ -40,6 +40,7 @@ void fuse(Model& model) {
   sweep({find_activation, find_norm, find_attention, find_repeated_heads});
   sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_step_past_reshape,
          absorb_skip, separate_gates});
+  sweep({split_long_kernel});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();
   for (const Id id : std::views::reverse(order)) {

@@ -27,6 +27,9 @@ void absorb_skip(Model& model, Id id);
 /// packed.
 void separate_gates(Model& model, Id id);
 
+/// A convolution with one long axis, as a sum of short ones.
+void split_long_kernel(Model& model, Id id);
+
 /// Runs the chain of convolutions and pools that ends here band by band, if it is very large.
 void cut_into_bands(Model& model, Id id);
 
