@@ -47,6 +47,13 @@ def test_steps_join_a_product_past_a_reshape():
     assert ran == ["matmul", "matmul", "sum"]
 
 
+def test_hardswish_is_found_from_its_parts():
+    x, w = 3 * torch.randn(9, 8), torch.randn(8, 8)
+    for gate in (F.hardsigmoid, lambda y: (y + 3).clamp(0, 6) / 6):
+        assert check(lambda x, gate=gate: (y := x @ w) * gate(y), x) == ["matmul"]
+    check(lambda y: y * (y + 3).clamp(0, 5.9) / 6, x)
+
+
 def test_a_near_miss_is_not_taken_for_gelu():
     check(lambda y: y * torch.sigmoid(1.702 * y), 3 * torch.randn(50))
 

@@ -1,5 +1,6 @@
 // GELU and its kin are spelled in dozens of orders. So a candidate is evaluated, and not matched:
-// two formulas of smooth parts that agree from 0 to far out in both tails are the same function.
+// two short formulas of continuous parts that agree from 0 to far out in both tails are the same
+// function.
 
 #include <algorithm>
 #include <cmath>
@@ -12,28 +13,28 @@ namespace ranvier::graph {
 namespace {
 
 constexpr Activation known[] = {Activation::gelu, Activation::gelu_tanh, Activation::silu,
-                                Activation::mish};
-constexpr Activation smooth[] = {Activation::erf,    Activation::tanh, Activation::sigmoid,
-                                 Activation::square, Activation::pow,  Activation::softplus,
-                                 Activation::linear};
+                                Activation::mish, Activation::hardswish};
+constexpr Activation continuous[] = {Activation::erf,    Activation::tanh, Activation::sigmoid,
+                                     Activation::square, Activation::pow,  Activation::softplus,
+                                     Activation::linear, Activation::clip, Activation::hardsigmoid};
 constexpr double probes[] = {0.7, -1.3, 0,  0.01, -0.2, 1.9,  -2.4, 3.1, -4.5,
                              7,   -11,  40, -90,  1e4,  -1e4, 1e9,  -1e9};
 /// Constants that were rounded to float32 move a result by less than this share of its argument.
 constexpr double tolerance = 3e-7;
 constexpr int max_depth = 9;
 
-bool is_smooth(const Model& model, Id id) {
+bool is_continuous(const Model& model, Id id) {
   if (model[id].kind != Kind::call || model[id].type != DataType::float32) return false;
   if (const auto function = activation_of(model, id))
-    return std::ranges::count(smooth, function->kind) > 0;
+    return std::ranges::count(continuous, function->kind) > 0;
   return affine_of(model, id) || is_plain(model, id, Operator::add) ||
          is_plain(model, id, Operator::mul);
 }
 
-/// The value of `id` where `argument` is `x`. NaN if it is not a smooth function of that alone.
+/// The value of `id` where `argument` is `x`. NaN if it is not a continuous function of that alone.
 double evaluate(const Model& model, Id id, Id argument, double x, int depth = 0) {
   if (id == argument) return x;
-  if (depth == max_depth || !is_smooth(model, id)) return NAN;
+  if (depth == max_depth || !is_continuous(model, id)) return NAN;
   const auto of = [&](Id input) { return evaluate(model, input, argument, x, depth + 1); };
   if (const auto affine = affine_of(model, id))
     return affine->scale * of(affine->input) + affine->shift;
