@@ -16,7 +16,9 @@ _OTHER_FORMATS = {
 }
 # A model's first field is its IR version.
 _MODEL_START = b"\x08"
-_INCOMPLETE = re.compile("Protobuf parsing failed|No graph was found|Missing opset in the model")
+_INCOMPLETE = re.compile(
+    "Protobuf parsing failed|No graph was found|not have a graph|Missing opset"
+)
 # The runtime's status code, and the places in its source that an error passed through.
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
@@ -50,7 +52,7 @@ def read_start(path: str) -> bytes:
 def why_unloadable(path: str, start: bytes, error: Exception) -> str:
     """Return the cause of `error`, which the runtime raised on a file that begins with `start`."""
     if not _INCOMPLETE.search(str(error)):
-        cause = one_line(error).removeprefix(f"Load model from {path} failed:")
+        cause = one_line(error).removeprefix(f"Load model from {path} ").removeprefix("failed:")
         return f"ONNX Runtime cannot load it: {cause.strip()}"
     if start.startswith(_MODEL_START):
         return "the model is truncated or damaged"
