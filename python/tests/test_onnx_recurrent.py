@@ -57,6 +57,14 @@ def test_activations_by_name():
     check(*case("LSTM", activations=["Sigmoid", "Tanh", "Tanh"]))
 
 
+@pytest.mark.parametrize("op", GATES)
+def test_only_the_last_state(op):
+    model, *feeds = case(op, direction="bidirectional")
+    model.graph.node[0].output[0] = ""
+    del model.graph.output[0]
+    check(model, *feeds)
+
+
 def test_no_steps():
     model, feed, *_ = case("LSTM")
     del model.graph.output[2]  # The runtime leaves that memory as it finds it.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from onnx_support import assert_same, check, model_of, options
+from onnx_support import assert_same, check, fused_operators, model_of, options
 
 import ranvier.onnx
 
@@ -141,6 +141,43 @@ def test_a_short_mask_hides_the_last_keys(normal):
         model, feed = single("Attention", [*normal(3, BATCH, HEADS, 5, SIZE), mask])
         session = ranvier.onnx.session(model.SerializeToString(), options())
         assert_same(session.run(None, feed), ReferenceEvaluator(model).run(None, feed))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_with_its_batch_and_heads_merged(normal, masked):
+    """As older exports of BART and Whisper have it."""
+    node = helper.make_node
+    nodes = []
+    for name in "qkv":
+        nodes += [
+            node("Transpose", [name], [f"{name}_heads"], perm=[0, 2, 1, 3]),
+            node("Reshape", [f"{name}_heads", "matrices"], [f"{name}_merged"]),
+        ]
+    nodes += [
+        node("Transpose", ["k_merged"], ["k_turned"], perm=[0, 2, 1]),
+        node("MatMul", ["q_merged", "k_turned"], ["scores"]),
+        node("Reshape", ["scores", "apart"], ["scores_apart"]),
+        node("Add", ["scores_apart", "mask"], ["sum"]),
+        node("Reshape", ["sum", "matrices"], ["masked"]),
+    ][: 5 if masked else 2]
+    nodes += [
+        node("Softmax", ["masked" if masked else "scores"], ["weights"]),
+        node("MatMul", ["weights", "v_merged"], ["mixed"]),
+        node("Reshape", ["mixed", "apart"], ["mixed_apart"]),
+        node("Transpose", ["mixed_apart"], ["rows"], perm=[0, 2, 1, 3]),
+        node("Reshape", ["rows", "joined"], ["features"]),
+        node("Relu", ["features"], ["y"]),
+    ]
+    shapes = {
+        "matrices": [BATCH * HEADS, 5, -1],
+        "apart": [BATCH, HEADS, 5, -1],
+        "joined": [0, 5, -1],
+    }
+    feed = dict(zip("qkv", normal(3, BATCH, 5, HEADS, SIZE), strict=True))
+    feed["mask"] = normal(BATCH, 1, 5, 5)
+    model = model_of(nodes, feed, ["y"], {name: np.array(shape) for name, shape in shapes.items()})
+    check(model, feed)
+    assert not {"softmax", "matmul", "cast"} & set(fused_operators(model, feed))
 
 
 def test_other_attention_is_left_to_the_runtime(normal):

@@ -28,10 +28,31 @@ bool is_bare_product(const Model& model, Id id) {
          same_batch(node.inputs[1]);
 }
 
+/// Whether both are batches of matrices of one size.
+bool same_matrices(const Dims& a, const Dims& b) {
+  return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
+}
+
+/// What `id` is with other batch dimensions, as when a model merges its batch and its heads.
+Id before_rebatching(const Model& model, Id id) {
+  const Node& node = model[id];
+  return node.kind == Kind::reshape && same_matrices(node.shape, model[node.inputs[0]].shape)
+             ? node.inputs[0]
+             : absent;
+}
+
 struct Scores {
   Id product;
   double scale = 1;
   std::vector<Id> masks{};
+  Dims shape{};  ///< What the masks broadcast to.
+
+  bool add_mask(Id mask, const Dims& to) {
+    if (!masks.empty() && shape != to) return false;
+    masks.push_back(mask);
+    shape = to;
+    return true;
+  }
 };
 
 std::optional<Scores> scores_of(Model& model, Id id);
@@ -47,8 +68,8 @@ std::optional<Scores> filled_scores(Model& model, const Node& node) {
     if (!scores) continue;
     std::vector<Id> inputs = node.inputs;
     inputs[kept] = model.number(0);
-    scores->masks.push_back(model.call(Operator::where, MapOptions{}, inputs));
-    return scores;
+    if (scores->add_mask(model.call(Operator::where, MapOptions{}, inputs), node.shape))
+      return scores;
   }
   return {};
 }
@@ -57,6 +78,8 @@ std::optional<Scores> scores_of(Model& model, Id id) {
   const Node& node = model[id];
   if (node.uses != 1) return {};
   if (is_bare_product(model, id)) return Scores{id};
+  if (const Id source = before_rebatching(model, id); source != absent)
+    return scores_of(model, source);
   if (const auto affine = affine_of(model, id); affine && affine->shift == 0) {
     auto scores = scores_of(model, affine->input);
     if (!scores || !scores->masks.empty()) return {};
@@ -68,8 +91,7 @@ std::optional<Scores> scores_of(Model& model, Id id) {
   return either_way(node, [&](Id input, Id mask) -> std::optional<Scores> {
     if (model[input].shape != node.shape || model[mask].type != DataType::float32) return {};
     auto scores = scores_of(model, input);
-    if (scores) scores->masks.push_back(mask);
-    return scores;
+    return scores && scores->add_mask(mask, node.shape) ? scores : std::nullopt;
   });
 }
 
@@ -89,11 +111,9 @@ Id transposed(Model& model, Id id) {
   std::swap(order[node.rank() - 2], order.back());
   if (node.kind != Kind::reshape) return model.permute(id, order);
   const Node& merged = model[node.inputs[0]];
-  const bool same_matrices =
-      merged.kind == Kind::permute && merged.rank() >= 2 &&
-      std::equal(node.shape.end() - 2, node.shape.end(), merged.shape.end() - 2);
-  return same_matrices ? model.reshape(transposed(model, node.inputs[0]), select(node.shape, order))
-                       : model.permute(id, order);
+  return merged.kind == Kind::permute && same_matrices(node.shape, merged.shape)
+             ? model.reshape(transposed(model, node.inputs[0]), select(node.shape, order))
+             : model.permute(id, order);
 }
 
 /// What `id` is with each NaN made zero. That is how a model spells zeros for a hidden row.
@@ -141,6 +161,17 @@ void find_attention(Model& model, Id id) {
   const Id key = unscaled(model, transposed(model, unscaled(model, operands[1], scale)), scale);
   if (!std::isfinite(scale)) return;
 
+  // With the batch and the heads apart again, the masks broadcast and the operands need no copy.
+  const Id unmerged = before_rebatching(model, query);
+  const bool was_merged = unmerged != absent && model[unmerged].rank() > model[query].rank();
+  const Dims batch =
+      scores->masks.empty() ? model[was_merged ? unmerged : query].shape : scores->shape;
+  const auto rebatched = [&](Id operand) {
+    Dims shape = batch;
+    std::copy_n(model[operand].shape.end() - 2, 2, shape.end() - 2);
+    return model.reshape(operand, shape);
+  };
+
   Id mask = absent;
   for (const Id each : scores->masks)
     mask = mask == absent ? each : model.call(Operator::add, MapOptions{}, {mask, each});
@@ -156,11 +187,12 @@ void find_attention(Model& model, Id id) {
   };
   const bool needs_nans = mask != absent && guarded == absent;
   const bool in_mask = needs_nans && product(model[mask].shape) <= product(model[id].shape);
-  const Id fused =
-      model.call(Operator::scaled_dot_product_attention, AttentionOptions{.scale = scale},
-                 {query, key, value, in_mask ? with_nans(mask) : mask});
+  const Id fused = model.call(
+      Operator::scaled_dot_product_attention, AttentionOptions{.scale = scale},
+      {rebatched(query), rebatched(key), rebatched(value), in_mask ? with_nans(mask) : mask});
   find_repeated_heads(model, fused);
-  model.replace(id, needs_nans && !in_mask ? with_nans(fused) : fused);
+  model.replace(id,
+                model.reshape(needs_nans && !in_mask ? with_nans(fused) : fused, model[id].shape));
 }
 
 void find_repeated_heads(Model& model, Id id) {

@@ -62,8 +62,8 @@ class Lowering {
       } else if (node.kind == Kind::input) {
         const auto index = static_cast<int>(node.numbers[0]);
         places_[id] = {inputs[index].desc, {Address::Base::input, index}};
-      } else if (node.is_view()) {
-        add_view(id);
+      } else if (node.is_view() && node.kind != Kind::reshape) {
+        places_[id] = view_place(id);
       } else if (is_strided_cat(node)) {
         add_cat(id);
       } else if (node.kind == Kind::call) {
@@ -100,9 +100,10 @@ class Lowering {
     return {held.view.desc, {.memory = held.view.data}};
   }
 
-  /// A fixed value is computed only when a stage reads it as it is.
+  /// A fixed value is computed, and a reshape copied, only when a stage reads it as it is.
   const Place& place_of(Id id) {
-    if (!places_[id].desc.present()) places_[id] = hold(folder_.value(id));
+    if (!places_[id].desc.present())
+      places_[id] = is_unplaced_reshape(id) ? view_place(id) : hold(folder_.value(id));
     return places_[id];
   }
 
@@ -225,8 +226,15 @@ class Lowering {
          .label = std::string(model_.label_of(id))});
   }
 
-  void add_view(Id id) {
-    const Id input = model_[id].inputs[0];
+  bool is_unplaced_reshape(Id id) const {
+    return model_[id].kind == Kind::reshape && !model_[id].fixed && !places_[id].desc.present();
+  }
+
+  Place view_place(Id id) {
+    Id input = model_[id].inputs[0];
+    // A pass may have put one reshape before another, and only the second may be free.
+    while (model_[id].kind == Kind::reshape && is_unplaced_reshape(input))
+      input = model_[input].inputs[0];
     Place source = place_of(input);
     auto region = view_of({source.desc}, model_[id]);
     while (!region) {  // Once at most: strides can express any view of a row-major copy.
@@ -234,7 +242,7 @@ class Lowering {
       add_copy(input, source);
       region = view_of({source.desc}, model_[id]);
     }
-    places_[id] = source.within(*region);
+    return source.within(*region);
   }
 
   bool has_fixed_weights(const Node& node) const {
