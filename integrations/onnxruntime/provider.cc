@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "partition.h"
+#include "ranvier/settings.h"
 #include "subgraph.h"
 
 namespace ranvier::onnx {
@@ -43,7 +44,8 @@ std::string path_of(Ort::ConstGraph graph) {
               outputs.empty() ? "" : outputs[0].GetName());
 }
 
-/// The runtime copies the subgraphs of a function such as SequenceMap when it inlines that, and cannot copy a partition.
+/// The runtime copies the subgraphs of a function such as SequenceMap when it inlines that, and
+/// cannot copy a partition.
 bool stays_in_place(Ort::ConstGraph graph) {
   const Ort::ConstNode parent = graph.GetParentNode();
   return parent == nullptr || parent.GetOperatorType() != "SequenceMap";
@@ -120,6 +122,8 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
       takes_all_(is_switched(options, "partitions", "worthwhile", "all")),
       profiles_(is_switched(options, "profile", "0", "1")),
       report_(option(options, "report", "")) {
+  isa();  // Reads the settings, so that a bad one is this session's error and not a reason to
+          // decline.
   ort_version_supported = api_version;
   GetName = [](const OrtEp*) noexcept { return provider_name; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {

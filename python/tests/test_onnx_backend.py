@@ -2,13 +2,15 @@
 
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
-from onnx_support import options
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
+from onnx_support import check, options
 
 import ranvier.onnx
 
@@ -30,9 +32,8 @@ def agree(actual, expected, case):
     return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
 
 
-def passes(session, model, case):
-    constants = {each.name for each in model.graph.initializer}
-    names = [each.name for each in model.graph.input if each.name not in constants]
+def passes(session, case):
+    names = [each.name for each in session.get_inputs()]
     for inputs, expected in case.data_sets:
         arrays = [np.asarray(each) if np.isscalar(each) else plain(each) for each in inputs]
         if not agree(
@@ -44,30 +45,50 @@ def passes(session, model, case):
 
 def passes_alone(model, case):
     try:
-        return passes(ort.InferenceSession(model.SerializeToString(), options()), model, case)
+        return passes(ort.InferenceSession(model, options()), case)
     except Exception:
         return False
 
 
-def test_every_operator_case():
+def tensors(folder, kind):
+    return [onnx.load_tensor(path) for path in sorted(folder.glob(f"{kind}_*.pb"))]
+
+
+def all_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
+        yield from load_model_tests(kind="node")
+    for case in load_model_tests(kind="simple"):
+        folder = Path(case.model_dir)
+        case.model = onnx.load(folder / "model.onnx")
+        case.data_sets = [
+            (tensors(each, "input"), tensors(each, "output")) for each in folder.glob("test_data_*")
+        ]
+        yield case
+
+
+def test_operators_and_small_models():
     counts, failures = Counter(), []
-    for case in cases:
+    for case in all_cases():
         counts["cases"] += 1
-        if not passes_alone(case.model, case):
+        model = case.model.SerializeToString()
+        if not passes_alone(model, case):
             continue
         counts["pass alone"] += 1
-        data = case.model.SerializeToString()
         try:
-            if not passes(
-                ranvier.onnx.session(data, options(), partitions="all"), case.model, case
-            ):
+            if not passes(ranvier.onnx.session(model, options(), partitions="all"), case):
                 failures.append(case.name)
         except Exception as error:
             failures.append(f"{case.name}: {error}")
-        report = ranvier.onnx.explain(data, options=options())
+        report = ranvier.onnx.explain(model, options=options())
         counts["wholly in Ranvier"] += bool(report.partitions) and not report.left
     print(dict(counts))
     assert not failures, "\n".join(failures)
-    assert counts["wholly in Ranvier"] > 800
+    assert counts["wholly in Ranvier"] > counts["pass alone"] / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(Path(DATA_DIR).glob("light/*.onnx")), ids=lambda p: p.stem)
+def test_real_models(path):
+    (image,) = ort.InferenceSession(path, options()).get_inputs()
+    x = np.random.default_rng(0).random(image.shape, np.float32)
+    assert len(check(path, {image.name: x}, tolerance=1e-4).partitions) == 1

@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node, make_tensor_value_info
 from onnx_support import alone, assert_same, check, describe, graph_of, model_of, options
+from support import run_python
 
 import ranvier.onnx
 
@@ -238,3 +239,23 @@ def test_a_bad_option_is_named(name, value):
     settings.add_provider_for_devices(devices, {name: value})
     with pytest.raises(Exception, match=f"the option {name} is '{value}'"):
         ort.InferenceSession(blocks().SerializeToString(), settings, enable_fallback=False)
+
+
+def test_it_starts_no_threads_of_its_own(tmp_path):
+    x, weights = {"x": floats(500, 2000)}, {"w": floats(2000, 2000)}
+    model = model_of([make_node("MatMul", ["x", "w"], ["y"])], x, ["y"], weights)
+    onnx.save(model, tmp_path / "model.onnx")
+    result = run_python(
+        f"""
+import os, onnxruntime as ort
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+rv.onnx.add_provider(options)
+before = os.listdir("/proc/self/task")
+session = ort.InferenceSession({str(tmp_path / "model.onnx")!r}, options)
+session.run(None, {{"x": np.ones((500, 2000), np.float32)}})
+print(session.get_providers()[0], os.listdir("/proc/self/task") == before)
+""",
+        RANVIER_NUM_THREADS="4",
+    )
+    assert result.stdout == "RanvierExecutionProvider True\n", result.stderr
