@@ -29,9 +29,10 @@ bench: build-for-timing
 	build/release/bench/ranvier-bench --json bench/suites/*/*.txt > build/results.json
 	$(RUN_PYTHON) tools/plot.py build/results.json
 	$(RUN_PYTHON) tools/time_models.py
+	$(RUN_PYTHON) tools/time_onnx.py
 
 build-for-timing: configure-release
-	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench ranvier_python
+	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier-bench ranvier_python ranvier_onnxruntime
 
 build: build-release
 
@@ -96,7 +97,8 @@ lint: .env/lint/installed .env/python/complete
 
 # clang-tidy reads the same standard library as the compiler does.
 tidy: .env/lint/installed .env/acl/installed configure-release
-	printf '%s\n' $(FILES) | xargs --max-args=1 --max-procs=$(JOBS) \
+	$(PYTHON) tools/units.py build/release $(FILES) >build/units.txt
+	xargs --arg-file=build/units.txt --max-args=1 --max-procs=$(JOBS) \
 	  $(LINT_BIN)/clang-tidy --quiet -p build/release \
 	  --extra-arg=--target=$(MACHINE)-conda-linux-gnu \
 	  --extra-arg=--gcc-toolchain=$(CURDIR)/.env/build \
