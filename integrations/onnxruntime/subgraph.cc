@@ -98,7 +98,7 @@ class Subgraph::Recipe {
   };
 
   /// A decoder reads all the steps for every token, from memory, so their parts lie side by side.
-  template <class Kept, class T = typename Kept::value_type>
+  template <class Kept, class T = Kept::value_type>
   Kept kept(Kept values) {
     T* const copy = std::pmr::polymorphic_allocator<T>(&memory_).allocate(values.size());
     return Kept(copy, std::ranges::copy(values, copy).out);

@@ -34,8 +34,16 @@ def cases():
     """An export with dynamo takes seconds."""
     for name in onnx_exports.NETWORKS:
         yield pytest.param(name, False, id=f"{name}-torchscript")
-        marks = [] if name == "llama_with_past" else [pytest.mark.slow]
+        marks = [] if name == "bert" else [pytest.mark.slow]
         yield pytest.param(name, True, id=f"{name}-dynamo", marks=marks)
+
+
+@pytest.fixture(autouse=True)
+def no_logging():
+    """pytest's handler switches on the exporter's traces, which take time."""
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="module")
@@ -60,12 +68,8 @@ def by_the_runtime(model, folder):
 def by_the_optimizer(model, kind, heads, width):
     from onnxruntime.transformers import optimizer
 
-    logging.disable(logging.WARNING)
-    try:
-        copy = onnx.load_from_string(model.SerializeToString())
-        fused = optimizer.optimize_by_fusion(copy, kind, heads, width)
-    finally:
-        logging.disable(logging.NOTSET)
+    copy = onnx.load_from_string(model.SerializeToString())
+    fused = optimizer.optimize_by_fusion(copy, kind, heads, width)
     fused.topological_sort()
     return fused.model
 
@@ -78,7 +82,13 @@ def check_fused(model, feeds, attentions, products, copies):
     assert counts["cast"] <= copies, counts
 
 
-def check_network(name, network, model, batches=(3, 1, 2)):
+def operators_of(model):
+    return {node.op_type for node in model.graph.node}
+
+
+def check_network(name, network, model):
+    # These files have one row of positions, and the runtime alone wants one for each sequence.
+    batches = (1, 1, 1) if "RotaryEmbedding" in operators_of(model) else (3, 1, 2)
     feeds = [network.feed(*sizes) for sizes in zip(batches, (7, 1, 12), (4, 9, 1), strict=True)]
     # An exporter may drop an input that nothing reads.
     feeds = [{each.name: feed[each.name] for each in model.graph.input} for feed in feeds]
@@ -93,19 +103,15 @@ def test_one_partition_with_attention_fused(export, name, dynamo, tmp_path):
 
     kind = {"whisper": "bart", "llama": "gpt2"}.get(name.partition("_")[0], "bert")
     optimized = by_the_optimizer(model, kind, onnx_exports.HEADS, onnx_exports.WIDTH)
-    operators = {node.op_type for node in optimized.graph.node}
-    assert operators & {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
-    # The optimizer gives that operator one row of positions, and the runtime wants one for each.
-    check_network(
-        name, network, optimized, (1, 1, 1) if "RotaryEmbedding" in operators else (3, 1, 2)
-    )
+    assert operators_of(optimized) & {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
+    check_network(name, network, optimized)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "whisper_decoder_with_past", "llama_with_past"])
 def test_exported_with_the_standard_attention(export, name):
     network, model = export(name, True, 23)
-    assert "Attention" in {node.op_type for node in model.graph.node}
+    assert "Attention" in operators_of(model)
     check_network(name, network, model)
 
 
@@ -128,7 +134,7 @@ def test_minilm_on_padded_batches(optimized):
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     if optimized:
         model = by_the_optimizer(onnx.load(model), "bert", 12, 384)
-        assert {"Attention", "EmbedLayerNormalization"} <= {n.op_type for n in model.graph.node}
+        assert {"Attention", "EmbedLayerNormalization"} <= operators_of(model)
     random = np.random.default_rng(0)
     feeds = []
     for lengths in [9, 23, 14], [5], [31, 2]:

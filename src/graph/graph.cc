@@ -19,7 +19,7 @@
 namespace ranvier {
 namespace {
 
-/// Making another takes well under a millisecond, and each holds a plan for every node.
+/// Making another takes a few microseconds a node, and each holds a plan for every node.
 constexpr std::size_t max_executables = 32;
 
 /// An executable with all that it depends on.

@@ -59,7 +59,7 @@ bool Model::is_fixed(const Node& node) const {
 
 Id Model::find(const Node& node, std::uint64_t hash) const {
   Id id = buckets_[hash % buckets_.size()];
-  while (id != absent && !(links_[id].hash == hash && are_same((*this)[id], node)))
+  while (id != absent && (links_[id].hash != hash || !are_same((*this)[id], node)))
     id = links_[id].next;
   return id;
 }

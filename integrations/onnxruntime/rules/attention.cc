@@ -1,5 +1,6 @@
 // Attention as one operator: the standard one, and com.microsoft's two.
 
+#include <cmath>
 #include <limits>
 
 #include "rules.h"
@@ -184,7 +185,7 @@ Value standard_mask(Emitter& e, Value mask, Index keys) {
     mask = e.where(e.map(Operator::eq, {mask, e.number(lowest)}), e.number(-infinity), mask);
   const Index missing = keys - e.size(mask, -1);
   if (missing <= 0) return mask;
-  return e.call(Operator::pad, PadOptions{.pad = {0, missing}, .value = additive ? -infinity : 0},
+  return e.call(Operator::pad, PadOptions{.pad = {0, missing}, .value = additive ? -HUGE_VAL : 0},
                 {mask});
 }
 
