@@ -14,8 +14,10 @@ namespace {
 constexpr Index most_deciding_values = 64;
 
 bool is_quantized(const Model& model) {
-  return std::ranges::any_of(model.nodes, [](const Node& node) {
-    return node.op.ends_with("QuantizeLinear") || node.op.ends_with("DequantizeLinear");
+  constexpr std::string_view signs[] = {"Quantize", "Dequantize", "QLinear", "Integer", "NBits"};
+  return std::ranges::any_of(model.nodes, [&](const Node& node) {
+    return std::ranges::any_of(
+        signs, [&](std::string_view sign) { return node.op.find(sign) != std::string::npos; });
   });
 }
 
