@@ -39,6 +39,8 @@ if(dnnl_FOUND)
   find_package(OpenMP REQUIRED)
   file(GLOB onednn_sources CONFIGURE_DEPENDS peers/onednn*.cc)
   target_sources(ranvier-bench PRIVATE ${onednn_sources})
+  # GCC 14 misreads the vectors in dnnl.hpp.
+  target_compile_options(ranvier-bench PRIVATE -Wno-free-nonheap-object)
   target_compile_definitions(ranvier-bench PRIVATE RANVIER_BENCH_HAS_ONEDNN)
   target_link_libraries(ranvier-bench PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 else()
