@@ -76,6 +76,8 @@ std::vector<Case> samples() {
   cases.push_back(
       {Operator::linear, MatmulOptions{}, {random.array({2, 2501}), random.array({131, 2501})}});
   cases.push_back(
+      {Operator::matmul, MatmulOptions{}, {random.array({1, 101}), random.array({101, 4500})}});
+  cases.push_back(
       {Operator::matmul, MatmulOptions{}, {random.array({9, 50, 67}), random.array({9, 67, 83})}});
   cases.push_back({Operator::matmul,
                    MatmulOptions{},
