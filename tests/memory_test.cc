@@ -91,7 +91,9 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
     if (given.op > Operator::reorder) continue;  // These have no image, or tests of their own.
     for_each_plan(given, [&](const Plan& plan) {
       // These refuse so large a problem. The tests of pooling check the bound of "widened".
-      if (plan.candidate() == "widened" || plan.candidate() == "small") return;
+      for (const std::string_view bounded : {"widened", "small", "scaled_rows"}) {
+        if (plan.candidate() == bounded) return;
+      }
       const auto scratch_at = [&](Index size) {
         Problem problem = plan.problem();
         const TensorDesc input = problem.inputs[0];
