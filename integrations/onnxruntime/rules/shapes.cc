@@ -254,15 +254,15 @@ Emit pad_with(Source& source) {
           if (std::max(before, after) > INT32_MAX || std::min(before, after) < -INT32_MAX)
             fail("pads has ", before, " and ", after, " for axis ", axis, ", which is too much");
           // A cut may reach into what is added on the other side.
-      const Index count = e.size(x, axis);
-      const Index first = std::clamp<Index>(-before, 0, count);
-      const Index kept = std::clamp(count + after, first, count) - first;
-      const Index rest = count + before + after - kept;
-      if (rest < 0) fail("pads cuts ", -before, " and ", -after, " from a size of ", count);
-      x = e.slice(x, axis, first, kept);
-      const Index in_front = std::clamp<Index>(before, 0, rest);
-      const Index added[] = {in_front, rest - in_front};
-      const Index most = std::ranges::max(added);
+          const Index count = e.size(x, axis);
+          const Index first = std::clamp<Index>(-before, 0, count);
+          const Index kept = std::clamp(count + after, first, count) - first;
+          const Index rest = count + before + after - kept;
+          if (rest < 0) fail("pads cuts ", -before, " and ", -after, " from a size of ", count);
+          x = e.slice(x, axis, first, kept);
+          const Index in_front = std::clamp<Index>(before, 0, rest);
+          const Index added[] = {in_front, rest - in_front};
+          const Index most = std::ranges::max(added);
           if (most == 0) continue;
           if ((mode == PadMode::reflect || mode == PadMode::circular) && most >= e.size(x, axis)) {
             x = pad_periodically(e, x, axis, added[0], added[1], mode);
