@@ -1,10 +1,10 @@
 # The Arm Compute Library back end. See docs/acl.md.
 option(RANVIER_WITH_ACL "Add Arm Compute Library's operators as candidates" OFF)
 file(GLOB acl_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/acl/*.cc)
-# Each has its own operator's `Geometry` in scope.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/backends/acl/matmul.cc
-  ${PROJECT_SOURCE_DIR}/src/backends/acl/pool.cc
-  DIRECTORY . src PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Each has its own operator's names in scope.
+set(acl_operators ${acl_sources})
+list(FILTER acl_operators INCLUDE REGEX "/(conv|matmul|pool)\\.cc$")
+set_source_files_properties(${acl_operators} DIRECTORY . src PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NOT RANVIER_WITH_ACL)
   # Never built: it puts these sources in the compile database, for clang-tidy.
   if(CMAKE_EXPORT_COMPILE_COMMANDS AND RANVIER_BUILD_TESTS)
