@@ -20,7 +20,7 @@ struct Axis {
 };
 
 Index checked_size(float size) {
-  if (!(size >= 0 && size < 0x1p56F)) fail("a scale gives the size ", size);
+  if (std::isnan(size) || size < 0 || size >= 0x1p56F) fail("a scale gives the size ", size);
   return static_cast<Index>(size);
 }
 
