@@ -50,10 +50,14 @@ std::vector<Form> infer(const Tape& tape, const std::vector<Form>& inputs,
   return forms;
 }
 
-void make_constant(Constant* self, nb::handle array) {
+void make_constant(Constant* self, nb::handle array, bool for_linear) {
   Arrays arrays(1, Arrays::Autograd::ignore);
   arrays.set_input(0, array, "a weight");
-  new (self) Constant(arrays.inputs().front());
+  const ConstView& values = arrays.inputs().front();
+  const TensorDesc dense(values.desc.type(), values.desc.shape());
+  const bool packs = for_linear && dense.rank() == 2 && dense.element_count() > 0;
+  new (self)
+      Constant(values, packs ? preferred_weights(Operator::linear, MatmulOptions{}, dense) : dense);
 }
 
 /// `constants` has an entry for each of the tape's inputs. A run brings those that are empty.

@@ -162,3 +162,15 @@ def test_a_frozen_function_sees_the_writes_of_its_untraced_caller():
         report = explain(fast, norm, x)
         assert_same(report.result, caller(twin, x))
         assert report.graphs == 1
+
+
+def test_a_packed_snapshot_serves_other_readers_too():
+    """The norm folds into the packed weight, and a later trace reads that as a table."""
+    model = trained(nn.Sequential(nn.Linear(24, 70), nn.BatchNorm1d(70)))
+
+    def function(x):
+        return model(x) if x.is_floating_point() else model[0].weight[3:].t()[x]
+
+    fast = compiled(function, options={"freeze": True})
+    for x in (torch.randn(5, 24), torch.tensor([2, 7])):
+        assert_same(fast(x), function(x))

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any, TypeAlias
 
 import torch
+import torch.nn.functional as F
 from torch import fx
 from torch._dynamo import eval_frame
 from torch.utils.weak import WeakIdKeyDictionary
@@ -36,6 +37,11 @@ def _version_of(weight: torch.Tensor) -> int:
     return 0 if weight.is_inference() else weight._version
 
 
+def _is_for_linear(weight: fx.Node) -> bool:
+    """Such a weight is copied straight into its kernel's layout, which saves a second copy."""
+    return all(user.target is F.linear and user.args[1:2] == (weight,) for user in weight.users)
+
+
 class _Snapshots:
     """Each weight as it was when first used. Graphs for other sizes share it."""
 
@@ -44,13 +50,13 @@ class _Snapshots:
             WeakIdKeyDictionary()
         )
 
-    def of(self, weight: torch.Tensor, *, up_to_date: bool) -> _core.Constant:
+    def of(self, weight: torch.Tensor, *, up_to_date: bool, for_linear: bool) -> _core.Constant:
         """Return the weight's snapshot, which is taken now if it has none."""
         # Assigning to `.data` can give the same object another form.
         forms = self._taken.setdefault(weight, {})
         form, version = (weight.shape, weight.dtype), _version_of(weight)
         if form not in forms or (up_to_date and forms[form][0] != version):
-            forms[form] = version, _core.Constant(aligned(weight.detach()))
+            forms[form] = version, _core.Constant(aligned(weight.detach()), for_linear)
         return forms[form][1]
 
 
@@ -105,6 +111,7 @@ class FrozenGraphs:
             whole: [i for i, each in enumerate(frozen) if not each]
             for whole, frozen in self._frozen.items()
         }
+        self._for_linear = list(map(_is_for_linear, inputs))
         self._breaks = freezing.breaks
         self._make = make
         self._graphs: MutableMapping[_Snapshots, dict[object, Any]] = weakref.WeakKeyDictionary()
@@ -120,8 +127,12 @@ class FrozenGraphs:
         entry = graphs.get(key)
         if entry is None or entry[1] != versions:
             constants = [
-                snapshots.of(each, up_to_date=not whole) if is_frozen else None
-                for each, is_frozen in zip(inputs, frozen, strict=True)
+                snapshots.of(each, up_to_date=not whole, for_linear=for_linear)
+                if is_frozen
+                else None
+                for each, is_frozen, for_linear in zip(
+                    inputs, frozen, self._for_linear, strict=True
+                )
             ]
             # Once a weight is gone, its id may be another's.
             watchers = [
