@@ -5,7 +5,7 @@
 namespace ranvier::bench {
 namespace {
 
-constexpr DataType rnn_type = DataType::float32;
+constexpr DataType element_type = DataType::float32;
 
 std::size_t first_parameter(Operator op) { return signature(op).inputs.size() - 1; }
 
@@ -19,7 +19,7 @@ std::vector<TensorDesc> checked_inputs(const Case& c) {
     shape[1] = 1;
     if (i == 0 && !c.options<RecurrentOptions>().bidirectional)
       shape[0] = std::min(shape[0], most_steps);
-    inputs[i] = {rnn_type, shape, inputs[i].strides()};
+    inputs[i] = {element_type, shape, inputs[i].strides()};
   }
   return inputs;
 }
@@ -47,9 +47,9 @@ Case parse_rnn(std::string_view text, const Modifiers& modifiers) {
   c.problem.op = op;
   c.problem.options = RecurrentOptions{.num_layers = layers, .bidirectional = both_ways};
   auto& inputs = c.problem.inputs;
-  const TensorDesc state(rnn_type, {layers * directions, batch, hidden});
+  const TensorDesc state(element_type, {layers * directions, batch, hidden});
   inputs = {
-      {rnn_type, {steps, batch, features}}, state, op == Operator::lstm ? state : TensorDesc()};
+      {element_type, {steps, batch, features}}, state, op == Operator::lstm ? state : TensorDesc()};
   inputs.resize(first_parameter(op));
   // PyTorch's initial weights, under which an early error fades instead of growing.
   const Range range{0, 1 / std::sqrt(static_cast<float>(hidden))};
@@ -59,7 +59,7 @@ Case parse_rnn(std::string_view text, const Modifiers& modifiers) {
     for (std::int64_t direction = 0; direction < directions; ++direction) {
       for (const Dims& shape : {Dims{rows, columns}, Dims{rows, hidden}, Dims{rows}, Dims{rows}}) {
         c.ranges[inputs.size()] = range;
-        inputs.emplace_back(rnn_type, shape);
+        inputs.emplace_back(element_type, shape);
       }
     }
   }
