@@ -98,6 +98,11 @@ def test_transformer_encoder(norm_first, batch_first):
     assert ran.count("scaled_dot_product_attention") == 2
 
 
+def test_a_transformer_layer_of_changing_sizes():
+    layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval()
+    check(lambda x: layer(x), torch.randn(3, 5, 16), dynamic=True)
+
+
 def test_attention_weights():
     model = nn.MultiheadAttention(16, 4).eval()
     check(model, torch.randn(5, 2, 16), torch.randn(7, 2, 16), torch.randn(7, 2, 16))

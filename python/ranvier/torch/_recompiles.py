@@ -1,4 +1,4 @@
-"""Keeps Dynamo from giving up on a convolutional model that meets many sizes.
+"""Keeps Dynamo from giving up on a model that meets many sizes.
 
 Dynamo compiles a function at most 8 times, and then runs it eagerly. Two things use those up.
 """
@@ -24,7 +24,7 @@ def is_tracing_for_ranvier() -> bool:
 
 
 def install() -> None:
-    """Raise the default limit, and drop the guards on which kernel PyTorch would convolve with."""
+    """Raise the default limit, drop the guards on convolution's kernel, and add a missing shape."""
     config: Any = torch._dynamo.config
     entry = config._config["recompile_limit"]
     entry.default = max(entry.default, RECOMPILE_LIMIT)
@@ -42,3 +42,8 @@ def install() -> None:
             return select(input, *args, **kwargs)
 
     torch._C._select_conv_backend = select_without_guards
+
+    # PyTorch 2.10 cannot tell this result's shape once sizes change, and so runs the model eagerly.
+    layer = "aten::_transformer_encoder_layer_fwd"
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(layer, "Meta"):
+        torch.library.impl(layer, "Meta", lambda source, *_, **__: source.new_empty(source.shape))
