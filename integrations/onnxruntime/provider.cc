@@ -122,8 +122,8 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
       takes_all_(is_switched(options, "partitions", "worthwhile", "all")),
       profiles_(is_switched(options, "profile", "0", "1")),
       report_(option(options, "report", "")) {
-  isa();  // Reads the settings, so that a bad one is this session's error and not a reason to
-          // decline.
+  // A bad environment variable must fail here, or it would pass for a reason to decline nodes.
+  isa();
   ort_version_supported = api_version;
   GetName = [](const OrtEp*) noexcept { return provider_name; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {

@@ -51,18 +51,14 @@ Emit celu(Source& source) {
   };
 }
 
-Emit gating(float alpha) {
-  if (alpha == 1) return applying(Activation::silu);
-  return [=](Emitter& e) {
-    return e.scaled(e.activate(Activation::silu, e.scaled(e.input(0), alpha)), 1 / alpha);
-  };
-}
-
 template <int DefaultThousandths>
 Emit swish(Source& source) {
   const float alpha = source.real("alpha", DefaultThousandths / 1000.0F);
   source.require(std::abs(alpha) >= 0.5F && std::abs(alpha) <= 2, "its alpha is ", alpha);
-  return gating(alpha);
+  if (alpha == 1) return applying(Activation::silu);
+  return [=](Emitter& e) {
+    return e.scaled(e.activate(Activation::silu, e.scaled(e.input(0), alpha)), 1 / alpha);
+  };
 }
 
 Emit softsign(Source& /*source*/) {
