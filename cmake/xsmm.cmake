@@ -52,8 +52,6 @@ set_property(SOURCE ${xsmm_sources} TARGET_DIRECTORY ranvier_objects APPEND PROP
   COMPILE_OPTIONS -std=gnu++20 -isystem${xsmm_headers})
 set_property(SOURCE ${xsmm_sources} TARGET_DIRECTORY ranvier_objects PROPERTY
   SKIP_PRECOMPILE_HEADERS ON)
-target_link_libraries(ranvier_objects PUBLIC ${CMAKE_DL_LIBS})
-target_link_libraries(ranvier PRIVATE ${CMAKE_DL_LIBS})
 
 include(${CMAKE_CURRENT_LIST_DIR}/xsmm_glibc.cmake)
 ranvier_xsmm_link_options(xsmm_options)

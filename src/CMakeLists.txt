@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 # Each optional back end adds its own.
-list(FILTER sources EXCLUDE REGEX "/src/backends/[a-z]+/[^/]+$")
+list(FILTER sources EXCLUDE REGEX "/src/backends/[a-z]+/")
 file(GLOB kernel_sources kernels/*.cc)
 if(RANVIER_KERNELS_FROM)
   list(REMOVE_ITEM sources ${kernel_sources})
@@ -19,6 +19,8 @@ target_compile_definitions(ranvier_objects PRIVATE RANVIER_VERSION="${PROJECT_VE
 # depend on which copy of a loop the compiler gave it to.
 target_compile_options(ranvier_objects PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
 target_compile_options(ranvier_objects PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
+# So that the CUDA back end can link the shape rules and leave the rest.
+target_compile_options(ranvier_objects PRIVATE -ffunction-sections -fdata-sections)
 target_precompile_headers(ranvier_objects PRIVATE ${RANVIER_COMMON_HEADERS})
 if(RANVIER_SHORT_COPY_OPTIONS)
   set(kernel_tuning -mtune=generic)
@@ -26,7 +28,7 @@ endif()
 list(APPEND kernel_tuning ${RANVIER_KERNEL_OPTIONS})
 set_source_files_properties(${kernel_sources} PROPERTIES
   COMPILE_OPTIONS "${kernel_tuning}" SKIP_PRECOMPILE_HEADERS ON)
-target_link_libraries(ranvier_objects PUBLIC Threads::Threads ${borrowed_kernels})
+target_link_libraries(ranvier_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${borrowed_kernels})
 set_target_properties(ranvier_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
@@ -34,9 +36,12 @@ add_library(ranvier $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier::ranvier ALIAS ranvier)
 target_compile_features(ranvier PUBLIC cxx_std_20)
 target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(ranvier PRIVATE Threads::Threads ${borrowed_kernels})
+target_link_libraries(ranvier PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${borrowed_kernels})
 set_target_properties(ranvier PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The CUDA back end is loaded from beside it.
+set_property(TARGET ranvier APPEND PROPERTY BUILD_RPATH $ORIGIN)
+set_property(TARGET ranvier APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 
 # Plain loops over offsets and sums, which -O2 alone would leave scalar.
 set_property(SOURCE loops/grid.cc loops/product.cc APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)

@@ -74,12 +74,15 @@ def braces(values: Array) -> str:
 
 def declare(comment: str, name: str, values: Array) -> None:
     extents = "".join(f"[{extent}]" for extent in values.shape)
-    print(f"/// {comment}\ninline constexpr float {name}{extents} = {braces(values)};\n")
+    print(f"/// {comment}\nRANVIER_TABLE float {name}{extents} = {braces(values)};\n")
 
 
 def main() -> None:
     print("#pragma once\n")
     print("// Minimax fits, lowest power first. Written by tools/fit_formulas.py.\n")
+    print("// A GPU's code can read only the tables that are in its own memory.")
+    print("#ifdef __CUDACC__\n#define RANVIER_TABLE __device__ constexpr")
+    print("#else\n#define RANVIER_TABLE inline constexpr\n#endif\n")
     print("namespace ranvier::coefficients {\n")
 
     r = nodes(-0.35, 0.35)

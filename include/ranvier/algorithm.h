@@ -18,4 +18,15 @@ struct Names<Algorithm> {
   static constexpr std::string_view values[] = {"auto", "direct", "winograd"};
 };
 
+/// How much a product of float32 operands may round them, where the hardware is faster for it.
+enum class Precision : std::uint8_t {
+  full,
+  tf32,  ///< To 11 significant bits.
+};
+
+template <>
+struct Names<Precision> {
+  static constexpr std::string_view values[] = {"full", "tf32"};
+};
+
 }  // namespace ranvier

@@ -11,6 +11,7 @@ namespace ranvier {
 
 /// A convolution or a product with its own packed copy of the weights and bias. It takes any batch
 /// and image size, from any number of threads at once. Copies of a layer share that memory.
+/// It lives where its weights do. Making one on a GPU waits until that GPU is idle.
 class RANVIER_API Layer {
  public:
   Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias = {});

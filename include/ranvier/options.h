@@ -106,6 +106,9 @@
   /* input, running_mean, running_var, weight, bias, skip -> the same, then statistics */ \
   X(batch_norm, BatchNormOptions, batch_norm)                                             \
   X(instance_norm, InstanceNormOptions, batch_norm)                                       \
+  /* grad_output, input, weight, skip, grad_sum -> grad_input, grad_weight, grad_bias */  \
+  X(layer_norm_backward, NormBackwardOptions, norm_backward)                              \
+  X(rms_norm_backward, NormBackwardOptions, norm_backward)                                \
   /* input, skip -> output, and the sum if asked for */                                   \
   X(local_response_norm, LocalResponseNormOptions, local_response_norm)                   \
   /* input (the indices), weight -> output */                                             \
@@ -133,7 +136,7 @@ using Options =
                  SoftmaxOptions, DimOptions, MapOptions, PadOptions, ShuffleOptions, TileOptions,
                  RollOptions, ScaledSumOptions, ReduceOptions, LayerNormOptions, GroupNormOptions,
                  BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, IndexOptions,
-                 AttentionOptions, RecurrentOptions>;
+                 AttentionOptions, RecurrentOptions, NormBackwardOptions>;
 
 #define RANVIER_ENUMERATOR(name, options, family) name,
 enum class Operator : std::uint8_t { RANVIER_OPERATORS(RANVIER_ENUMERATOR) };

@@ -28,12 +28,15 @@ using BareRun = void(const void* state, const void* const* inputs, void* const* 
 /// What an engine may supply to a run. Memory is aligned to `memory_alignment`.
 struct Resources {
   /// Memory for this run alone. Less than `scratch_bytes()` runs on as many threads as it has room
-  /// for. If there is none, the calling thread keeps a buffer of its own.
+  /// for. If there is none, the calling thread keeps a buffer of its own; on a GPU, where it is
+  /// that GPU's memory, the run takes what it needs with `cudaMallocAsync`.
   std::span<std::byte> scratch{};
   /// What `Plan::pack` wrote. Needed if `packed_bytes()` is not zero.
   std::span<const std::byte> packed{};
   /// The default is the pool of `set_thread_pool`, or else Ranvier's own.
   ThreadPool* pool = nullptr;
+  /// Where a GPU's work is queued. The call returns without waiting for it.
+  Stream stream = nullptr;
 };
 
 /// One way to compute a problem.
@@ -42,7 +45,8 @@ struct Candidate {
   std::string refusal;  ///< Why it cannot compute this problem. Empty if it can.
 };
 
-/// Every candidate for the problem's operator. The last is "reference": plain float64 loops.
+/// Every candidate for the problem's operator. On the CPU the last is "reference": plain float64
+/// loops.
 RANVIER_API std::vector<Candidate> candidates(const Problem& problem);
 
 /// How one problem is computed. It is immutable, holds no tensor data, is cheap to copy and can
@@ -51,6 +55,10 @@ class RANVIER_API Plan {
  public:
   /// Plans with the candidate that is expected to be fastest, or with the one named.
   explicit Plan(Problem problem, std::string_view candidate = {});
+
+  /// The plan that `ranvier::run` would use for these tensors. `outputs` may be left empty.
+  static Plan cached(Operator op, const Options& options, List<ConstView> inputs,
+                     List<View> outputs = {});
 
   /// The problem, with its outputs filled in.
   const Problem& problem() const;
@@ -92,7 +100,7 @@ class RANVIER_API Plan {
 RANVIER_API void run(Operator op, const Options& options, List<ConstView> inputs,
                      List<View> outputs, const Resources& resources = {});
 
-/// The same, into new tensors.
+/// The same, into new tensors on the inputs' device. A GPU works on its default stream.
 RANVIER_API std::vector<Tensor> run(Operator op, const Options& options, List<ConstView> inputs);
 
 }  // namespace ranvier

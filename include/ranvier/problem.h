@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "ranvier/device.h"
 #include "ranvier/export.h"
 #include "ranvier/list.h"
-
 #include "ranvier/options.h"
 #include "ranvier/tensor_desc.h"
 
@@ -31,6 +31,7 @@ struct Problem {
   std::vector<TensorDesc> outputs{};
   /// The second input stays the same from run to run, so a plan may want a packed form of it.
   bool constant_weights = false;
+  Device device{};  ///< Where all of its tensors are.
 };
 
 /// Checks the arguments and describes the outputs: dense, and channels-last if the input is.

@@ -4,19 +4,10 @@
 #include <type_traits>
 
 #include "ranvier/data_type.h"
+#include "ranvier/device.h"
 #include "ranvier/tensor_desc.h"
 
 namespace ranvier {
-
-/// Where a tensor's memory is. Operators refuse any device but the CPU.
-struct Device {
-  enum class Kind : std::uint8_t { cpu, cuda };
-
-  Kind kind = Kind::cpu;
-  std::int32_t index = 0;
-
-  bool operator==(const Device&) const = default;
-};
 
 /// Someone else's memory, seen as a tensor. `data` points at the element whose indices are all
 /// zero. A default view is an optional tensor that is left out.

@@ -60,6 +60,10 @@ std::string to_string(const Dims& dims) {
   return concatenate("(", join(dims, ", ", concatenate<std::int64_t>), ")");
 }
 
+std::string to_string(const Device& device) {
+  return device.is_cpu() ? "cpu" : concatenate("cuda:", device.index);
+}
+
 std::string to_string(const TensorDesc& desc) {
   if (!desc.present()) return "none";
   std::string text = concatenate(desc.type(), desc.shape(), " strides ", desc.strides());
@@ -74,7 +78,8 @@ std::string to_string(const Problem& problem) {
   return concatenate(problem.op, " ", options, " ",
                      join(problem.inputs, "; ", concatenate<TensorDesc>), " -> ",
                      join(problem.outputs, "; ", concatenate<TensorDesc>),
-                     problem.constant_weights ? "; constant weights" : "");
+                     problem.constant_weights ? "; constant weights" : "",
+                     problem.device.is_cpu() ? "" : concatenate("; on ", problem.device));
 }
 
 }  // namespace ranvier

@@ -14,14 +14,17 @@
 //   all(mask), any(mask)     They choose shortcuts, which must not change any element's bits.
 //   negate, abs, sqrt, round, floor, ceil, copy_sign(magnitude, sign)
 //   has_bit(n, bit)          Whether that bit is set in a whole n in [0, 2^22).
-//   each_lane(x, function)   A float64 function, one element at a time: for rare arguments.
+//   each_lane(x, function)   A library function, one element at a time: for rare arguments.
 //   power_of_two(n)          For whole n in [-126, 127].
 //   scale(x, n)              x 2^n for whole n in [-250, 250]. Two cheaper forms take x near 1:
 //                            scale_bounded needs n in [-189, 62], scale_normal a normal result.
 //   split(x, exponent&)      The m in [sqrt(1/2), sqrt(2)) with m 2^exponent = x, for normal x > 0.
 //   look_up(table, index)    One of 32 floats, and any of them for NaN. See `look_up_is_fast`.
+//
+// RANVIER_QUICK_EXP, if defined, names a cheaper exp that is good enough for 16-bit results.
 
 #include <cmath>
+#include <type_traits>
 
 #include "core/formulas_math.h"
 #include "ranvier/epilogue.h"
@@ -151,12 +154,12 @@ RANVIER_FORMULA Real erf(Real x) {
 
 RANVIER_FORMULA Real sin(Real x) {
   const Real y = mul(sine_of_positive(abs(x), 0), copy_sign(real(1), x));
-  return beyond_reduction(x, y, [](double angle) { return std::sin(angle); });
+  return beyond_reduction(x, y, [](auto angle) { return std::sin(angle); });
 }
 
 RANVIER_FORMULA Real cos(Real x) {
   const Real y = sine_of_positive(abs(x), 1);
-  return beyond_reduction(x, y, [](double angle) { return std::cos(angle); });
+  return beyond_reduction(x, y, [](auto angle) { return std::cos(angle); });
 }
 
 RANVIER_FORMULA Real one(Real /*x*/) { return real(1); }
@@ -179,59 +182,73 @@ RANVIER_FORMULA Real pow(Real x, Real exponent) {
   return copy_sign(select(equal(a, 0), at_zero, size), odd_sign);
 }
 
+/// One of the functions above as a type. It takes x, then alpha and beta if it needs them.
+template <auto Function>
+struct Formula {
+  static RANVIER_FORMULA Real apply(Real x, Real alpha, Real beta) {
+    if constexpr (std::is_invocable_v<decltype(Function), Real>) {
+      return Function(x);
+    } else if constexpr (std::is_invocable_v<decltype(Function), Real, Real>) {
+      return Function(x, alpha);
+    } else {
+      return Function(x, alpha, beta);
+    }
+  }
+};
+
 /// PyTorch treats the same exponents apart, so that a half means sqrt at -0 and -infinity too.
-template <template <auto> class Loop>
-auto choose_power(float exponent) {
-  if (exponent == 0) return Loop<one>::run;
-  if (exponent == 1) return Loop<identity>::run;
-  if (exponent == 2) return Loop<square>::run;
-  if (exponent == 3) return Loop<cube>::run;
-  if (exponent == 0.5F) return Loop<sqrt>::run;
-  if (exponent == -0.5F) return Loop<reciprocal_sqrt>::run;
-  if (exponent == -1) return Loop<reciprocal>::run;
-  if (exponent == -2) return Loop<reciprocal_square>::run;
-  return Loop<pow>::run;
+RANVIER_FORMULA auto with_power(float exponent, auto visit) {
+  if (exponent == 0) return visit(Formula<one>());
+  if (exponent == 1) return visit(Formula<identity>());
+  if (exponent == 2) return visit(Formula<square>());
+  if (exponent == 3) return visit(Formula<cube>());
+  if (exponent == 0.5F) return visit(Formula<sqrt>());
+  if (exponent == -0.5F) return visit(Formula<reciprocal_sqrt>());
+  if (exponent == -1) return visit(Formula<reciprocal>());
+  if (exponent == -2) return visit(Formula<reciprocal_square>());
+  return visit(Formula<pow>());
 }
 
-/// `Loop<formula>::run` for the formula of `function`, which takes x, then alpha and beta if it
-/// needs them.
-template <template <auto> class Loop>
-auto choose_formula(const ActivationFn& function) {
+/// Returns `visit(formula)`, for the `Formula` of `function`.
+RANVIER_FORMULA auto with_formula(const ActivationFn& function, auto visit) {
   const auto [kind, alpha, beta] = function;
   switch (kind) {
     case Activation::none: break;
-    case Activation::relu: return Loop<relu>::run;
-    case Activation::leaky_relu: return alpha == 0 ? Loop<relu>::run : Loop<leaky_relu>::run;
-    case Activation::tanh: return Loop<tanh>::run;
-    case Activation::elu: return Loop<elu>::run;
-    case Activation::square: return Loop<square>::run;
-    case Activation::abs: return Loop<abs>::run;
-    case Activation::sqrt: return Loop<sqrt>::run;
-    case Activation::linear: return Loop<linear>::run;
-    case Activation::softplus: return alpha == 1 ? Loop<unit_softplus>::run : Loop<softplus>::run;
-    case Activation::sigmoid: return Loop<sigmoid>::run;
+    case Activation::relu: return visit(Formula<relu>());
+    case Activation::leaky_relu:
+      return alpha == 0 ? visit(Formula<relu>()) : visit(Formula<leaky_relu>());
+    case Activation::tanh: return visit(Formula<tanh>());
+    case Activation::elu: return visit(Formula<elu>());
+    case Activation::square: return visit(Formula<square>());
+    case Activation::abs: return visit(Formula<abs>());
+    case Activation::sqrt: return visit(Formula<sqrt>());
+    case Activation::linear: return visit(Formula<linear>());
+    case Activation::softplus:
+      return alpha == 1 ? visit(Formula<unit_softplus>()) : visit(Formula<softplus>());
+    case Activation::sigmoid: return visit(Formula<sigmoid>());
     case Activation::clip:  // A NaN bound gives NaN everywhere, which `linear` does.
-      return std::isunordered(alpha, beta) ? Loop<linear>::run : Loop<clip>::run;
-    case Activation::gelu: return Loop<gelu>::run;
-    case Activation::gelu_tanh: return Loop<gelu_tanh>::run;
-    case Activation::silu: return Loop<silu>::run;
-    case Activation::mish: return Loop<mish>::run;
-    case Activation::hardswish: return Loop<hardswish>::run;
-    case Activation::hardsigmoid: return Loop<hardsigmoid>::run;
-    case Activation::exp: return Loop<exp>::run;
-    case Activation::log: return Loop<log>::run;
-    case Activation::pow: return choose_power<Loop>(alpha);
-    case Activation::round: return Loop<round>::run;
-    case Activation::neg: return Loop<negate>::run;
-    case Activation::reciprocal: return Loop<reciprocal>::run;
-    case Activation::rsqrt: return Loop<reciprocal_sqrt>::run;
-    case Activation::erf: return Loop<erf>::run;
-    case Activation::sin: return Loop<sin>::run;
-    case Activation::cos: return Loop<cos>::run;
-    case Activation::floor: return Loop<floor>::run;
-    case Activation::ceil: return Loop<ceil>::run;
+      return std::isnan(alpha) || std::isnan(beta) ? visit(Formula<linear>())
+                                                   : visit(Formula<clip>());
+    case Activation::gelu: return visit(Formula<gelu>());
+    case Activation::gelu_tanh: return visit(Formula<gelu_tanh>());
+    case Activation::silu: return visit(Formula<silu>());
+    case Activation::mish: return visit(Formula<mish>());
+    case Activation::hardswish: return visit(Formula<hardswish>());
+    case Activation::hardsigmoid: return visit(Formula<hardsigmoid>());
+    case Activation::exp: return visit(Formula<exp>());
+    case Activation::log: return visit(Formula<log>());
+    case Activation::pow: return with_power(alpha, visit);
+    case Activation::round: return visit(Formula<round>());
+    case Activation::neg: return visit(Formula<negate>());
+    case Activation::reciprocal: return visit(Formula<reciprocal>());
+    case Activation::rsqrt: return visit(Formula<reciprocal_sqrt>());
+    case Activation::erf: return visit(Formula<erf>());
+    case Activation::sin: return visit(Formula<sin>());
+    case Activation::cos: return visit(Formula<cos>());
+    case Activation::floor: return visit(Formula<floor>());
+    case Activation::ceil: return visit(Formula<ceil>());
   }
-  return Loop<identity>::run;
+  return visit(Formula<identity>());
 }
 
 }  // namespace RANVIER_ARITHMETIC

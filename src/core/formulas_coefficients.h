@@ -2,56 +2,61 @@
 
 // Minimax fits, lowest power first. Written by tools/fit_formulas.py.
 
+// A GPU's code can read only the tables that are in its own memory.
+#ifdef __CUDACC__
+#define RANVIER_TABLE __device__ constexpr
+#else
+#define RANVIER_TABLE inline constexpr
+#endif
+
 namespace ranvier::coefficients {
 
 /// (exp(r) - 1) / r for |r| <= 0.35.
-inline constexpr float expm1_ratio[6] = {1.0F,        0.49999997F,   0.16666542F,
-                                         0.04166743F, 0.0083668735F, 0.0013871859F};
+RANVIER_TABLE float expm1_ratio[6] = {1.0F,        0.49999997F,   0.16666542F,
+                                      0.04166743F, 0.0083668735F, 0.0013871859F};
 
 /// log(1 + f) / f for 1 + f in [sqrt(1/2), sqrt(2)].
-inline constexpr float log_ratio[9] = {1.0F,         -0.4999999F, 0.33333948F,
-                                       -0.25001782F, 0.19962151F, -0.16570109F,
-                                       0.14916925F,  -0.1430936F, 0.087394305F};
+RANVIER_TABLE float log_ratio[9] = {1.0F,         -0.4999999F, 0.33333948F,
+                                    -0.25001782F, 0.19962151F, -0.16570109F,
+                                    0.14916925F,  -0.1430936F, 0.087394305F};
 
 /// log(1 + f) / f for f in [0, 1].
-inline constexpr float log1p_ratio[10] = {1.0F,         -0.4999993F,   0.33330464F, -0.24958019F,
-                                          0.19692102F,  -0.1534488F,   0.10661128F, -0.05745723F,
-                                          0.020086242F, -0.0032904686F};
+RANVIER_TABLE float log1p_ratio[10] = {1.0F,         -0.4999993F,   0.33330464F, -0.24958019F,
+                                       0.19692102F,  -0.1534488F,   0.10661128F, -0.05745723F,
+                                       0.020086242F, -0.0032904686F};
 
 /// (atanh(s) - s) / s^3 in s^2 <= 0.03.
-inline constexpr float atanh_rest[4] = {0.33333334F, 0.19999453F, 0.14328496F, 0.10498142F};
+RANVIER_TABLE float atanh_rest[4] = {0.33333334F, 0.19999453F, 0.14328496F, 0.10498142F};
 
 /// cos(r) in r^2 <= 1.
-inline constexpr float cosine[5] = {1.0F, -0.49999997F, 0.041666415F, -0.001388211F,
-                                    2.4071975e-05F};
+RANVIER_TABLE float cosine[5] = {1.0F, -0.49999997F, 0.041666415F, -0.001388211F, 2.4071975e-05F};
 
 /// (sin(r) - r) / r^3 in r^2 <= 1.
-inline constexpr float sine_rest[3] = {-0.16666615F, 0.008330249F, -0.00019313702F};
+RANVIER_TABLE float sine_rest[3] = {-0.16666615F, 0.008330249F, -0.00019313702F};
 
 /// erf(a) / a - 1 in a^2 <= 1.
-inline constexpr float erf_excess[7] = {0.12837917F,  -0.37612626F,   0.11283579F,  -0.026853347F,
-                                        0.005187162F, -0.0007997853F, 7.806903e-05F};
+RANVIER_TABLE float erf_excess[7] = {0.12837917F,  -0.37612626F,   0.11283579F,  -0.026853347F,
+                                     0.005187162F, -0.0007997853F, 7.806903e-05F};
 
 inline constexpr float erf_end = 4.0F;
 
 /// log(1 - erf(a)) from 1 to the end, for the least error in erf.
-inline constexpr float log_erfc[7] = {-0.00035371876F, -1.12704F,      -0.63822573F,  -0.10303725F,
-                                      0.021805217F,    -0.0029395677F, 0.00018556828F};
+RANVIER_TABLE float log_erfc[7] = {-0.00035371876F, -1.12704F,      -0.63822573F,  -0.10303725F,
+                                   0.021805217F,    -0.0029395677F, 0.00018556828F};
 
 inline constexpr float normal_tail_end = 15.0F;
 
 /// Over the next: exp(a^2 / 2) times the normal tail beyond a, from 0 to the end.
-inline constexpr float normal_tail_numerator[4] = {0.49999997F, 0.3431454F, 0.1088031F,
-                                                   0.01453664F};
+RANVIER_TABLE float normal_tail_numerator[4] = {0.49999997F, 0.3431454F, 0.1088031F, 0.01453664F};
 
 /// Under the last.
-inline constexpr float normal_tail_denominator[5] = {1.0F, 1.4841709F, 0.9018467F, 0.27235508F,
-                                                     0.036448717F};
+RANVIER_TABLE float normal_tail_denominator[5] = {1.0F, 1.4841709F, 0.9018467F, 0.27235508F,
+                                                  0.036448717F};
 
 inline constexpr float normal_tail_piece_width = 0.21875F;
 
 /// The normal tail beyond k widths + t, for |t| up to half a width: [power of t][k].
-inline constexpr float normal_tail_pieces[6][32] = {
+RANVIER_TABLE float normal_tail_pieces[6][32] = {
     {0.5F,           0.4134224F,     0.33087438F,    0.25583163F,    0.19078696F,    0.13703232F,
      0.09467574F,    0.062853806F,   0.040059157F,   0.024490904F,   0.014353022F,   0.008058615F,
      0.0043324484F,  0.0022293008F,  0.0010974824F,  0.0005167405F,  0.00023262909F, 0.00010010555F,

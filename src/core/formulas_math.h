@@ -60,9 +60,13 @@ RANVIER_FORMULA Real exp_near_zero(Real r) {
 
 /// exp(x) for x in [-130, 40].
 RANVIER_FORMULA Real exp_bounded(Real x) {
+#ifdef RANVIER_QUICK_EXP
+  return RANVIER_QUICK_EXP(x);
+#else
   Real n;
   const Real r = reduce_for_exp(x, n);
   return scale_bounded(exp_near_zero(r), n);
+#endif
 }
 
 /// exp(x) - 1 for x <= 0.
@@ -138,7 +142,7 @@ RANVIER_FORMULA Real sine_of_positive(Real a, int quarter_turns) {
 }
 
 /// y, but `exact(x)` where x is too large for `sine_of_positive`.
-RANVIER_FORMULA Real beyond_reduction(Real x, Real y, double (*exact)(double)) {
+RANVIER_FORMULA Real beyond_reduction(Real x, Real y, auto exact) {
   const Mask large = less(largest_reduced_angle, abs(x));
   if (!any(large)) [[likely]] {
     return y;

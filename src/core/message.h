@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "ranvier/device.h"
 #include "ranvier/error.h"
 #include "ranvier/names.h"
 #include "ranvier/tensor_desc.h"
@@ -53,6 +54,11 @@ template <class... Parts>
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail_type(const Parts&... parts) {
   throw Error(concatenate(parts...), Error::Kind::type);
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_device(const Parts&... parts) {
+  throw Error(concatenate(parts...), Error::Kind::device);
 }
 
 }  // namespace ranvier

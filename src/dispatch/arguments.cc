@@ -34,11 +34,14 @@ bool is_aligned(const void* data, Index alignment) {
 
 /// `name` is a function, so that a good call builds no text.
 template <class Void, class Name>
-void check_view(const BasicView<Void>& view, const TensorDesc& planned, const Name& name) {
+void check_view(const BasicView<Void>& view, const TensorDesc& planned, Device device,
+                const Name& name) {
   if (!same_arrangement(view.desc, planned)) {
     fail(name(), " is ", view.desc, ", but the plan was made for ", planned);
   }
-  if (view.device.kind != Device::Kind::cpu) fail(name(), " is on a GPU, but must be on the CPU");
+  if (view.device != device && planned.present())
+    fail(name(), " is on ", view.device, ", but the call runs on ", device,
+         ", and copies nothing there");
   if (planned.element_count() == 0) return;
   if (view.data == nullptr) fail(name(), " has a null data pointer");
   if (!is_aligned(view.data, size_of(planned.type()))) {
@@ -117,12 +120,12 @@ void complete(Problem& problem, const ops::Family& family) {
 }
 
 void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
-                 const TensorDesc& planned) {
-  check_view(view, planned, [&] { return family.input_names[index]; });
+                 const TensorDesc& planned, Device device) {
+  check_view(view, planned, device, [&] { return family.input_names[index]; });
 }
 
 void check_data(std::string_view argument, std::size_t index, const ConstView& view) {
-  check_view(view, view.desc, [&] { return concatenate(argument, " ", index); });
+  check_view(view, view.desc, Device(), [&] { return concatenate(argument, " ", index); });
 }
 
 [[gnu::flatten]] void check_views(const Problem& problem, const ops::Family& family,
@@ -134,14 +137,15 @@ void check_data(std::string_view argument, std::size_t index, const ConstView& v
   }
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     if (i < inputs.size()) {
-      check_view(inputs[i], problem.inputs[i], [&] { return input_name(problem, family, i); });
+      check_view(inputs[i], problem.inputs[i], problem.device,
+                 [&] { return input_name(problem, family, i); });
     } else if (problem.inputs[i].present()) {
       fail(input_name(problem, family, i), " is missing");
     }
   }
   for (std::size_t o = 0; o < outputs.size(); ++o) {
     const View& output = outputs[o];
-    check_view(output, problem.outputs[o], [&] { return family.output_names[o]; });
+    check_view(output, problem.outputs[o], problem.device, [&] { return family.output_names[o]; });
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const ConstView& input = inputs[i];
       if (!may_overlap(input.data, input.desc, output.data, output.desc)) continue;

@@ -25,11 +25,17 @@ void check_steps(const Options& options);
 /// Checks a problem. Gives each input that is left out its place, and infers missing outputs.
 void complete(Problem& problem, const ops::Family& family);
 
+/// For a completed problem.
+inline bool has_nothing_to_write(const Problem& problem, const ops::Family& family) {
+  return (family.sums_over_batch ? problem.outputs.back() : problem.outputs[0]).element_count() ==
+         0;
+}
+
 /// Checks that a view is what was planned for, and that its memory can be used.
 void check_input(const ops::Family& family, std::size_t index, const ConstView& view,
-                 const TensorDesc& planned);
+                 const TensorDesc& planned, Device device);
 
-/// Checks that a view's memory can be used. Errors call it `argument`, then `index`.
+/// Checks that the CPU can use a view's memory. Errors call it `argument`, then `index`.
 void check_data(std::string_view argument, std::size_t index, const ConstView& view);
 
 /// Checks all the views of a run, and that no output overlaps what it must not.

@@ -1,5 +1,6 @@
 #include "dispatch/cached.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "dispatch/key.h"
@@ -12,15 +13,19 @@ std::shared_ptr<const Program> cached_program(Operator op, const Options& option
                                               bool constant_weights) {
   const Preferences preferences;
   const auto& [isa, backend, algorithm, tuning] = preferences;
+  const auto first = std::ranges::find_if(inputs, &TensorDesc::present, &ConstView::desc);
+  const Device device = first == inputs.end() ? Device() : first->device;
   Key key;
-  key.add(isa, backend, algorithm, tuning, op, options, inputs, outputs, constant_weights);
+  key.add(isa, backend, algorithm, tuning, op, options, inputs, outputs, constant_weights,
+          device.kind, device.index);
   if (key.whole()) {
     if (auto found = runtime::plan_cache().find(key.bytes())) {
       return std::static_pointer_cast<const Program>(std::move(found));
     }
   }
 
-  Problem problem{.op = op, .options = options, .constant_weights = constant_weights};
+  Problem problem{
+      .op = op, .options = options, .constant_weights = constant_weights, .device = device};
   problem.inputs.reserve(inputs.size());
   for (const ConstView& input : inputs) problem.inputs.push_back(input.desc);
   for (const View& output : outputs) problem.outputs.push_back(output.desc);

@@ -2,6 +2,7 @@
 
 #include "backends/backends.h"
 #include "core/message.h"
+#include "runtime/gpu.h"
 
 namespace ranvier::dispatch {
 namespace {
@@ -31,11 +32,17 @@ const ops::Family& family_of(Operator op) { return *row_of(op).family; }
 
 Options default_options(Operator op) { return row_of(op).defaults(); }
 
-Candidates candidates_of(Operator op) {
+Candidates candidates_of(Operator op, Device device) {
   Candidates all;
   const auto add = [&](std::span<const ops::Candidate> some) {
     for (const ops::Candidate& each : some) all.push_back(each);
   };
+  if (!device.is_cpu()) {
+    add(runtime::gpu_backend().candidates(op));
+    if (all.empty())
+      fail("the tensors are on ", device, ", but this operator runs only on the CPU");
+    return all;
+  }
   add(family_of(op).candidates);
 #ifdef RANVIER_WITH_ACL
   add(backends::acl::candidates(op));

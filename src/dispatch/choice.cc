@@ -18,7 +18,7 @@ namespace {
 constexpr double hopeless_ratio = 4;
 
 Choice choose_by_name(const Problem& problem, std::string_view wanted, const runtime::Cpu& cpu) {
-  const Candidates all = candidates_of(problem.op);
+  const Candidates all = candidates_of(problem.op, problem.device);
   std::vector<std::string_view> names;
   for (const ops::Candidate& each : all) names.push_back(each.name);
   const ops::Candidate& found =
@@ -50,12 +50,26 @@ bool is_eligible(const ops::Candidate& candidate, const Problem& problem, const 
 }
 
 void log_offer(const Problem& problem, std::string_view candidate, const ops::Offer& offer) {
-  if (offer.computation) {
+  if (offer.computation && !problem.device.is_cpu()) {
+    runtime::log("plan ", problem.op, ": ", candidate, " accepts");
+  } else if (offer.computation) {
     runtime::log("plan ", problem.op, ": ", candidate, " expects ",
                  static_cast<float>(offer.computation->needs().cycles), " cycles");
   } else {
     runtime::log("plan ", problem.op, ": ", candidate, " refuses: ", offer.refusal);
   }
+}
+
+/// A GPU's candidates are listed from the fastest to the most general.
+Choice first_to_accept(const Problem& problem, const runtime::Cpu& cpu) {
+  std::string_view refusal;
+  for (const ops::Candidate& each : candidates_of(problem.op, problem.device)) {
+    ops::Offer offer = each.plan(problem, cpu);
+    if (verbose() == Verbosity::plans) log_offer(problem, each.name, offer);
+    if (offer.computation) return {each.name, std::move(offer)};
+    refusal = offer.refusal;
+  }
+  fail("the tensors are on ", problem.device, ", where ", refusal, ": ", problem);
 }
 
 /// An offer, and what it is ranked by: the lower, the better.
@@ -74,7 +88,7 @@ struct Ranked {
 std::vector<Ranked> collect_offers(const Problem& problem, const runtime::Cpu& cpu,
                                    const Preferences& preferences) {
   const Algorithm wanted = wanted_algorithm(problem, preferences);
-  const Candidates all = candidates_of(problem.op);
+  const Candidates all = candidates_of(problem.op, problem.device);
   std::vector<Ranked> offers;
   offers.reserve(static_cast<std::size_t>(all.size()));
   for (const ops::Candidate& each : all) {
@@ -110,8 +124,9 @@ std::vector<std::string_view> rivals_of(const Ranked& best, const std::vector<Ra
 
 Choice choose(const Problem& problem, std::string_view forced, const Preferences& preferences) {
   const runtime::Cpu cpu = runtime::detect_cpu(preferences.isa);
-  if (forced.empty() && preferences.backend == Backend::reference) forced = "reference";
   if (!forced.empty()) return choose_by_name(problem, forced, cpu);
+  if (!problem.device.is_cpu()) return first_to_accept(problem, cpu);
+  if (preferences.backend == Backend::reference) return choose_by_name(problem, "reference", cpu);
 
   std::vector<Ranked> offers = collect_offers(problem, cpu, preferences);
   if (offers.empty()) return choose_by_name(problem, "reference", cpu);
@@ -129,10 +144,10 @@ std::vector<Candidate> candidates(const Problem& problem) {
   return dispatch::naming(problem.op, [&] {
     Problem completed = problem;
     dispatch::complete(completed, dispatch::family_of(problem.op));
-    const bool empty = completed.outputs[0].element_count() == 0;
+    const bool empty = dispatch::has_nothing_to_write(completed, dispatch::family_of(problem.op));
     const runtime::Cpu cpu = runtime::detect_cpu(isa());
     std::vector<Candidate> result;
-    for (const ops::Candidate& each : dispatch::candidates_of(problem.op)) {
+    for (const ops::Candidate& each : dispatch::candidates_of(problem.op, problem.device)) {
       result.push_back({each.name, std::string(empty ? "" : each.plan(completed, cpu).refusal)});
     }
     return result;

@@ -6,6 +6,7 @@
 #include "dispatch/arguments.h"
 #include "dispatch/cached.h"
 #include "ranvier/operators.h"
+#include "runtime/gpu.h"
 
 namespace ranvier {
 namespace {
@@ -80,8 +81,12 @@ class Layer::State {
     const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
     dispatch::naming(op, [&] {
       const ops::Family& family = dispatch::family_of(op);
-      dispatch::check_input(family, ops::weights_input, weight, weight.desc);
-      dispatch::check_input(family, ops::weights_input + 1, bias, bias.desc);
+      dispatch::check_input(family, ops::weights_input, weight, weight.desc, weight.device);
+      dispatch::check_input(family, ops::weights_input + 1, bias, bias.desc, weight.device);
+      if (!weight.device.is_cpu()) {
+        copy_on_gpu(weight, bias);
+        return;
+      }
       weights_ = reorder(weight, layout);
       // In float32, which is what the kernels add in registers.
       if (bias.desc.present()) bias_ = reorder(bias, {DataType::float32, bias.desc.shape()});
@@ -118,7 +123,20 @@ class Layer::State {
            forms_.bytes();
   }
 
+  Device device() const { return weights_.device(); }
+
  private:
+  /// It waits on both sides, since any stream may have written the weights, and any may read them.
+  void copy_on_gpu(const ConstView& weight, const ConstView& bias) {
+    const DataType type = weight.desc.type();
+    const bool convolves = op_ != Operator::linear && op_ != Operator::matmul;
+    runtime::gpu_backend().wait(weight.device);
+    weights_ = reorder(weight, convolves ? TensorDesc::channels_last(type, weight.desc.shape())
+                                         : TensorDesc(type, weight.desc.shape()));
+    if (bias.desc.present()) bias_ = reorder(bias, {bias.desc.type(), bias.desc.shape()});
+    runtime::gpu_backend().wait(weight.device);
+  }
+
   Operator op_;
   Options options_;
   Tensor weights_;
@@ -150,7 +168,7 @@ Plan Layer::plan(const TensorDesc& input, const TensorDesc& output,
   std::vector<ConstView> views;
   for (const TensorDesc& operand : operands) views.emplace_back(nullptr, operand);
   const View output_view(nullptr, output);
-  return Plan(state_->with_program({nullptr, input},
+  return Plan(state_->with_program({nullptr, input, state_->device()},
                                    std::span(&output_view, output.present() ? 1 : 0), views,
                                    [](auto program, auto) { return program; }));
 }

@@ -37,6 +37,10 @@ Plan::Plan(std::shared_ptr<const dispatch::Program> program)
   };
 }
 
+Plan Plan::cached(Operator op, const Options& options, List<ConstView> inputs, List<View> outputs) {
+  return Plan(dispatch::cached_program(op, options, inputs, outputs, false));
+}
+
 const Problem& Plan::problem() const { return program_->problem(); }
 
 std::string_view Plan::candidate() const { return program_->candidate(); }

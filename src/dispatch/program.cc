@@ -45,7 +45,7 @@ Program::Program(Problem problem, std::string_view candidate, const Preferences&
   naming(problem_.op, [&] {
     family_ = &family_of(problem_.op);
     complete(problem_, *family_);
-    if (problem_.outputs[0].element_count() == 0) return;
+    if (has_nothing_to_write(problem_, *family_)) return;
     Choice choice = choose(problem_, candidate, preferences);
     candidate_ = choice.candidate;
     offer_ = std::move(choice.offer);
@@ -72,7 +72,8 @@ std::size_t Program::bytes() const {
 void Program::pack(const ConstView& weights, std::span<std::byte> packed, ThreadPool* pool) const {
   if (packed_bytes() == 0) return;
   naming(problem_.op, [&] {
-    check_input(*family_, ops::weights_input, weights, problem_.inputs[ops::weights_input]);
+    check_input(*family_, ops::weights_input, weights, problem_.inputs[ops::weights_input],
+                problem_.device);
     check_memory("packed", packed, packed_bytes());
   });
   const runtime::BorrowedMode standard(FE_DFL_MODE);  // As in planning.
@@ -101,6 +102,11 @@ void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& r
     compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
     return;
   }
+  if (!problem_.device.is_cpu()) {
+    compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+    runtime::log("run ", problem_, " | ", candidate_, " | queued");
+    return;
+  }
   const auto start = std::chrono::steady_clock::now();
   const int threads = compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
   const std::chrono::duration<float, std::milli> time = std::chrono::steady_clock::now() - start;
@@ -117,6 +123,13 @@ int Program::compute(runtime::Pointers<const void> inputs, runtime::Pointers<voi
     return 1;
   }
   if (!offer_.computation) return 1;
+  if (!problem_.device.is_cpu()) {
+    std::byte* const given = resources.scratch.empty() ? nullptr : resources.scratch.data();
+    const runtime::Call call{inputs, outputs,         nullptr, {nullptr, 1, nullptr, 0},
+                             given,  resources.stream};
+    naming(problem_.op, [&] { offer_.computation->run(call); });
+    return 1;
+  }
   Threads threads(useful_threads_, resources.pool);
   std::byte* scratch = resources.scratch.data();
   std::optional<runtime::ThreadScratch> own_scratch;
@@ -152,7 +165,9 @@ std::vector<Tensor> Program::apply(List<ConstView> inputs, const Resources& reso
       fail(problem_.op, ": epilogue has an accumulate step, so an output must be given");
     }
   });
-  std::vector<Tensor> tensors(problem_.outputs.begin(), problem_.outputs.end());
+  std::vector<Tensor> tensors;
+  tensors.reserve(problem_.outputs.size());
+  for (const TensorDesc& output : problem_.outputs) tensors.emplace_back(output, problem_.device);
   if (tensors.size() == 1) {
     run(inputs, {tensors[0]}, resources);
   } else {

@@ -52,7 +52,8 @@ std::vector<TensorDesc> kept_layouts(Operator op, const RecurrentOptions& option
   for (const ConstView& param : params) descs.push_back(param.desc);
   const Network network(op, options, descs);
   for (const ConstView& param : params)
-    dispatch::check_input(dispatch::family_of(op), ops::recurrent::first_param, param, param.desc);
+    dispatch::check_input(dispatch::family_of(op), ops::recurrent::first_param, param, param.desc,
+                          Device());
   for (TensorDesc& desc : descs) desc = {desc.type(), desc.shape()};
   for (Index cell = 0; cell < network.cells(); ++cell) {
     for (const Param param : {Param::weight_ih, Param::weight_hh, Param::weight_hr}) {

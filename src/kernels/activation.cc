@@ -20,15 +20,9 @@ namespace {
 
 using math::Real;
 
-template <auto Formula>
+template <class Formula>
 HWY_INLINE Real apply(Real x, Real alpha, Real beta) {
-  if constexpr (requires { Formula(x); }) {
-    return Formula(x);
-  } else if constexpr (requires { Formula(x, alpha); }) {
-    return Formula(x, alpha);
-  } else {
-    return Formula(x, alpha, beta);
-  }
+  return Formula::apply(x, alpha, beta);
 }
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
@@ -36,14 +30,14 @@ HWY_INLINE Real apply(Real x, Real alpha, Real beta) {
 /// SiLU's bound widens in the tails, as the error of softmax's cheaper exponential does. With
 /// AVX-512 that one takes positive arguments too, and keeps its subnormal results.
 template <>
-HWY_INLINE Real apply<math::silu>(Real x, Real /*alpha*/, Real /*beta*/) {
+HWY_INLINE Real apply<math::Formula<math::silu>>(Real x, Real /*alpha*/, Real /*beta*/) {
   const Real e = exp_nonpositive(math::at_most(x, 20));
   return math::mul(math::at_least(x, math::exp_vanishes), math::div(e, math::add(e, 1)));
 }
 
 #endif
 
-template <auto Formula>
+template <class Formula>
 struct PlaneLoop {
   static void run(const Plane& given, float alpha_value, float beta_value) {
     const math::Floats d;
@@ -71,7 +65,7 @@ struct PlaneLoop {
 };
 
 /// A 32-bit lane holds two elements, so widening and narrowing them takes no shuffle.
-template <auto Formula>
+template <class Formula>
 struct NarrowLoop {
   static HWY_FLATTEN void run(const BFloat16* from, BFloat16* to, Index count, float alpha,
                               float beta) {
@@ -113,11 +107,13 @@ struct NarrowLoop {
 };
 
 NarrowActivationKernel choose_narrow_activation(const ActivationFn& function) {
-  return math::choose_formula<NarrowLoop>(function);
+  return math::with_formula(function,
+                            []<class Formula>(Formula) { return NarrowLoop<Formula>::run; });
 }
 
 ActivationKernel choose_activation(const ActivationFn& function) {
-  return math::choose_formula<PlaneLoop>(function);
+  return math::with_formula(function,
+                            []<class Formula>(Formula) { return PlaneLoop<Formula>::run; });
 }
 
 }  // namespace

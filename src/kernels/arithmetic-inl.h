@@ -157,6 +157,7 @@ RANVIER_FORMULA Real scale_normal(Real x, Real n) {
 }  // namespace RANVIER_ARITHMETIC
 
 #include "core/formulas.h"
+#include "core/formulas_binary.h"
 
 #undef RANVIER_ARITHMETIC
 #undef RANVIER_FORMULA

@@ -53,36 +53,11 @@ HWY_NOINLINE Vector fmod(Vector a, Vector b) {
   return hn::CopySign(select(less(dividend, divisor), dividend, size), a);
 }
 
-/// Whether a division that leaves `rest` has rounded its quotient up.
-HWY_INLINE Mask rounded_up(Vector rest, Vector divisor) {
-  return hn::AndNot(math::equal(rest, 0), hn::Xor(less(rest, 0), less(divisor, 0)));
-}
-
-HWY_INLINE Vector remainder(Vector a, Vector b) {
-  const Vector rest = fmod(a, b);
-  return select(rounded_up(rest, b), hn::Add(rest, b), rest);
-}
-
-/// Python's: the quotient that goes with `remainder`, which floor(a / b) may miss by one.
+HWY_INLINE Vector remainder(Vector a, Vector b) { return math::floored_rest(fmod(a, b), b); }
 HWY_NOINLINE Vector div_floor(Vector a, Vector b) {
-  const Vector rest = fmod(a, b);
-  const Vector near = hn::Sub(hn::Div(hn::Sub(a, rest), b), select(rounded_up(rest, b), 1, 0));
-  const Vector below = math::floor(near);
-  const Vector whole = select(less(0.5F, hn::Sub(near, below)), math::add(below, 1), below);
-  const Vector plain = hn::Div(a, b);
-  return select(math::equal(b, 0), plain, hn::CopySign(whole, plain));
+  return math::floored_quotient(a, b, fmod(a, b));
 }
-
-HWY_NOINLINE Vector pow(Vector a, Vector b) {
-  return select(math::equal(b, 0), 1, math::pow(a, b));
-}
-
-HWY_INLINE Vector minimum(Vector a, Vector b) {
-  return select(hn::IsNaN(b), b, math::at_most(a, b));
-}
-HWY_INLINE Vector maximum(Vector a, Vector b) {
-  return select(hn::IsNaN(b), b, math::at_least(a, b));
-}
+HWY_NOINLINE Vector pow(Vector a, Vector b) { return math::power(a, b); }
 
 HWY_INLINE Mask is_nan(Vector x) { return hn::IsNaN(x); }
 HWY_INLINE Mask is_infinite(Vector x) { return hn::IsInf(x); }
@@ -114,8 +89,8 @@ MapKernel find_float_map(MapFunction function) {
     case MapFunction::remainder: return BinaryLoop<remainder, float>::run;
     case MapFunction::fmod: return BinaryLoop<fmod, float>::run;
     case MapFunction::pow: return BinaryLoop<pow, float>::run;
-    case MapFunction::minimum: return BinaryLoop<minimum, float>::run;
-    case MapFunction::maximum: return BinaryLoop<maximum, float>::run;
+    case MapFunction::minimum: return BinaryLoop<math::minimum, float>::run;
+    case MapFunction::maximum: return BinaryLoop<math::maximum, float>::run;
     case MapFunction::prelu: return BinaryLoop<prelu, float>::run_specialized;
     case MapFunction::isnan: return UnaryLoop<is_nan, float, Byte>::run;
     case MapFunction::isinf: return UnaryLoop<is_infinite, float, Byte>::run;

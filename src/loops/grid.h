@@ -17,7 +17,7 @@ struct Range {
   Index first;
   Index count;
 
-  Index end() const { return first + count; }
+  constexpr Index end() const { return first + count; }
   bool holds(Index index) const { return index >= first && index < end(); }
 };
 

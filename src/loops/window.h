@@ -18,11 +18,11 @@ struct Window {
   Index after = 0;
 
   /// The inputs from the first tap to the last.
-  Index span() const { return (kernel - 1) * dilation + 1; }
-  Index start(Index position) const { return position * stride - before; }
+  constexpr Index span() const { return (kernel - 1) * dilation + 1; }
+  constexpr Index start(Index position) const { return position * stride - before; }
 
   /// The taps of an output that are not in the padding.
-  Range taps(Index position) const {
+  constexpr Range taps(Index position) const {
     const Index at = start(position);
     if (at >= 0 && at + span() <= input) return {0, kernel};
     const Index first = at < 0 ? ceil_div(-at, dilation) : 0;

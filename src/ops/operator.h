@@ -41,7 +41,7 @@ struct Needs {
 };
 
 /// One candidate's way to compute one problem. It is immutable, and may refer to the problem.
-/// The problem's outputs are never empty, and running never allocates or throws.
+/// The problem has an output that is not empty, and on the CPU running never allocates or throws.
 class Computation {
  public:
   Computation() = default;
@@ -108,8 +108,10 @@ struct Family {
   bool variadic = false;
   /// Whether an output may be the very same tensor as one of these inputs. Null means never.
   bool (*in_place)(std::size_t input, std::size_t output) = nullptr;
-  /// The first output may be float32 or bfloat16, whichever the shape rule gives.
+  /// The first output may have any floating-point type, whichever the shape rule gives.
   bool converts_output = true;
+  /// The later outputs are sums over the first one's rows, and so are due even if it is empty.
+  bool sums_over_batch = false;
   /// Checks the options and the inputs, and describes the outputs.
   std::vector<TensorDesc> (*infer_outputs)(const Problem& problem) = nullptr;
   /// For operators with weights: checks the options, the weights and the bias, and gives the

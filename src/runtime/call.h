@@ -35,6 +35,7 @@ struct Call {
   const std::byte* packed;  ///< The form derived from the weights, if the plan has one.
   Team team;
   std::byte* shared = nullptr;  ///< Scratch memory that all workers see.
+  Stream stream = nullptr;
 
   /// Only for an input that the problem has.
   template <class T = std::byte>

@@ -12,7 +12,7 @@ inline void reorder(const ConstView& input, const View& output) {
 }
 
 inline Tensor reorder(const ConstView& input, const TensorDesc& output_desc) {
-  Tensor output(output_desc);
+  Tensor output(output_desc, input.device);
   reorder(input, output);
   return output;
 }

@@ -16,6 +16,18 @@ inline Tensor rms_norm(const ConstView& input, const ConstView& weight = {},
   return detail::first_output(Operator::rms_norm, options, {input, weight});
 }
 
+/// The gradients of the input, the weight and the bias.
+inline std::vector<Tensor> layer_norm_backward(const ConstView& grad_output, const ConstView& input,
+                                               const ConstView& weight = {},
+                                               const NormBackwardOptions& options = {}) {
+  return run(Operator::layer_norm_backward, options, {grad_output, input, weight});
+}
+inline std::vector<Tensor> rms_norm_backward(const ConstView& grad_output, const ConstView& input,
+                                             const ConstView& weight = {},
+                                             const NormBackwardOptions& options = {}) {
+  return run(Operator::rms_norm_backward, options, {grad_output, input, weight});
+}
+
 inline Tensor group_norm(const ConstView& input, const ConstView& weight, const ConstView& bias,
                          const GroupNormOptions& options) {
   return detail::first_output(Operator::group_norm, options, {input, weight, bias});

@@ -28,6 +28,23 @@ struct LayerNormOptions {
   }
 };
 
+/// For the gradients of layer_norm and rms_norm. The statistics are computed again, from
+/// `input + skip`. `grad_sum` is the gradient of that sum as an output, and adds to `grad_input`,
+/// which is the skip's gradient too.
+struct NormBackwardOptions {
+  PerAxis normalized_shape{};
+  std::optional<double> eps{};
+  /// Adds two outputs, in the weight's type or else the input's: `grad_weight` and `grad_bias`.
+  bool parameter_gradients = true;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [normalized_shape, eps, parameter_gradients] = self;
+    visit("normalized_shape", normalized_shape);
+    visit("eps", eps);
+    visit("parameter_gradients", parameter_gradients);
+  }
+};
+
 struct GroupNormOptions {
   std::int64_t num_groups = 1;
   double eps = 1e-5;

@@ -17,9 +17,10 @@ struct ConvOptions {
   Epilogue epilogue{};
   ActivationFn activation{};
   Algorithm algorithm = Algorithm::automatic;
+  Precision precision = Precision::full;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [stride, padding, dilation, groups, epilogue, activation, algorithm] = self;
+    auto& [stride, padding, dilation, groups, epilogue, activation, algorithm, precision] = self;
     visit("stride", stride);
     visit("padding", padding);
     visit("dilation", dilation);
@@ -27,6 +28,7 @@ struct ConvOptions {
     visit("epilogue", epilogue);
     visit("activation", activation);
     visit("algorithm", algorithm);
+    visit("precision", precision);
   }
 };
 
@@ -40,10 +42,11 @@ struct ConvTransposeOptions {
   Epilogue epilogue{};
   ActivationFn activation{};
   Algorithm algorithm = Algorithm::automatic;
+  Precision precision = Precision::full;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [stride, padding, output_padding, groups, dilation, epilogue, activation, algorithm] =
-        self;
+    auto& [stride, padding, output_padding, groups, dilation, epilogue, activation, algorithm,
+           precision] = self;
     visit("stride", stride);
     visit("padding", padding);
     visit("output_padding", output_padding);
@@ -52,6 +55,7 @@ struct ConvTransposeOptions {
     visit("epilogue", epilogue);
     visit("activation", activation);
     visit("algorithm", algorithm);
+    visit("precision", precision);
   }
 };
 
@@ -61,13 +65,15 @@ struct MatmulOptions {
   bool transpose_b = false;  ///< The same for the second. Linear then takes (in, out) weights.
   Epilogue epilogue{};
   ActivationFn activation{};
+  Precision precision = Precision::full;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [transpose_a, transpose_b, epilogue, activation] = self;
+    auto& [transpose_a, transpose_b, epilogue, activation, precision] = self;
     visit("transpose_a", transpose_a);
     visit("transpose_b", transpose_b);
     visit("epilogue", epilogue);
     visit("activation", activation);
+    visit("precision", precision);
   }
 };
 

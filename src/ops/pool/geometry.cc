@@ -65,13 +65,6 @@ void resolve_sliding(const PoolOptions& options, Geometry& geometry) {
 
 }  // namespace
 
-loops::Range PoolWindow::adaptive_inputs(Index index) const {
-  const __int128_t scaled = __int128_t{index} * input;
-  const auto first = static_cast<Index>(scaled / output);
-  const auto last = static_cast<Index>((scaled + input - 1) / output);
-  return {first, last - first + 1};
-}
-
 Geometry::Geometry(const Problem& problem)
     : rank(spatial_rank(problem.op)), channel_dim(ops::channel_dim(problem.inputs[0], rank)) {
   const TensorDesc& input = problem.inputs[0];

@@ -3,18 +3,10 @@
 #include <array>
 
 #include "kernels/pool.h"
-#include "loops/window.h"
+#include "ops/pool/window.h"
 #include "ranvier/problem.h"
 
 namespace ranvier::ops::pool {
-
-/// The windows along one axis. Adaptive ones have only an input and an output size.
-struct PoolWindow : loops::Window {
-  bool adaptive = false;
-
-  /// The inputs of an adaptive output.
-  loops::Range adaptive_inputs(Index index) const;
-};
 
 /// A pooling problem with its options checked and resolved.
 struct Geometry {

@@ -211,16 +211,8 @@ class Tiled final : public Computation {
   }
 
   PoolSpan irregular_span(const PoolWindow& axis, Index output) const {
-    if (axis.adaptive) {
-      const auto [first, count] = axis.adaptive_inputs(output);
-      return {first, count, static_cast<float>(count)};
-    }
-    const auto [skipped, count] = axis.taps(output);
-    const Index padded_rest = axis.input + axis.after - axis.start(output);
-    const Index counted = geometry_.counts_padding
-                              ? std::min(axis.kernel, ceil_div(padded_rest, axis.dilation))
-                              : count;
-    return {axis.start(output) + skipped * axis.dilation, count, static_cast<float>(counted)};
+    const auto [first, count, counted] = axis.reach(output, geometry_.counts_padding);
+    return {first, count, static_cast<float>(counted)};
   }
 
   void run_tile(const Call& call, const loops::Box& box) const {
