@@ -24,8 +24,9 @@ void check_weights(const Problem& problem) {
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
-  check_type("input", input, DataType::float32);
+  check_floating("input", input);
   check_weights(problem);
+  check_same_type(problem);
   const Geometry geometry(problem);
   Dims shape;
   for (int dim = 0; dim < geometry.image_dims.size(); ++dim) {
@@ -70,26 +71,27 @@ class Reference final : public ElementReference {
     const Index first_channel = filter / g.group_outputs() * g.group_inputs();
     double sum = g.bias.type == DataType::none
                      ? 0
-                     : call.input<float>(2)[g.bias.offset(channel_dim, filter)];
+                     : load_element(call.input(2), g.bias.type, g.bias.offset(channel_dim, filter));
 
-    for_each_index({g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel},
-                   [&](const Dims& tap) {
-                     Index x = g.input.offset(batch_dim, output[batch_dim]);
-                     Index w = g.weights.offset(filter_dim, filter);
-                     for (int axis = 0; axis < 3; ++axis) {
-                       const loops::Window& window = g.windows[axis];
-                       const Index at = output[first_axis_dim + axis] * window.stride -
-                                        window.before + tap[axis] * window.dilation;
-                       if (at < 0 || at >= window.input) return;
-                       x += g.input.offset(first_axis_dim + axis, at);
-                       w += g.weights.offset(first_axis_dim + axis, tap[axis]);
-                     }
-                     for (Index channel = 0; channel < g.group_inputs(); ++channel) {
-                       sum += double{call.input<float>(
-                                  0)[x + g.input.offset(channel_dim, first_channel + channel)]} *
-                              call.input<float>(1)[w + g.weights.offset(channel_dim, channel)];
-                     }
-                   });
+    for_each_index(
+        {g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel}, [&](const Dims& tap) {
+          Index x = g.input.offset(batch_dim, output[batch_dim]);
+          Index w = g.weights.offset(filter_dim, filter);
+          for (int axis = 0; axis < 3; ++axis) {
+            const loops::Window& window = g.windows[axis];
+            const Index at = output[first_axis_dim + axis] * window.stride - window.before +
+                             tap[axis] * window.dilation;
+            if (at < 0 || at >= window.input) return;
+            x += g.input.offset(first_axis_dim + axis, at);
+            w += g.weights.offset(first_axis_dim + axis, tap[axis]);
+          }
+          for (Index channel = 0; channel < g.group_inputs(); ++channel) {
+            sum += load_element(call.input(0), g.input.type,
+                                x + g.input.offset(channel_dim, first_channel + channel)) *
+                   load_element(call.input(weights_input), g.weights.type,
+                                w + g.weights.offset(channel_dim, channel));
+          }
+        });
     return sum;
   }
 
@@ -100,18 +102,24 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));
 }
 
+template <Planner* Plan>
+Offer in_float32(const Problem& problem, const runtime::Cpu& cpu) {
+  return problem.inputs[0].type() == DataType::float32 ? Plan(problem, cpu)
+                                                       : refuse("it takes only float32");
+}
+
 constexpr Candidate candidates[] = {
-    {"direct", plan_direct, Algorithm::direct},
-    {"direct_padded", plan_direct_padded, Algorithm::direct},
-    {"lanewise", plan_lanewise, Algorithm::direct},
-    {"quad", plan_quad, Algorithm::direct},
-    {"depthwise", plan_depthwise, Algorithm::direct},
-    {"depthwise_square", plan_depthwise_square, Algorithm::direct},
-    {"pointwise", plan_pointwise, Algorithm::direct},
-    {"pointwise_dots", plan_pointwise_dots, Algorithm::direct},
-    {"winograd_2", plan_winograd_2, Algorithm::winograd},
-    {"winograd_4", plan_winograd_4, Algorithm::winograd},
-    {"winograd_6", plan_winograd_6, Algorithm::winograd},
+    {"direct", in_float32<plan_direct>, Algorithm::direct},
+    {"direct_padded", in_float32<plan_direct_padded>, Algorithm::direct},
+    {"lanewise", in_float32<plan_lanewise>, Algorithm::direct},
+    {"quad", in_float32<plan_quad>, Algorithm::direct},
+    {"depthwise", in_float32<plan_depthwise>, Algorithm::direct},
+    {"depthwise_square", in_float32<plan_depthwise_square>, Algorithm::direct},
+    {"pointwise", in_float32<plan_pointwise>, Algorithm::direct},
+    {"pointwise_dots", in_float32<plan_pointwise_dots>, Algorithm::direct},
+    {"winograd_2", in_float32<plan_winograd_2>, Algorithm::winograd},
+    {"winograd_4", in_float32<plan_winograd_4>, Algorithm::winograd},
+    {"winograd_6", in_float32<plan_winograd_6>, Algorithm::winograd},
 };
 
 }  // namespace
@@ -125,7 +133,7 @@ void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& 
   check_per_axis("padding", padding.after, rank, 0);
 
   const TensorDesc& weights = problem.inputs[weights_input];
-  check_type("weight", weights, DataType::float32);
+  check_floating("weight", weights);
   if (weights.rank() != rank + 2) {
     fail("weight has the shape ", weights.shape(), ", but must have ", rank + 2, " dimensions");
   }
@@ -134,9 +142,18 @@ void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& 
   }
 }
 
+void check_same_type(const Problem& problem) {
+  const DataType input = problem.inputs[0].type();
+  const DataType weights = problem.inputs[weights_input].type();
+  if (input != weights) {
+    fail_type("input has the type ", input, " and weight has ", weights,
+              ", but they must be the same");
+  }
+}
+
 void check_bias(const TensorDesc& bias, Index filters) {
   if (!bias.present()) return;
-  check_type("bias", bias, DataType::float32);
+  check_floating("bias", bias);
   if (bias.shape() != Dims{filters}) {
     fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ", filters,
          " filters");

@@ -33,6 +33,8 @@ Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geom
 /// Checks these options, and the weights' type, rank and kernel.
 void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
                   const Padding& padding);
+/// Checks that the input has the weights' type.
+void check_same_type(const Problem& problem);
 /// The bias may be left out.
 void check_bias(const TensorDesc& bias, Index filters);
 

@@ -53,22 +53,12 @@ conv::TransposedAxis make_axis(const ConvTransposeOptions& options, int axis, In
   return {input, std::max<Index>(output, 0), kernel, stride, dilation, padding.before[axis]};
 }
 
-conv::TransposedAxes make_axes(const Problem& problem) {
-  const int rank = spatial_rank(problem.op);
-  conv::TransposedAxes axes;
-  for (int axis = 0; axis < rank; ++axis) {
-    axes[3 - rank + axis] = make_axis(options_of<ConvTransposeOptions>(problem), axis,
-                                      problem.inputs[0].size(axis - rank),
-                                      problem.inputs[weights_input].size(axis - rank));
-  }
-  return axes;
-}
-
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& weights = problem.inputs[weights_input];
-  check_type("input", input, DataType::float32);
+  check_floating("input", input);
   check_weights(problem);
+  conv::check_same_type(problem);
   const int rank = spatial_rank(problem.op);
   const int channels = channel_dim(input, rank);
   if (input.size(channels) != weights.size(0)) {
@@ -119,7 +109,8 @@ class Reference final : public ElementReference {
     const Index inputs = weights.size(0) / options_of<ConvTransposeOptions>(problem_).groups;
     const Index filter = index[channels];
     const Index first_channel = filter / weights.size(1) * inputs;
-    double sum = bias.present() ? call.input<float>(2)[bias.offset(0, filter)] : 0;
+    double sum =
+        bias.present() ? load_element(call.input(2), bias.type(), bias.offset(0, filter)) : 0;
 
     for_each_index({weights.shape().begin() + 2, weights.shape().end()}, [&](const Dims& tap) {
       Index x = channels == 0 ? 0 : input.offset(0, index[0]);
@@ -132,8 +123,9 @@ class Reference final : public ElementReference {
         w += weights.offset(2 + axis, tap[axis]);
       }
       for (Index channel = first_channel; channel < first_channel + inputs; ++channel) {
-        sum += double{call.input<float>(0)[x + input.offset(channels, channel)]} *
-               call.input<float>(weights_input)[w + weights.offset(0, channel)];
+        sum +=
+            load_element(call.input(0), input.type(), x + input.offset(channels, channel)) *
+            load_element(call.input(weights_input), weights.type(), w + weights.offset(0, channel));
       }
     });
     return sum;
@@ -149,6 +141,7 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
 /// A candidate that works by phases.
 template <Offer (*Plan)(const Problem&, const runtime::Cpu&, const Geometry&)>
 Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
+  if (problem.inputs[0].type() != DataType::float32) return refuse("it takes only float32");
   const Index groups = options_of<ConvTransposeOptions>(problem).groups;
   if (groups > 1 && problem.inputs[weights_input].blocked())
     return refuse("the weights have both groups and blocks");
@@ -208,6 +201,17 @@ constexpr Candidate candidates[] = {
 };
 
 }  // namespace
+
+conv::TransposedAxes make_axes(const Problem& problem) {
+  const int rank = spatial_rank(problem.op);
+  conv::TransposedAxes axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    axes[3 - rank + axis] = make_axis(options_of<ConvTransposeOptions>(problem), axis,
+                                      problem.inputs[0].size(axis - rank),
+                                      problem.inputs[weights_input].size(axis - rank));
+  }
+  return axes;
+}
 
 }  // namespace ranvier::ops::conv_transpose
 

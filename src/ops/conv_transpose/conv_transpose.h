@@ -5,6 +5,9 @@
 
 namespace ranvier::ops::conv_transpose {
 
+/// The three axes of a problem whose options and weights have been checked.
+conv::TransposedAxes make_axes(const Problem& problem);
+
 /// Each phase as a direct convolution on `tile`.
 Offer offer_direct(const Problem& problem, const runtime::Cpu& cpu, const conv::Geometry& geometry,
                    const kernels::Tile& tile);
