@@ -2,6 +2,7 @@
 
 Beyond PyTorch's arguments, each gives `activation(epilogue(norm(input + skip)) + residual)`, in
 `out` if that is given. With `return_sum` the result is a pair, whose second is `input + skip`.
+Layer norm and RMS norm also have functions for their gradients.
 """
 
 from collections.abc import Sequence
@@ -15,8 +16,10 @@ __all__ = [
     "group_norm",
     "instance_norm",
     "layer_norm",
+    "layer_norm_backward",
     "local_response_norm",
     "rms_norm",
+    "rms_norm_backward",
 ]
 
 
@@ -143,3 +146,41 @@ def local_response_norm(
     candidate: str | None = None,
 ) -> Any:
     """Divide by a power of the neighbouring channels' squares, as torch.nn.functional does."""
+
+
+@native
+def layer_norm_backward(
+    grad_output: Array,
+    input: Array,
+    normalized_shape: PerAxis,
+    weight: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    skip: Array | None = None,
+    grad_sum: Array | None = None,
+    parameter_gradients: bool = True,
+    out: tuple[Array, Array, Array] | Array | None = None,
+    candidate: str | None = None,
+) -> Any:
+    """Give `(grad_input, grad_weight, grad_bias)` for `layer_norm` of `input + skip`.
+
+    `grad_sum` is the gradient of the sum that `return_sum` gave, and adds to `grad_input`. Without
+    `parameter_gradients` the result is `grad_input` alone.
+    """
+
+
+@native
+def rms_norm_backward(
+    grad_output: Array,
+    input: Array,
+    normalized_shape: PerAxis,
+    weight: Array | None = None,
+    eps: float | None = None,
+    *,
+    skip: Array | None = None,
+    grad_sum: Array | None = None,
+    parameter_gradients: bool = True,
+    out: tuple[Array, Array, Array] | Array | None = None,
+    candidate: str | None = None,
+) -> Any:
+    """Give the gradients of `rms_norm`, as `layer_norm_backward` does."""

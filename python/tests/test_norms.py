@@ -9,6 +9,7 @@ from support import arrays, assert_within, float64
 import ranvier as rv
 
 sizes = st.sampled_from([1, 2, 3, 7, 16, 19, 40])
+NORMS = [name for name in rv._norms.__all__ if not name.endswith("_backward")]
 ACTIVATIONS = {None: lambda y: y, "relu": F.relu, "silu": F.silu, "gelu": F.gelu}
 
 
@@ -19,7 +20,7 @@ def optional(shape):
 @st.composite
 def calls(draw):
     """A norm's name, its input, and its other arguments by name."""
-    name = draw(st.sampled_from(rv._norms.__all__))
+    name = draw(st.sampled_from(NORMS))
     shape = (
         draw(st.integers(1, 3)),
         draw(sizes),
