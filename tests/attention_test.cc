@@ -20,9 +20,8 @@ void expect_near_reference(const Case& given) {
   value = value.converted(value.desc(), [](double x) { return std::abs(x); });
   const std::vector<double> magnitudes = wide.run("reference").values();
   for_each_result(given, [&](const Array& result, std::string_view) {
-    const double rounding = result.desc().type() == DataType::bfloat16 ? 0x1p-8 : 0;
     EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
-      return 1e-5 * magnitudes[i] + rounding * std::abs(expected[i]);
+      return 1e-5 * magnitudes[i] + rounding_error(result.desc().type(), expected[i]);
     }));
   });
 }
@@ -41,7 +40,7 @@ const MoreSamples attention_samples(add_samples);
 
 Array random_mask(Random& random, Dims shape) {
   for (Index& size : shape) size = random.chance(0.3) ? 1 : size;
-  const DataType type = random.pick({DataType::boolean, DataType::float32, DataType::bfloat16});
+  const DataType type = random.pick({DataType::boolean, DataType::float32, random.float_type(1)});
   const double threshold = random.pick({-1.0, 1.5});
   return random.array(shape).converted(random.layout(type, shape), [&](double x) -> double {
     if (type == DataType::boolean) return x > threshold ? 1 : 0;
@@ -59,7 +58,7 @@ TEST(Attention, RandomShapesLayoutsAndMasks) {
     const Index queries = random.between(1, keys > 70 || random.chance(0.5) ? 4 : 60);
     const Index head_size = random.between(1, 20);
     const Index value_size = random.between(1, random.pick({20, 70}));
-    const DataType type = random.chance(0.85) ? DataType::float32 : DataType::bfloat16;
+    const DataType type = random.float_type(0.2);
     const auto layout = [&](const Dims& shape) {
       return random.chance(0.6) ? TensorDesc(type, shape) : random.layout(type, shape);
     };

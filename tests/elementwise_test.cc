@@ -13,7 +13,7 @@ TEST(Elementwise, RandomStepsAndLayouts) {
     const Index most = seed % 20 == 0 ? 400 : 60;
     for (Index dim = 0; dim < rank; ++dim)
       shape.push_back(random.between(1, most / rank / rank + 1));
-    const DataType type = random.pick({DataType::float32, DataType::float32, DataType::bfloat16});
+    const DataType type = random.float_type(0.4);
     Case given{
         Operator::elementwise, ElementwiseOptions{}, {random.array(random.layout(type, shape))}};
     add_random_steps(random, given);
@@ -35,7 +35,7 @@ TEST(Elementwise, StepsRunInOrder) {
 TEST(Elementwise, StaysInsideShortTensors) {
   for (Index count = 1; count <= 65; ++count) {
     for (const auto guard : {Array::Guard::after, Array::Guard::before}) {
-      for (const DataType type : {DataType::float32, DataType::bfloat16}) {
+      for (const DataType type : {DataType::float32, DataType::bfloat16, DataType::float16}) {
         const Array x(TensorDesc(type, {count}), guard);
         for_each_isa([&] {
           x.assign(std::vector(count, -3.0));
@@ -48,14 +48,15 @@ TEST(Elementwise, StaysInsideShortTensors) {
   }
 }
 
-TEST(Elementwise, BFloat16ActivationsAreTheFloat32OnesRounded) {
+template <class T>
+void expect_float32_activations_rounded() {
   std::vector<double> every_value;
   for (unsigned bits = 0; bits <= 0xFFFF; ++bits) {
-    every_value.push_back(BFloat16{static_cast<std::uint16_t>(bits)}.to_float());
+    every_value.push_back(T{static_cast<std::uint16_t>(bits)}.to_float());
   }
   const auto expect_rounded = [](const ActivationFn& function, const std::vector<double>& values) {
     const Dims shape{std::ssize(values)};
-    const Array narrow(TensorDesc(DataType::bfloat16, shape), Array::Guard::after);
+    const Array narrow(TensorDesc(data_type_of<T>, shape), Array::Guard::after);
     const Array wide(shape, values);
     narrow.assign(values);
     for (const Array* x : {&narrow, &wide}) {
@@ -65,12 +66,18 @@ TEST(Elementwise, BFloat16ActivationsAreTheFloat32OnesRounded) {
   };
   for_each_isa([&] {
     expect_rounded(Activation::gelu, every_value);
+    expect_rounded(Activation::relu, every_value);
     expect_rounded({Activation::linear, 1.5, -3}, every_value);
     for (Index count = 1; count <= 65; ++count) {
       expect_rounded(Activation::log,
                      {every_value.begin() + 0x3000, every_value.begin() + 0x3000 + count});
     }
   });
+}
+
+TEST(Elementwise, NarrowActivationsAreTheFloat32OnesRounded) {
+  expect_float32_activations_rounded<BFloat16>();
+  expect_float32_activations_rounded<Float16>();
 }
 
 TEST(Elementwise, FusedClampsKeepNaN) {

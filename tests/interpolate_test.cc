@@ -20,9 +20,10 @@ const MoreSamples resamplings(add_samples);
 void expect_near_reference(const Case& given) {
   const std::vector<double> expected = given.run("reference").values();
   for_each_result(given, [&](const Array& result, std::string_view) {
-    const double rounding = result.desc().type() == DataType::bfloat16 ? 0x1p-7 : 1e-5;
-    EXPECT_TRUE(are_close(result.values(), expected,
-                          [&](std::size_t i) { return 2e-5 + rounding * std::abs(expected[i]); }));
+    EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
+      return 2e-5 + std::max(1e-5 * std::abs(expected[i]),
+                             2 * rounding_error(result.desc().type(), expected[i]));
+    }));
   });
 }
 
@@ -43,7 +44,7 @@ TEST(Interpolate, RandomSizesStepsAndLayouts) {
       const Index any = random.between(1, most);
       options.size.values.push_back(random.pick({any, any, any / 8 + 1, shape.back()}));
     }
-    const DataType type = random.chance(0.9) ? DataType::float32 : DataType::bfloat16;
+    const DataType type = random.float_type(0.15);
     Case given{Operator::interpolate, options, {random.array(random.layout(type, shape))}};
     if (random.chance(0.5)) add_random_steps(random, given);
     expect_near_reference(given);

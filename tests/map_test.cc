@@ -31,14 +31,14 @@ void expect_reference(const Case& given, double tolerance = 0) {
   const Array reference = given.run("reference");
   const std::vector<double> expected = reference.values();
   const DataType type = reference.desc().type();
-  const double relative = type == bfloat16 ? 0x1p-7 : tolerance;
   for_each_result(given, [&](const Array& result, std::string_view) {
     if (type == int64 || type == boolean) {
       EXPECT_TRUE(have_same_bits(result, reference));
       return;
     }
     EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
-      return relative * std::abs(expected[i]) + tolerance;
+      return std::max(tolerance * std::abs(expected[i]), 2 * rounding_error(type, expected[i])) +
+             tolerance;
     }));
   });
 }
@@ -84,7 +84,8 @@ TEST(Map, RandomOperatorsTypesAndLayouts) {
     const Dims shape = random_shape(random);
     const bool takes_bools = given.op >= Operator::minimum || given.op == Operator::mul;
     const auto type = [&] {
-      return random.pick({float32, float32, bfloat16, int64, takes_bools ? boolean : int64});
+      return random.pick(
+          {float32, float32, bfloat16, DataType::float16, int64, takes_bools ? boolean : int64});
     };
     const DataType usual = type();
     for (const std::string_view input : signature(given.op).inputs) {

@@ -53,6 +53,8 @@ TEST(Matmul, RandomFloat32) { check_random(200, float32); }
 
 TEST(Matmul, RandomBFloat16) { check_random(120, bfloat16); }
 
+TEST(Matmul, RandomFloat16) { check_random(80, DataType::float16); }
+
 TEST(Matmul, EveryTileShape) {
   Random random(1);
   for (Index rows = 1; rows <= 17; ++rows) {

@@ -6,7 +6,7 @@ namespace {
 
 DataType any_type(Random& random) {
   return random.pick({DataType::float32, DataType::float32, DataType::float32, DataType::bfloat16,
-                      DataType::int64, DataType::boolean});
+                      DataType::float16, DataType::int64, DataType::boolean});
 }
 
 Dims any_shape(Random& random, Index lowest_rank, Index most = 24) {

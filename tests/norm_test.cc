@@ -15,15 +15,15 @@ void expect_reference(const Case& given, double scale = 1) {
     wide.output = given.output.converted({float32, given.output.shape()});
   const std::vector<double> expected = wide.run("reference").values();
   for_each_result(given, [&](const Array& result, std::string_view) {
-    const double rounding = result.desc().type() == float32 ? 1e-5 : 0x1p-7;
     EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
-      return 1e-5 * scale + rounding * std::abs(expected[i]);
+      return 1e-5 * scale + std::max(1e-5 * std::abs(expected[i]),
+                                     2 * rounding_error(result.desc().type(), expected[i]));
     }));
   });
 }
 
 Case random_case(Random& random, Dims shape) {
-  const auto type = [&] { return random.chance(0.9) ? float32 : DataType::bfloat16; };
+  const auto type = [&] { return random.float_type(0.15); };
   const auto array = [&](const Dims& of) { return random.array(random.layout(type(), of)); };
   const auto maybe = [&](const Dims& of) { return random.chance(0.7) ? array(of) : Array(); };
   const Index groups = random.pick({1, 2, 3});

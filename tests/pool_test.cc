@@ -88,13 +88,12 @@ Problem random_problem(Random& random) {
   for (int axis = 0; axis < rank; ++axis) shape.push_back(random.between(1, longest));
   const Dims sizes(shape.end() - rank, shape.end());
 
-  Problem problem{
-      parse<Operator>(
-          concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max", "_pool", rank, 'd'),
-          "op"),
-      adaptive ? Options(random_adaptive_options(random, sizes, indices))
-               : random_sliding_options(random, sizes, average, indices),
-      {random.layout(random.chance(0.15) ? DataType::bfloat16 : DataType::float32, shape)}};
+  Problem problem{parse<Operator>(concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max",
+                                              "_pool", rank, 'd'),
+                                  "op"),
+                  adaptive ? Options(random_adaptive_options(random, sizes, indices))
+                           : random_sliding_options(random, sizes, average, indices),
+                  {random.layout(random.float_type(0.2), shape)}};
   problem.outputs = infer_outputs(problem.op, problem.options, problem.inputs);
   for (TensorDesc& output : problem.outputs) {
     if (random.chance(0.25)) output = random.layout(output.type(), output.shape());

@@ -50,7 +50,7 @@ TEST(Reduce, RandomDimensionsTypesAndLayouts) {
       if (random.chance(0.5)) options.dim.values.push_back(dim);
     }
     const DataType type =
-        random.pick({float32, float32, DataType::bfloat16, DataType::int64, DataType::boolean});
+        random.pick({float32, float32, random.float_type(1), DataType::int64, DataType::boolean});
     const Array input = whole_numbers(random, random.layout(type, shape));
     const Operator op =
         random.pick({Operator::sum, Operator::sum, Operator::amin, Operator::amax, Operator::argmin,

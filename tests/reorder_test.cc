@@ -10,6 +10,7 @@ namespace {
 
 constexpr auto float32 = DataType::float32;
 constexpr auto bfloat16 = DataType::bfloat16;
+constexpr auto float16 = DataType::float16;
 constexpr auto int64 = DataType::int64;
 constexpr auto boolean = DataType::boolean;
 
@@ -36,7 +37,7 @@ TEST(Reorder, RandomLayoutsAndTypes) {
       shape.push_back(random.chance(0.4) ? random.between(1, 4) : random.between(1, 60 / rank));
     const auto layout = [&] {
       const DataType type =
-          random.pick({float32, float32, float32, bfloat16, bfloat16, int64, boolean});
+          random.pick({float32, float32, float32, bfloat16, float16, int64, boolean});
       return random.chance(0.3) ? random_blocked(random, type, shape) : random.layout(type, shape);
     };
     const Array input = random.array(layout());
@@ -48,7 +49,7 @@ TEST(Reorder, LargeTransposesAndFewChannels) {
   Random random(1);
   for (const Dims& shape :
        {Dims{1, 70, 37, 41}, Dims{2, 3, 50, 50}, Dims{1, 2, 9, 9}, Dims{1, 4, 9, 9}}) {
-    for (const DataType type : {float32, bfloat16}) {
+    for (const DataType type : {float32, bfloat16, float16}) {
       expect_copy(random.array({type, shape}), TensorDesc::channels_last(type, shape));
       expect_copy(random.array(TensorDesc::channels_last(type, shape)), {type, shape});
     }
@@ -63,7 +64,7 @@ TEST(Reorder, TransposesOfEachSizeOfSquareAndBand) {
       // Planes follow each other in the source. Rows 4 KiB apart take a path of their own.
       const Dims shape{random.pick({1, 9}), rows, columns == 65 ? 140 : columns};
       const Index row_stride = random.pick({shape[2], shape[2] + 1, Index{1024}});
-      const auto type = [&] { return random.pick({float32, float32, bfloat16}); };
+      const auto type = [&] { return random.float_type(0.5); };
       expect_copy(random.array({type(), shape, {rows, 1, shape[0] * rows}}),
                   {type(), shape, {rows * row_stride + 5, row_stride, 1}});
     }
@@ -76,8 +77,8 @@ TEST(Reorder, BetweenTheUsualLayoutsOfImages) {
   for (const char* from : tags) {
     for (const char* to : tags) {
       const Dims shape{2, random.pick({64, 77}), 3, 3};
-      expect_copy(random.array(TensorDesc::from_tag(random.pick({float32, bfloat16}), shape, from)),
-                  TensorDesc::from_tag(random.pick({float32, bfloat16}), shape, to));
+      expect_copy(random.array(TensorDesc::from_tag(random.float_type(0.6), shape, from)),
+                  TensorDesc::from_tag(random.float_type(0.6), shape, to));
     }
   }
 }
@@ -117,8 +118,8 @@ TEST(Reorder, BFloat16RoundsToNearestEven) {
 
 TEST(Cast, EveryPairOfTypesAtEveryLength) {
   Random random(5);
-  for (const DataType from : {float32, bfloat16, int64, boolean}) {
-    for (const DataType to : {float32, bfloat16, int64, boolean}) {
+  for (const DataType from : {float32, bfloat16, float16, int64, boolean}) {
+    for (const DataType to : {float32, bfloat16, float16, int64, boolean}) {
       for (const Index columns : {1, 3, 8, 15, 16, 33, 64, 65}) {
         const Dims strides{columns + 1, random.pick({1, 1, 1, 0})};
         const Array input = random.array({from, {2, columns}, strides});

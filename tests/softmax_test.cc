@@ -15,9 +15,9 @@ void expect_near_reference(const Case& given) {
   const std::vector<double> expected = wide.run("reference").values();
   const double floor = given.op == Operator::log_softmax ? 1 : 0;
   for_each_result(given, [&](const Array& result, std::string_view) {
-    const double relative = result.desc().type() == DataType::bfloat16 ? 0x1p-8 + 5e-6 : 5e-6;
     EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
-      return relative * std::max(std::abs(expected[i]), floor);
+      return 5e-6 * std::max(std::abs(expected[i]), floor) +
+             rounding_error(result.desc().type(), expected[i]);
     }));
   });
 }
@@ -39,7 +39,7 @@ TEST(Softmax, RandomAxesAndLayouts) {
       shape.push_back(random.between(1, random.chance(0.4) ? 150 / rank / rank : 5));
     const auto layout = [&] {
       if (random.chance(0.5)) return TensorDesc(DataType::float32, shape);
-      return random.layout(random.chance(0.8) ? DataType::float32 : DataType::bfloat16, shape);
+      return random.layout(random.float_type(0.25), shape);
     };
     expect_near_reference({random.pick({Operator::softmax, Operator::log_softmax}),
                            SoftmaxOptions{rank == 0 ? 0 : random.between(-rank, rank - 1)},

@@ -14,8 +14,8 @@ constexpr Modifier all_modifiers[] = {
     {"alpha", &Modifiers::alpha, "The activation's first parameter"},
     {"beta", &Modifiers::beta, "The activation's second parameter"},
     {"mb", &Modifiers::mb, "Replaces the batch size"},
-    {"dt", &Modifiers::dt, "The data type: f32 or bf16"},
-    {"sdt", &Modifiers::sdt, "The inputs' types: f32, bf16, s64 or bool"},
+    {"dt", &Modifiers::dt, "The data type: f32, bf16 or f16"},
+    {"sdt", &Modifiers::sdt, "The inputs' types: f32, bf16, f16, s64 or bool"},
     {"ddt", &Modifiers::ddt, "A reorder's destination type"},
     {"bia-dt", &Modifiers::bia_dt, "The bias's type, or undef for no bias"},
     {"stag", &Modifiers::stag, "The input's layout: abx, axb, nchw, nhwc, nChw16c, ..."},
@@ -101,6 +101,7 @@ std::size_t parse_choice(std::string_view text, List<std::string_view> names,
 DataType parse_type(std::string_view text, DataType fallback) {
   constexpr Choice<DataType> types[] = {{"f32", DataType::float32},
                                         {"bf16", DataType::bfloat16},
+                                        {"f16", DataType::float16},
                                         {"s64", DataType::int64},
                                         {"bool", DataType::boolean}};
   return text.empty() ? fallback : parse_choice(text, types, "a data type").value;

@@ -59,7 +59,7 @@ const Choice<Value>& parse_choice(std::string_view text, const Choice<Value> (&c
   return choices[parse_choice(text, names, option)];
 }
 
-/// "f32", "bf16", "s64" or "bool". Empty text gives `fallback`.
+/// "f32", "bf16", "f16", "s64" or "bool". Empty text gives `fallback`.
 DataType parse_type(std::string_view text, DataType fallback = DataType::float32);
 
 /// Whether `tag` asks for a layout. Neither an empty one nor "any" does.

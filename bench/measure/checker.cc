@@ -11,6 +11,7 @@ namespace {
 
 double rounded(double value, DataType type) {
   const auto single = static_cast<float>(value);
+  if (type == DataType::float16) return Float16::from_float(single).to_float();
   return type == DataType::bfloat16 ? BFloat16::from_float(single).to_float() : single;
 }
 
@@ -18,6 +19,7 @@ double rounded(double value, DataType type) {
 
 double slack_for(Standard standard, DataType type) {
   if (standard == Standard::contracts) return 0;
+  if (type == DataType::float16) return 4e-3;
   return type == DataType::bfloat16 ? 2e-2 : 1e-3;
 }
 

@@ -24,6 +24,9 @@ Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) 
     case DataType::bfloat16:
       for (auto& value : tensor.values<BFloat16>()) value = BFloat16::from_float(next());
       break;
+    case DataType::float16:
+      for (auto& value : tensor.values<Float16>()) value = Float16::from_float(next());
+      break;
     case DataType::int64:
       for (auto& value : tensor.values<std::int64_t>()) value = std::lround(std::floor(next()));
       break;

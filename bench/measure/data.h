@@ -29,6 +29,7 @@ inline double load(const Tensor& tensor, std::int64_t offset) {
   const void* const data = tensor.data();
   switch (tensor.desc().type()) {
     case DataType::bfloat16: return static_cast<const BFloat16*>(data)[offset].to_float();
+    case DataType::float16: return static_cast<const Float16*>(data)[offset].to_float();
     case DataType::int64:
       return static_cast<double>(static_cast<const std::int64_t*>(data)[offset]);
     case DataType::boolean: return static_cast<const std::uint8_t*>(data)[offset];

@@ -38,12 +38,18 @@ double largest_finite(const Tensor& tensor) {
   return largest;
 }
 
+/// The widest gap between neighbouring values of a 16-bit type, relative to them.
+double relative_spacing(DataType type) {
+  if (type == DataType::float16) return 0x1p-10;
+  return type == DataType::bfloat16 ? 0x1p-7 : 0;
+}
+
 /// `expected` has the layout of `output`, or is a leading part of it. The error is absolute.
 Verdict compare(const Tensor& output, const Tensor& expected, double radius) {
   const TensorDesc& desc = expected.desc();
   const bool is_whole = desc == output.desc();
   // The reference was rounded too, and may have landed on the other side of a tie.
-  const double rounding = radius > 0 && desc.type() == DataType::bfloat16 ? 0x1p-7 : 0;
+  const double rounding = radius > 0 ? relative_spacing(desc.type()) : 0;
   Verdict verdict;
   const std::int64_t count = stored_count(desc);
   for (std::int64_t offset = 0; offset < count; ++offset) {

@@ -87,8 +87,9 @@ class Attention final : public Contender {
       shape.insert(shape.begin() + 2, inner);
       strides.insert(strides.begin() + 1, strides[1] * inner);
     }
-    const auto type =
-        desc.type() == DataType::float32 ? Logical::data_type::f32 : Logical::data_type::bf16;
+    const auto type = desc.type() == DataType::bfloat16  ? Logical::data_type::bf16
+                      : desc.type() == DataType::float16 ? Logical::data_type::f16
+                                                         : Logical::data_type::f32;
     return {next_id_++, type, shape, strides};
   }
 

@@ -18,6 +18,7 @@ dnnl::memory::data_type to_type(DataType type) {
   switch (type) {
     case DataType::float32: return dnnl::memory::data_type::f32;
     case DataType::bfloat16: return dnnl::memory::data_type::bf16;
+    case DataType::float16: return dnnl::memory::data_type::f16;
     case DataType::boolean: return dnnl::memory::data_type::s8;
     default: refuse("it has no such type");
   }

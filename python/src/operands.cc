@@ -37,7 +37,7 @@ void set_number(Call& call, int position, DataType type, nb::handle value,
 
 bool holds_floats(const Call& call) {
   const DataType type = call.arrays.inputs().front().desc.type();
-  return type == DataType::float32 || type == DataType::bfloat16;
+  return type == DataType::float32 || type == DataType::bfloat16 || type == DataType::float16;
 }
 
 void become_binary(Call& call, Operator op, nb::handle other, std::string_view argument) {

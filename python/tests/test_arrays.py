@@ -131,7 +131,7 @@ def fake_tensor():
     ("make", "error", "message"),
     [
         (lambda: np.ones(3), TypeError, "float64"),
-        (lambda: torch.ones(3, dtype=torch.float16), TypeError, "float16"),
+        (lambda: torch.ones(3, dtype=torch.uint8), TypeError, "uint8"),
         (lambda: torch.ones(3, dtype=torch.int32), TypeError, "int32"),
         (lambda: torch.ones(3, dtype=torch.complex64), TypeError, "complex64"),
         (lambda: [1.0, 2.0], TypeError, "must be an array"),

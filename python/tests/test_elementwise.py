@@ -22,7 +22,7 @@ every_binary = pytest.mark.parametrize(("name", "options"), BINARY, ids=map(str,
 
 SIZES = torch.tensor([0, 1e-42, 1e-20, 0.1, 0.5, 1, 2, 3, 7.25, 1e7, 3e9, 1e30, torch.inf])
 SPECIAL = torch.cat([SIZES, -SIZES, torch.tensor([torch.nan])])
-TYPES = [torch.bool, torch.int64, torch.bfloat16, torch.float32]
+TYPES = [torch.bool, torch.int64, torch.bfloat16, torch.float16, torch.float32]
 
 
 def assert_same(actual, expected, rtol=0):
@@ -68,7 +68,7 @@ def test_types_are_promoted_as_in_pytorch(name, options):
     tensors = [small_numbers(dtype, shape) for dtype in TYPES for shape in [(), (5,)]]
     numbers = [] if name in ("minimum", "maximum") or "logical" in name else [True, 3, 2.5]
     for x, y in itertools.product(tensors, tensors + numbers):
-        if x.shape == () and x.dtype == torch.bfloat16 and isinstance(y, float):
+        if x.shape == () and x.dtype.itemsize == 2 and isinstance(y, float):
             continue  # The result stays float32, as the manual says.
         try:
             expected = getattr(torch, name)(x, y, **options)
@@ -78,13 +78,14 @@ def test_types_are_promoted_as_in_pytorch(name, options):
             continue
         if name == "pow" and expected.dtype == torch.bool:
             continue  # PyTorch allows this only for a Python bool.
-        rtol = {torch.bfloat16: 2**-7, torch.float32: 1e-6}.get(expected.dtype, 0)
-        assert_same(getattr(rv, name)(x, y, **options), expected, rtol)
+        rtol = {torch.bfloat16: 2**-7, torch.float16: 2**-10, torch.float32: 1e-6}
+        assert_same(getattr(rv, name)(x, y, **options), expected, rtol.get(expected.dtype, 0))
 
 
-def test_bfloat16_is_compared_with_the_nearest_bfloat16():
-    x = torch.tensor([0.1, 0.2, 256]).bfloat16()
-    for other in (0.1, torch.tensor([0, 0, 257])):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_narrow_float_is_compared_with_the_nearest_of_its_type(dtype):
+    x = torch.tensor([0.1, 0.2, 2048]).to(dtype)
+    for other in (0.1, torch.tensor([0, 0, 2049])):
         for name in ("eq", "gt", "fmod"):
             assert_same(getattr(rv, name)(x, other), getattr(torch, name)(x, other))
 
@@ -130,7 +131,7 @@ def test_result_strides_are_pytorchs():
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("name", ["isnan", "isinf", "logical_not"])
 def test_tests(name):
-    for x in (SPECIAL, SPECIAL.bfloat16(), torch.tensor([0, 2**40, -1]), SPECIAL > 0):
+    for x in (SPECIAL, SPECIAL.bfloat16(), SPECIAL.half(), torch.tensor([0, 2**40, -1]), SPECIAL > 0):
         assert_same(getattr(rv, name)(x), getattr(torch, name)(x))
 
 

@@ -8,7 +8,7 @@ from support import arrays
 
 import ranvier as rv
 
-TYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool]
+TYPES = [torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool]
 MODES = ["constant", "reflect", "replicate", "circular"]
 
 
@@ -172,8 +172,9 @@ def test_a_cache_is_updated_in_place():
     assert torch.equal(cache, expected)
 
 
-def test_bfloat16_sums_round_once():
-    ones = torch.ones(4096, dtype=torch.bfloat16)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_sums_round_once(dtype):
+    ones = torch.ones(4096, dtype=dtype)
     assert rv.scatter_add(ones[:1] * 0, 0, torch.zeros(4096, dtype=torch.int64), ones) == 4096
 
 

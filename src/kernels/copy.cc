@@ -71,9 +71,15 @@ HWY_FLATTEN void combine(const Plane& given, float scale) {
 }
 
 CopyKernel find_copy(DataType source, DataType destination) {
-  const bool narrows = destination == DataType::bfloat16;
-  if (source == DataType::float32) return narrows ? copy<float, BFloat16> : copy<float, float>;
-  return narrows ? copy<BFloat16, BFloat16> : copy<BFloat16, float>;
+  return with_float_type(source, [&]<class From>(From) {
+    return with_float_type(destination, []<class To>(To) -> CopyKernel {
+      if constexpr (std::is_same_v<From, To>) {
+        return copy<Carrier<From>, Carrier<To>>;
+      } else {
+        return copy<From, To>;
+      }
+    });
+  });
 }
 
 CombineKernel find_combine(StepKind kind) {

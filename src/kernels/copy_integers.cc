@@ -24,10 +24,10 @@ using Byte = std::uint8_t;
 
 template <class To, class From>
 HWY_INLINE To cast_one(From value) {
-  if constexpr (std::is_same_v<From, BFloat16>) {
+  if constexpr (NarrowFloat<From>) {
     return cast_one<To>(value.to_float());
-  } else if constexpr (std::is_same_v<To, BFloat16>) {
-    return BFloat16::from_float(cast_one<float>(value));
+  } else if constexpr (NarrowFloat<To>) {
+    return To::from_float(cast_one<float>(value));
   } else if constexpr (std::is_same_v<From, Byte> || std::is_same_v<To, Byte>) {
     return static_cast<To>(value != 0);
   } else if constexpr (std::is_same_v<From, float>) {
@@ -42,7 +42,7 @@ HWY_INLINE To cast_one(From value) {
 
 /// The lane that holds a T.
 template <class T>
-using Lane = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
+using Lane = std::conditional_t<NarrowFloat<T>, float, T>;
 
 /// Casts as many elements as `Wide` has lanes.
 template <class Wide, class From, class To>
@@ -115,6 +115,7 @@ CopyKernel find_from(DataType destination) {
   if constexpr (std::is_integral_v<From>) {
     if (destination == DataType::float32) return copy<From, float>;
     if (destination == DataType::bfloat16) return copy<From, BFloat16>;
+    if (destination == DataType::float16) return copy<From, Float16>;
   }
   return destination == DataType::int64 ? copy<From, Index> : copy<From, Byte>;
 }
@@ -122,6 +123,7 @@ CopyKernel find_from(DataType destination) {
 CopyKernel find_integer_copy(DataType source, DataType destination) {
   if (source == DataType::float32) return find_from<float>(destination);
   if (source == DataType::bfloat16) return find_from<BFloat16>(destination);
+  if (source == DataType::float16) return find_from<Float16>(destination);
   return source == DataType::int64 ? find_from<Index>(destination) : find_from<Byte>(destination);
 }
 

@@ -21,6 +21,10 @@ inline constexpr int fixed_lanes = hn::MaxLanes(Floats());
 template <int Lanes>
 using Exactly = hn::FixedTag<float, Lanes>;
 
+/// The type whose copies move the bits of a T unchanged, signalling NaNs included.
+template <class T>
+using Carrier = std::conditional_t<NarrowFloat<T>, BFloat16, T>;
+
 template <class From, class To, class V>
 HWY_INLINE void store_converted(V value, To* to) {
   if constexpr (std::is_same_v<From, BFloat16> && std::is_same_v<To, BFloat16>) {
@@ -37,7 +41,7 @@ HWY_INLINE To convert(From value) {
   } else if constexpr (std::is_same_v<To, float>) {
     return value.to_float();
   } else {
-    return BFloat16::from_float(value);
+    return To::from_float(to_float(value));
   }
 }
 
@@ -77,13 +81,16 @@ template <int Count, class From, class To>
 HWY_INLINE void copy_piece(const From* from, To* to) {
   if constexpr (Count <= fixed_lanes) {
     store_converted<From>(load<Exactly<Count>>(from), to);
-  } else if constexpr (std::is_same_v<To, BFloat16> && std::is_same_v<From, float>) {
+  } else if constexpr (std::is_same_v<To, BFloat16> && !std::is_same_v<From, BFloat16>) {
     // One shuffle narrows two vectors.
     const hn::Repartition<std::uint16_t, Floats> halves;
     const auto rounded = [&](Index at) HWY_ATTR {
       return hn::BitCast(halves, round_to_bfloat16(load(from + at)));
     };
     hn::StoreU(hn::ConcatOdd(halves, rounded(fixed_lanes), rounded(0)), halves, &to->bits);
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    const hn::Repartition<std::uint16_t, Floats> halves;
+    hn::StoreU(hn::LoadU(halves, &from->bits), halves, &to->bits);
   } else {
     copy_piece<fixed_lanes>(from, to);
     copy_piece<fixed_lanes>(from + fixed_lanes, to + fixed_lanes);
@@ -188,7 +195,7 @@ void copy_broadcast(const Plane plane) {
     return;
   }
   for_each_row<From, To>(plane, [&](const From* from, To* to) HWY_ATTR {
-    const Vector value = hn::Set(Floats(), convert<float>(*from));
+    const Vector value = hn::Set(Floats(), to_float(*from));
     cover<fixed_lanes>(plane.columns,
                        [&](Index at) HWY_ATTR { store_converted<From>(value, to + at); });
   });

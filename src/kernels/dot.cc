@@ -83,11 +83,11 @@ constexpr int streams = 4;
 constexpr Index pass_columns = 4096;
 
 /// Adds the rows that are `gap` apart.
-template <int... I>
-HWY_INLINE void add_scaled(const float* a, const float* b, Index stride, Index gap, Index columns,
+template <class T, int... I>
+HWY_INLINE void add_scaled(const T* a, const T* b, Index stride, Index gap, Index columns,
                            float* sums, std::integer_sequence<int, I...> /*indices*/) {
-  const float scales[] = {a[I * gap]...};
-  const float* const rows[] = {b + I * gap * stride...};
+  const float scales[] = {to_float(a[I * gap])...};
+  const T* const rows[] = {b + I * gap * stride...};
   for_each_vector(columns, [&](Index at, auto count) {
     Vector sum = hn::Zero(Floats());
     ((sum = hn::MulAdd(hn::Set(Floats(), scales[I]), load(rows[I] + at, count), sum)), ...);
@@ -95,8 +95,9 @@ HWY_INLINE void add_scaled(const float* a, const float* b, Index stride, Index g
   });
 }
 
-HWY_FLATTEN void add_scaled_rows(const float* a, const float* b, Index stride, Index depth,
-                                 Index columns, float* c) {
+template <class T>
+HWY_FLATTEN void add_scaled_rows(const T* a, const T* b, Index stride, Index depth, Index columns,
+                                 float* c) {
   HWY_ALIGN float sums[pass_columns];
   for (Index first = 0; first < depth; first += chain_rows) {
     std::fill_n(sums, columns, 0);
@@ -116,22 +117,26 @@ HWY_FLATTEN void add_scaled_rows(const float* a, const float* b, Index stride, I
   }
 }
 
+template <class T>
 void run_scaled_rows(const DotArguments& arguments) {
   for (Index row = 0; row < arguments.rows; ++row) {
     for (Index column = 0; column < arguments.columns; column += pass_columns) {
-      add_scaled_rows(static_cast<const float*>(arguments.a) + arguments.a_rows[row],
-                      static_cast<const float*>(arguments.b) + column, arguments.b_stride,
+      add_scaled_rows(static_cast<const T*>(arguments.a) + arguments.a_rows[row],
+                      static_cast<const T*>(arguments.b) + column, arguments.b_stride,
                       arguments.depth, std::min(pass_columns, arguments.columns - column),
                       arguments.c + arguments.c_rows[row] + column);
     }
   }
 }
 
-Dot find_scaled_rows() { return {run_scaled_rows, static_cast<int>(float_lanes()), 1, 1}; }
+Dot find_scaled_rows(DataType type) {
+  return {with_float_type(type, []<class T>(T) { return &run_scaled_rows<T>; }),
+          static_cast<int>(float_lanes()), 1, 1};
+}
 
 Dot find_dot(DataType type) {
-  return {type == DataType::bfloat16 ? run<BFloat16> : run<float>, static_cast<int>(float_lanes()),
-          max_rows, max_columns};
+  return {with_float_type(type, []<class T>(T) { return &run<T>; }),
+          static_cast<int>(float_lanes()), max_rows, max_columns};
 }
 
 }  // namespace
@@ -143,7 +148,9 @@ namespace ranvier::kernels {
 
 Dot dot_kernel(Isa isa, DataType type) { return RANVIER_CHOOSE(isa, find_dot)(type); }
 
-Dot scaled_rows_kernel(Isa isa) { return RANVIER_CHOOSE(isa, find_scaled_rows)(); }
+Dot scaled_rows_kernel(Isa isa, DataType type) {
+  return RANVIER_CHOOSE(isa, find_scaled_rows)(type);
+}
 
 }  // namespace ranvier::kernels
 #endif

@@ -29,12 +29,12 @@ struct Dot {
   int max_columns;
 };
 
-/// For float32 or bfloat16 operands. Sums are within 1e-5 of the sum of magnitudes at any depth.
+/// For operands of any float type. Sums are within 1e-5 of the sum of magnitudes at any depth.
 Dot dot_kernel(Isa isa, DataType type);
 
-/// In float32, where b is contiguous along the columns and `b_stride` steps along the depth.
+/// The same, where b is contiguous along the columns and `b_stride` steps along the depth.
 /// It adds up scaled rows of b, and so reads them in the order that they are stored.
-Dot scaled_rows_kernel(Isa isa);
+Dot scaled_rows_kernel(Isa isa, DataType type);
 /// Beyond this, its sums would be too long for that bound.
 inline constexpr Index max_scaled_rows_depth = 16384;
 

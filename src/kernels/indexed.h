@@ -24,7 +24,7 @@ struct Indices {
 /// otherwise its destination.
 using IndexedKernel = void (*)(Plane plane, Indices indices);
 
-/// There is none that adds bfloat16.
+/// There is none that adds 16-bit floats.
 IndexedKernel indexed_kernel(Isa isa, Access access, DataType type);
 
 /// Whether each int64 of the plane's source is at least `lowest` and below `end`.

@@ -36,8 +36,9 @@ enum class MapFunction : std::uint8_t {
   isinf,
   logical_not,
   abs,
-  clip,      ///< To the two integers.
-  narrow,    ///< The nearest bfloat16, as a float32.
+  clip,              ///< To the two integers.
+  nearest_bfloat16,  ///< As a float32, like the next.
+  nearest_float16,
   sum_of_1,  ///< Each operand times its scale, added in order.
   sum_of_2,
   sum_of_3,

@@ -63,10 +63,11 @@ HWY_INLINE Mask is_nan(Vector x) { return hn::IsNaN(x); }
 HWY_INLINE Mask is_infinite(Vector x) { return hn::IsInf(x); }
 HWY_INLINE Vector prelu(Vector x, Vector slope) { return math::leaky_relu(x, slope); }
 
-HWY_INLINE Vector narrow(Vector x) {
+HWY_INLINE Vector nearest_bfloat16(Vector x) {
   const auto upper_half = hn::Set(hn::RebindToUnsigned<Floats>(), 0xFFFF'0000);
   return hn::And(round_to_bfloat16(x), hn::BitCast(Floats(), upper_half));
 }
+HWY_INLINE Vector nearest_float16(Vector x) { return from_float16(Floats(), to_float16(x)); }
 
 template <class... Others>
 HWY_INLINE Vector sum(const MapConstants& constants, Vector first, Lanes<Others>... others) {
@@ -94,7 +95,8 @@ MapKernel find_float_map(MapFunction function) {
     case MapFunction::prelu: return BinaryLoop<prelu, float>::run_specialized;
     case MapFunction::isnan: return UnaryLoop<is_nan, float, Byte>::run;
     case MapFunction::isinf: return UnaryLoop<is_infinite, float, Byte>::run;
-    case MapFunction::narrow: return UnaryLoop<narrow, float>::run;
+    case MapFunction::nearest_bfloat16: return UnaryLoop<nearest_bfloat16, float>::run;
+    case MapFunction::nearest_float16: return UnaryLoop<nearest_float16, float>::run;
     case MapFunction::sum_of_1: return SumLoop<>::run;
     case MapFunction::sum_of_2: return SumLoop<float>::run;
     case MapFunction::sum_of_3: return SumLoop<float, float>::run;

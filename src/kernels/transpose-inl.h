@@ -157,8 +157,9 @@ void transpose_buffered(const Stack& stack) {
       const Index count = std::min(columns, band.columns - column);
       transpose_band(Band{band.rows, count, band.source + column * band.column_stride,
                           band.column_stride, buffer, band.row_offsets});
-      copy_runs<To, To>({{band.rows, count, buffer, stride, 1, band.destination + column,
-                          stack.first.destination_row_stride, 1}});
+      copy_runs<Carrier<To>, Carrier<To>>(
+          {{band.rows, count, buffer, stride, 1, band.destination + column,
+            stack.first.destination_row_stride, 1}});
     }
   });
 }

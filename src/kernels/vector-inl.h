@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "core/integer.h"
@@ -26,6 +27,24 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
+
+/// The bits of a 16-bit float for each lane of `D`.
+template <class D>
+using Halves = hn::Rebind<std::uint16_t, D>;
+
+template <class T>
+concept NarrowFloat = std::is_same_v<T, BFloat16> || std::is_same_v<T, Float16>;
+
+HWY_INLINE float to_float(float value) { return value; }
+HWY_INLINE float to_float(NarrowFloat auto value) { return value.to_float(); }
+
+/// Calls `visit` with a value of the C++ type for float32, bfloat16 or float16.
+template <class Visit>
+auto with_float_type(DataType type, const Visit& visit) {
+  if (type == DataType::bfloat16) return visit(BFloat16{});
+  if (type == DataType::float16) return visit(Float16{});
+  return visit(float{});
+}
 
 inline constexpr int vector_registers = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 
@@ -74,9 +93,55 @@ HWY_INLINE hn::Vec<D> load(const float* from, Count count = {}) {
 
 template <class D = Floats, class Count = Whole>
 HWY_INLINE hn::Vec<D> load(const BFloat16* from, Count count = {}) {
-  const auto halves = load_lanes(hn::Rebind<std::uint16_t, D>(), &from->bits, count);
+  const auto halves = load_lanes(Halves<D>(), &from->bits, count);
   const auto words = hn::PromoteTo(hn::RebindToUnsigned<D>(), halves);
   return hn::BitCast(D(), hn::ShiftLeft<16>(words));
+}
+
+#if HWY_TARGET == HWY_SSE2
+
+// There are no instructions for these, and Highway's emulation loses infinities and NaN.
+
+template <class D>
+HWY_NOINLINE hn::Vec<D> from_float16(D d, hn::Vec<Halves<D>> halves) {
+  std::uint16_t bits[hn::MaxLanes(d)];
+  float values[hn::MaxLanes(d)];
+  hn::StoreU(halves, Halves<D>(), bits);
+  std::ranges::transform(bits, values, [](std::uint16_t x) { return Float16{x}.to_float(); });
+  return hn::LoadU(d, values);
+}
+
+template <class V, class D = hn::DFromV<V>>
+HWY_NOINLINE hn::Vec<Halves<D>> to_float16(V value) {
+  float values[hn::MaxLanes(D())];
+  std::uint16_t bits[hn::MaxLanes(D())];
+  hn::StoreU(value, D(), values);
+  std::ranges::transform(values, bits, [](float x) { return Float16::from_float(x).bits; });
+  return hn::LoadU(Halves<D>(), bits);
+}
+
+#else
+
+template <class D>
+HWY_INLINE hn::Vec<D> from_float16(D d, hn::Vec<Halves<D>> halves) {
+  return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), halves));
+}
+
+template <class V, class D = hn::DFromV<V>>
+HWY_INLINE hn::Vec<Halves<D>> to_float16(V value) {
+  return hn::BitCast(Halves<D>(), hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), value));
+}
+
+#endif
+
+template <class D = Floats, class Count = Whole>
+HWY_INLINE hn::Vec<D> load(const Float16* from, Count count = {}) {
+  return from_float16(D(), load_lanes(Halves<D>(), &from->bits, count));
+}
+
+template <class V, class Count = Whole>
+HWY_INLINE void store(V value, Float16* to, Count count = {}) {
+  store_lanes(to_float16(value), Halves<hn::DFromV<V>>(), &to->bits, count);
 }
 
 template <class V, class Count = Whole>
@@ -87,7 +152,7 @@ HWY_INLINE void store(V value, float* to, Count count = {}) {
 /// Drops the lower half of each lane.
 template <class V, class Count = Whole>
 HWY_INLINE void store_truncated(V value, BFloat16* to, Count count = {}) {
-  const hn::Rebind<std::uint16_t, hn::DFromV<V>> halves;
+  const Halves<hn::DFromV<V>> halves;
   const auto words = hn::ShiftRight<16>(hn::BitCast(hn::RebindToUnsigned<hn::DFromV<V>>(), value));
   store_lanes(hn::TruncateTo(halves, words), halves, &to->bits, count);
 }
@@ -126,13 +191,15 @@ HWY_INLINE void advance(T& position, Index stride) {
   asm volatile("" : "+r"(position));
 }
 
-HWY_INLINE Vector load_and_advance(const float*& from, Index stride, auto count) {
+template <class T>
+HWY_INLINE Vector load_and_advance(const T*& from, Index stride, auto count) {
   const Vector value = load(from, count);
   advance(from, stride);
   return value;
 }
 
-HWY_INLINE void store_and_advance(Vector value, float*& to, Index stride) {
+template <class T>
+HWY_INLINE void store_and_advance(Vector value, T*& to, Index stride) {
   store(value, to);
   advance(to, stride);
 }

@@ -7,6 +7,11 @@
 
 namespace ranvier::ops {
 
+DataType promoted(DataType a, DataType b) {
+  if (a != b && is_floating(a) && is_floating(b)) return DataType::float32;
+  return is_floating(a) || b == DataType::boolean ? a : b;
+}
+
 int checked_dim(std::string_view argument, Index dim, int rank) {
   const int count = std::max(rank, 1);
   if (dim < -count || dim >= count) {
@@ -23,7 +28,8 @@ void check_type(std::string_view argument, const TensorDesc& desc, DataType type
 
 void check_floating(std::string_view argument, const TensorDesc& desc) {
   if (!is_floating(desc.type())) {
-    fail_type(argument, " has the type ", desc.type(), ", but must be float32 or bfloat16");
+    fail_type(argument, " has the type ", desc.type(),
+              ", but must be float32, bfloat16 or float16");
   }
 }
 

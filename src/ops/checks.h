@@ -22,8 +22,15 @@ const Expected& options_of(const Problem& problem) {
 constexpr int spatial_rank(Operator op) { return name(op)[name(op).size() - 2] - '0'; }
 
 constexpr bool is_floating(DataType type) {
-  return type == DataType::float32 || type == DataType::bfloat16;
+  return type == DataType::float32 || type == DataType::bfloat16 || type == DataType::float16;
 }
+
+/// Whether the type is a float of 16 bits, which is widened to float32 for any arithmetic.
+constexpr bool is_narrow(DataType type) { return is_floating(type) && type != DataType::float32; }
+
+/// PyTorch's common type: a float beats an integer, which beats a bool. Two kinds of float give
+/// float32.
+DataType promoted(DataType a, DataType b);
 
 /// A dimension of a tensor of this rank, which may count from the end. As in PyTorch, a tensor of
 /// rank 0 takes 0 and -1.
@@ -31,7 +38,7 @@ int checked_dim(std::string_view argument, Index dim, int rank);
 
 void check_type(std::string_view argument, const TensorDesc& desc, DataType type);
 
-/// Float32 or bfloat16.
+/// Float32, bfloat16 or float16.
 void check_floating(std::string_view argument, const TensorDesc& desc);
 
 /// One value or `rank` of them, each at least `lowest`.

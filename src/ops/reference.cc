@@ -9,6 +9,7 @@ namespace ranvier::ops {
 
 double load_element(const std::byte* data, DataType type, Index offset) {
   if (type == DataType::bfloat16) return reinterpret_cast<const BFloat16*>(data)[offset].to_float();
+  if (type == DataType::float16) return reinterpret_cast<const Float16*>(data)[offset].to_float();
   if (type == DataType::int64)
     return static_cast<double>(reinterpret_cast<const Index*>(data)[offset]);
   if (type == DataType::boolean) return data[offset] != std::byte{0} ? 1 : 0;
@@ -18,6 +19,8 @@ double load_element(const std::byte* data, DataType type, Index offset) {
 void store_element(std::byte* data, DataType type, Index offset, double value) {
   if (type == DataType::bfloat16) {
     reinterpret_cast<BFloat16*>(data)[offset] = BFloat16::from_float(static_cast<float>(value));
+  } else if (type == DataType::float16) {
+    reinterpret_cast<Float16*>(data)[offset] = Float16::from_float(static_cast<float>(value));
   } else if (type == DataType::int64) {
     reinterpret_cast<Index*>(data)[offset] = static_cast<Index>(value);
   } else if (type == DataType::boolean) {

@@ -22,8 +22,8 @@ std::vector<Isa> supported_isas() {
 #define HAS(feature) (__builtin_cpu_supports(feature) != 0)
   __builtin_cpu_init();
   std::vector isas = {Isa::baseline};
-  const bool avx2 =
-      HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2") && HAS("aes") && HAS("pclmul");
+  const bool avx2 = HAS("avx2") && HAS("fma") && HAS("f16c") && HAS("bmi") && HAS("bmi2") &&
+                    HAS("aes") && HAS("pclmul");
   if (!avx2) return isas;
   isas.push_back(Isa::avx2);
   const bool avx512 =

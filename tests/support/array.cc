@@ -112,6 +112,10 @@ bool Random::chance(double probability) {
   return std::bernoulli_distribution(probability)(engine_);
 }
 
+DataType Random::float_type(double narrow_chance) {
+  return chance(narrow_chance) ? pick({DataType::bfloat16, DataType::float16}) : DataType::float32;
+}
+
 TensorDesc Random::layout(DataType type, const Dims& shape) {
   const int rank = shape.size();
   if (rank == 0 || chance(0.25)) return {type, shape};

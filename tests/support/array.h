@@ -77,6 +77,8 @@ class Random {
   /// Both ends included.
   Index between(Index lowest, Index highest);
   bool chance(double probability);
+  /// Bfloat16 or float16 with this probability, or else float32.
+  DataType float_type(double narrow_chance);
   template <class T>
   T pick(std::initializer_list<T> choices) {
     return choices.begin()[between(0, std::ssize(choices) - 1)];

@@ -165,11 +165,10 @@ void expect_accurate(const Case& given) {
   for_each_result(given, [&](const Array& result, std::string_view candidate) {
     const bool tiled = candidate.starts_with("winograd") || candidate == "acl_winograd";
     const std::vector<double>& scale = tiled ? largest : own;
-    const double rounding = result.desc().type() == DataType::bfloat16 ? 0x1p-8 : 0;
     std::vector<double> actual = result.values();
     if (candidate.starts_with("acl_")) excuse_padding(given, result.shape(), expected, actual);
     EXPECT_TRUE(are_close(actual, expected, [&](std::size_t i) {
-      return 1e-5 * scale[i] + rounding * std::abs(expected[i]);
+      return 1e-5 * scale[i] + rounding_error(result.desc().type(), expected[i]);
     }));
   });
 }
@@ -177,7 +176,7 @@ void expect_accurate(const Case& given) {
 void add_random_steps(Random& random, Case& given) {
   const Problem problem = given.problem();
   const TensorDesc inferred = infer_outputs(problem.op, problem.options, problem.inputs)[0];
-  const auto type = [&] { return random.chance(0.85) ? DataType::float32 : DataType::bfloat16; };
+  const auto type = [&] { return random.float_type(0.15); };
   given.output =
       random.array(random.chance(0.5) ? inferred : random.layout(type(), inferred.shape()));
   const auto activation = [&] {
@@ -205,6 +204,13 @@ void add_random_steps(Random& random, Case& given) {
     }
     if (random.chance(0.5)) last = activation();
   });
+}
+
+double rounding_error(DataType type, double value) {
+  const double size = std::abs(value);
+  if (type == DataType::bfloat16) return 0x1p-8 * size;
+  if (type != DataType::float16) return 0;
+  return size > 65504 ? HUGE_VAL : std::max(0x1p-11 * size, 0x1p-25);
 }
 
 testing::AssertionResult are_close(const std::vector<double>& actual,

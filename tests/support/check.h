@@ -65,6 +65,9 @@ void expect_accurate(const Case& given);
 /// Adds random fused steps, with their operands and an output in a random layout.
 void add_random_steps(Random& random, Case& given);
 
+/// The most that rounding a float32 to `type` moves it. Beyond float16's range, that is infinite.
+double rounding_error(DataType type, double value);
+
 /// Whether each element is within its bound, or is the same infinity or NaN.
 testing::AssertionResult are_close(const std::vector<double>& actual,
                                    const std::vector<double>& expected,

@@ -49,7 +49,8 @@ Index grouped_heads(const Problem& problem) {
 
 void check_mask(const TensorDesc& mask, const Dims& scores) {
   if (mask.type() != DataType::boolean && !is_floating(mask.type()))
-    fail_type("attn_mask has the type ", mask.type(), ", but must be bool, float32 or bfloat16");
+    fail_type("attn_mask has the type ", mask.type(),
+              ", but must be bool, float32, bfloat16 or float16");
   bool fits = mask.rank() <= scores.size();
   for (int back = 1; fits && back <= mask.rank(); ++back)
     fits = mask.size(-back) == 1 || mask.size(-back) == scores[scores.size() - back];

@@ -18,7 +18,7 @@ constexpr std::string_view input_names[] = {"input"};
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
   if (input.type() == DataType::boolean)
-    fail_type("input has the type bool, but must be float32, bfloat16 or int64");
+    fail_type("input has the type bool, but must be float32, bfloat16, float16 or int64");
   const TensorDesc dense = dense_like(input);
   if (input.type() != DataType::int64 || keeps_integers(problem.options)) return {dense};
   return {TensorDesc(DataType::float32, dense.shape(), dense.strides(), dense.blocks())};

@@ -51,9 +51,12 @@ std::vector<Pass> passes_of(const Problem& problem, const Meaning& meaning) {
   if (problem.op == Operator::scaled_sum) return sum_passes(problem);
   std::vector<Pass> passes;
   Pass pass{.function = meaning.function, .type = meaning.operands};
+  const MapFunction narrowing = meaning.narrowed_to == DataType::float16
+                                    ? MapFunction::nearest_float16
+                                    : MapFunction::nearest_bfloat16;
   for (int input = 0; input < own_inputs(problem); ++input) {
     const bool narrowed = input == meaning.narrowed;
-    if (narrowed) passes.push_back({.function = MapFunction::narrow, .operands = {input}});
+    if (narrowed) passes.push_back({.function = narrowing, .operands = {input}});
     pass.operands.push_back(narrowed ? previous : input);
   }
   if (meaning.swaps) std::swap(pass.operands[0], pass.operands[1]);

@@ -15,8 +15,9 @@ struct Meaning {
   bool swaps = false;                  ///< The function takes the inputs in the other order.
   DataType operands = DataType::none;  ///< What they are converted to: float32, int64 or bool.
   DataType result = DataType::none;
-  /// An input that is first rounded to bfloat16, as the other's type makes PyTorch do, or -1.
+  /// An input that is first rounded to 16 bits, as the other's type makes PyTorch do, or -1.
   int narrowed = -1;
+  DataType narrowed_to = DataType::none;  ///< The type that it is rounded to.
 };
 
 /// Checks the types and the options.

@@ -63,9 +63,14 @@ constexpr Row table[] = {
 DataType common_type(std::span<const TensorDesc> inputs) {
   const auto precedence = [](const TensorDesc& desc) {
     const DataType type = desc.type();
-    return std::tuple(is_floating(type), type == DataType::int64, desc.rank() > 0, size_of(type));
+    return std::tuple(is_floating(type), type == DataType::int64, desc.rank() > 0);
   };
-  return std::ranges::max_element(inputs, {}, precedence)->type();
+  const TensorDesc& first = *std::ranges::max_element(inputs, {}, precedence);
+  DataType type = first.type();
+  for (const TensorDesc& input : inputs) {
+    if (precedence(input) == precedence(first)) type = promoted(type, input.type());
+  }
+  return type;
 }
 
 void check_options(Operator op, const MapOptions& options, DataType type) {
@@ -167,11 +172,13 @@ Meaning meaning_of(const Problem& problem) {
                   .swaps = row.swaps,
                   .operands = is_floating(type) ? DataType::float32 : type,
                   .result = row.kind == Kind::arithmetic ? type : DataType::boolean};
-  if (type == DataType::bfloat16 && jumps(function) && values[0].type() != values[1].type())
+  if (is_narrow(type) && jumps(function) && values[0].type() != values[1].type()) {
     meaning.narrowed = values[0].type() == type ? 1 : 0;
+    meaning.narrowed_to = type;
+  }
   if (!is_floating(meaning.result) && Steps(problem.options).size() > 0) {
     fail_type("the result has the type ", meaning.result,
-              ", but an epilogue or activation needs float32 or bfloat16");
+              ", but an epilogue or activation needs float32, bfloat16 or float16");
   }
   return meaning;
 }

@@ -31,7 +31,9 @@ class Inputs {
         type == DataType::int64
             ? static_cast<float>(integer(call, input, index))
             : static_cast<float>(load_element(call.input(input), type, offset(input, index)));
-    return input == meaning_.narrowed ? BFloat16::from_float(value).to_float() : value;
+    if (input != meaning_.narrowed) return value;
+    return meaning_.narrowed_to == DataType::float16 ? Float16::from_float(value).to_float()
+                                                     : BFloat16::from_float(value).to_float();
   }
 
  private:

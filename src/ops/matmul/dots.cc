@@ -20,7 +20,7 @@ class Dots final : public Computation {
   Dots(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry, Method method)
       : g_(geometry),
         scales_rows_(method == Method::scaled_rows),
-        dot_(scales_rows_ ? kernels::scaled_rows_kernel(cpu.isa)
+        dot_(scales_rows_ ? kernels::scaled_rows_kernel(cpu.isa, g_.a.type)
                           : kernels::dot_kernel(cpu.isa, g_.a.type)),
         finisher_(problem, cpu.isa, {g_.output_dims, g_.column_dim(), g_.bias, false}) {
     const Index row_bytes = std::max<Index>(g_.depth * size_of(g_.a.type), 64);
@@ -113,7 +113,6 @@ Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
 
 Offer plan_scaled_rows(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
-  if (g.a.type != DataType::float32) return refuse("the operands are not float32");
   if (g.a.blocked() || g.b.blocked() || g.a.strides[g.column_dim()] != 1 || g.b.strides.back() != 1)
     return refuse("the operands are not both row-major");
   if (product(g.row_extent(g.shape)) != 1) return refuse("the first operand is not a vector");

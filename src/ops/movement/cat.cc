@@ -12,12 +12,6 @@ constexpr std::string_view input_names[] = {"tensors"};
 /// As in PyTorch, a tensor of the shape (0) goes with any others.
 bool is_placeholder(const TensorDesc& desc) { return desc.rank() == 1 && desc.size(0) == 0; }
 
-DataType promoted(DataType a, DataType b) {
-  constexpr DataType order[] = {DataType::boolean, DataType::int64, DataType::bfloat16,
-                                DataType::float32};
-  return *std::max(std::ranges::find(order, a), std::ranges::find(order, b));
-}
-
 int joined_dim(const Problem& problem, int rank) {
   return checked_dim("dim", options_of<DimOptions>(problem).dim, rank);
 }

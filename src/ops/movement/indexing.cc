@@ -168,9 +168,9 @@ class Reference final : public Computation {
   TensorDesc sums_;
 };
 
-/// Sums of bfloat16 are kept in float32, and rounded once.
+/// Sums of 16-bit floats are kept in float32, and rounded once.
 TensorDesc summable(const TensorDesc& desc) {
-  if (desc.type() == DataType::bfloat16) return {DataType::float32, desc.shape()};
+  if (is_narrow(desc.type())) return {DataType::float32, desc.shape()};
   return unblocked(desc);
 }
 

@@ -41,7 +41,7 @@ Index lowest_index(const Problem& problem, const Lookup& lookup);
 /// Throws for the first index that is out of range, if there is one.
 void check_each_index(const Problem& problem, const Lookup& lookup, const Call& call);
 
-/// For tensors that are not blocked, and sums that are not of bfloat16.
+/// For tensors that are not blocked, and sums that are not of 16-bit floats.
 Offer plan_lookup(const Problem& problem, const runtime::Cpu& cpu);
 
 }  // namespace ranvier::ops

@@ -1,4 +1,4 @@
-// Pooling in bfloat16: a few channels at a time are widened into scratch memory for the float32
+// Pooling in 16 bits: a few channels at a time are widened into scratch memory for the float32
 // kernels, and their results are rounded on the way out.
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 
 #include "loops/copy.h"
 #include "loops/grid.h"
+#include "ops/checks.h"
 #include "ops/pool/geometry.h"
 #include "ops/pool/pool.h"
 #include "runtime/scratch.h"
@@ -117,7 +118,7 @@ class Widened final : public Computation {
 
 Offer plan_widened(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
-  if (input.type() != DataType::bfloat16) return refuse("it takes only bfloat16");
+  if (!is_narrow(input.type())) return refuse("it takes only bfloat16 and float16");
   const int channel_dim = Geometry(problem).channel_dim;
   const bool channels_inside = input.size(channel_dim) > 1 && input.offset(channel_dim, 1) == 1;
   const loops::Grid boxes = cut_into_boxes(input, channel_dim, channels_inside, cpu);
