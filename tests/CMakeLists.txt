@@ -14,6 +14,7 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
 if(NOT RANVIER_WITH_ACL)
   list(FILTER sources EXCLUDE REGEX "/acl_[a-z_]+\\.cc$")
 endif()
+list(FILTER sources EXCLUDE REGEX "/cuda_[a-z_]+\\.cc$")
 add_executable(ranvier_tests ${sources})
 target_include_directories(ranvier_tests PRIVATE .)
 target_link_libraries(ranvier_tests PRIVATE ranvier_objects GTest::gtest_main)
@@ -27,7 +28,26 @@ target_compile_options(ranvier_tests PRIVATE -O0)
 set_source_files_properties(support/array.cc PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
-set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+if(RANVIER_HAS_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(ranvier_tests PRIVATE cuda_test.cc)
+  target_link_libraries(ranvier_tests PRIVATE CUDA::cudart_static)
+  # The program holds the library's objects, so it is the one that looks for the back end.
+  set_property(TARGET ranvier_tests APPEND PROPERTY BUILD_RPATH $ORIGIN/../src)
+  add_dependencies(ranvier_tests ranvier_cuda)
+  set_source_files_properties(support/gpu_memory.cc device_test.cc PROPERTIES
+    COMPILE_DEFINITIONS RANVIER_HAS_CUDA)
+endif()
+if(RANVIER_HAS_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda_launch_test.cc)
+  add_executable(ranvier_cuda_launch_tests cuda_launch_test.cc)
+  target_link_libraries(ranvier_cuda_launch_tests PRIVATE
+    ranvier_cuda_objects ranvier_objects GTest::gtest_main)
+  target_compile_options(ranvier_cuda_launch_tests PRIVATE -O0)
+  gtest_discover_tests(ranvier_cuda_launch_tests ${discovery})
+endif()
+
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "-Threads*")
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIES LABELS threads)
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/integer.h"
+#include "support/gpu.h"
 
 namespace ranvier::test {
 namespace {
@@ -46,17 +48,56 @@ void excuse_padding(const Case& given, const Dims& shape, const std::vector<doub
   }
 }
 
-void run_as_layer(const Case& given,
-                  const std::function<void(const Array&, std::string_view)>& check) {
-  SCOPED_TRACE("as a layer");
-  const std::vector<ConstView> views = given.views();
+/// How many terms an output sums, at most.
+Index depth_of(const Case& given) {
+  if (!given.has_weights()) return 0;
+  const TensorDesc& input = given.inputs[0].desc();
+  if (const auto* const product = std::get_if<MatmulOptions>(&given.options))
+    return input.size(product->transpose_a && input.rank() > 1 ? -2 : -1);
+  const TensorDesc& weights = given.inputs[1].desc();
+  const Index filters = weights.size(given.op <= Operator::conv3d ? 0 : 1);
+  return weights.element_count() / std::max<Index>(filters, 1);
+}
+
+/// Runs `given` as a layer on these tensors, and returns the candidate that it chose.
+std::string_view run_as_layer(const Case& given, List<ConstView> views, const View& output) {
   const Layer layer(given.op, given.options, views[1], views.size() > 2 ? views[2] : ConstView());
-  const auto operands = std::span(views).subspan(std::min<std::size_t>(views.size(), 3));
+  const auto operands = views.subspan(std::min<std::size_t>(views.size(), 3));
   std::vector<TensorDesc> descs;
   for (const ConstView& operand : operands) descs.push_back(operand.desc);
-  const Array output = given.fresh_output(layer.output_desc(views[0].desc, descs));
   layer(views[0], output, operands);
-  check(output, layer.plan(views[0].desc, output.desc(), descs).candidate());
+  if (!given.output.desc().present()) {
+    EXPECT_EQ(layer.output_desc(views[0].desc, descs), output.desc);
+  }
+  return layer.plan(views[0].desc, output.desc, descs).candidate();
+}
+
+void for_each_cpu_result(const Case& given, const ResultCheck& check) {
+  for_each_plan(given, [&](const Plan& plan) {
+    const Array result = given.run(plan);
+    check(result, plan.candidate());
+    EXPECT_TRUE(result.gaps_are_intact());
+  });
+  if (!given.has_weights()) return;
+  SCOPED_TRACE("as a layer");
+  const Array output =
+      given.fresh_output(infer_outputs(given.op, given.options, given.problem().inputs)[0]);
+  check(output, run_as_layer(given, given.views(), output));
+}
+
+void for_each_gpu_result(const Case& given, const ResultCheck& check) {
+  std::optional<Plan> accepted;
+  for_each_gpu_plan(given.problem(), [&](const Plan& plan) {
+    check(GpuCall(given, plan).run()[0], "cuda_" + std::string(plan.candidate()));
+    accepted = plan;
+  });
+  if (!given.has_weights() || !accepted) return;
+  // A plan with nothing to write accepts any layout, but a layer must still copy its weights.
+  if (accepted->problem().outputs[0].element_count() == 0) return;
+  SCOPED_TRACE("on the GPU, as a layer");
+  const GpuCall call(given, *accepted);
+  const std::string_view candidate = run_as_layer(given, call.input_views(), call.outputs[0]);
+  check(call.results()[0], "cuda_" + std::string(candidate));
 }
 
 }  // namespace
@@ -107,6 +148,10 @@ Array scratch_memory(std::size_t bytes) {
 }
 
 void for_each_isa(const std::function<void()>& body) {
+  if (!tests_cpu()) {
+    body();
+    return;
+  }
   for (const Isa each : supported_isas()) {
     SCOPED_TRACE(name(each));
     set_max_isa(each);
@@ -126,17 +171,10 @@ void for_each_plan(const Case& given, const std::function<void(const Plan&)>& vi
   }
 }
 
-void for_each_result(const Case& given,
-                     const std::function<void(const Array&, std::string_view)>& check) {
+void for_each_result(const Case& given, const ResultCheck& check) {
   SCOPED_TRACE(to_string(given.problem()));
-  for_each_isa([&] {
-    for_each_plan(given, [&](const Plan& plan) {
-      const Array result = given.run(plan);
-      check(result, plan.candidate());
-      EXPECT_TRUE(result.gaps_are_intact());
-    });
-    if (given.has_weights()) run_as_layer(given, check);
-  });
+  if (tests_cpu()) for_each_isa([&] { for_each_cpu_result(given, check); });
+  for_each_gpu_result(given, check);
 }
 
 void expect_values(const Case& given, const std::vector<double>& expected, double tolerance) {
@@ -165,10 +203,16 @@ void expect_accurate(const Case& given) {
   for_each_result(given, [&](const Array& result, std::string_view candidate) {
     const bool tiled = candidate.starts_with("winograd") || candidate == "acl_winograd";
     const std::vector<double>& scale = tiled ? largest : own;
+    const bool cuda = candidate.starts_with("cuda_");
+    // cuBLAS and cuDNN do not block their sums. Terms of one sign get the textbook bound, which is
+    // one rounding for each term; where terms cancel, this adds next to nothing.
+    const double drift = cuda ? 0x1p-24 * static_cast<double>(depth_of(given)) : 0;
     std::vector<double> actual = result.values();
-    if (candidate.starts_with("acl_")) excuse_padding(given, result.shape(), expected, actual);
+    if (candidate.starts_with("acl_") || (cuda && given.op <= Operator::conv3d))
+      excuse_padding(given, result.shape(), expected, actual);
+    const DataType type = result.desc().type();
     EXPECT_TRUE(are_close(actual, expected, [&](std::size_t i) {
-      return 1e-5 * scale[i] + rounding_error(result.desc().type(), expected[i]);
+      return 1e-5 * scale[i] + drift * std::abs(expected[i]) + rounding_error(type, expected[i]);
     }));
   });
 }

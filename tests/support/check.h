@@ -43,17 +43,20 @@ inline Operator conv_of_rank(int rank) {
   return std::array{Operator::conv1d, Operator::conv2d, Operator::conv3d}.at(rank - 1);
 }
 
-/// Runs `body` once on each instruction set that the machine has.
+/// Runs `body` once on each instruction set that the machine has, or just once if only the GPU is
+/// being tested.
 void for_each_isa(const std::function<void()>& body);
 
 /// Calls `visit` with the plan of each candidate but the reference. Weights are planned both as
 /// raw and as constant.
 void for_each_plan(const Case& given, const std::function<void(const Plan&)>& visit);
 
-/// Passes `check` the result of each candidate but the reference, on each instruction set. With
-/// weights, it also runs them as constants and as a layer.
-void for_each_result(const Case& given,
-                     const std::function<void(const Array&, std::string_view candidate)>& check);
+using ResultCheck = std::function<void(const Array&, std::string_view candidate)>;
+
+/// Passes `check` the result of each candidate but the reference, on each instruction set and on
+/// the GPU, whose candidates' names get the prefix "cuda_". With weights, it also runs them as
+/// constants and as a layer.
+void for_each_result(const Case& given, const ResultCheck& check);
 
 /// Expects every result to be `expected`, in row-major order. NaN equals NaN.
 void expect_values(const Case& given, const std::vector<double>& expected, double tolerance = 0);
