@@ -1,4 +1,4 @@
-"""Neural-network primitives for CPUs, with the names and meaning of torch.nn.functional."""
+"""Neural-network primitives, with the names and meaning of torch.nn.functional."""
 
 # Each module's `__all__` says what it adds.
 # ruff: noqa: F403

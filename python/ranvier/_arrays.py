@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ranvier import _frameworks
+from ranvier import _frameworks, _gpus
 from ranvier._types import ArrayT
 
 
@@ -29,6 +29,8 @@ class Kind:
     """The Python side of `ArrayKind` in array_kind.h."""
 
     adopt: Callable[[Any], object] = np.asarray
+    gpu: _gpus.GpuLibrary | None = None
+    empty_like: Callable[[Any], object] | None = None
     torch: bool = False
     requires_grad: object = None
     is_neg: Callable[[Any], bool] | None = None
@@ -70,6 +72,9 @@ def kind_of(array: Any) -> Kind | None:
             return None
         return Kind(
             adopt=torch.from_dlpack,
+            gpu=_gpus.Torch(torch),
+            empty_like=torch.empty_like,
+            lend=None if hasattr(array, "__dlpack_c_exchange_api__") else _gpus.lend_unordered,
             torch=True,
             requires_grad=torch.Tensor.requires_grad,
             is_neg=torch.Tensor.is_neg,
@@ -77,6 +82,9 @@ def kind_of(array: Any) -> Kind | None:
             mark_written=torch.autograd.graph.increment_version,
             holds_bfloat16=True,
         )
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(array, cupy.ndarray):
+        return Kind(gpu=_gpus.CuPy(cupy), lend=_gpus.lend_unordered)
     if hasattr(array, "__array_namespace__") and (library := array.__array_namespace__()) is not np:
         return Kind(adopt=library.from_dlpack, holds_bfloat16=True)
     return None if isinstance(array, np.ma.MaskedArray) else Kind()

@@ -5,7 +5,16 @@ from typing import ClassVar
 
 from ranvier._core import Layer
 from ranvier._native import native
-from ranvier._types import ActivationLike, Algorithm, Array, ArrayT, Epilogue, Padding, PerAxis
+from ranvier._types import (
+    ActivationLike,
+    Algorithm,
+    Array,
+    ArrayT,
+    Epilogue,
+    Padding,
+    PerAxis,
+    Precision,
+)
 
 __all__ = [
     "ConvTranspose1d",
@@ -33,6 +42,7 @@ def conv_transpose1d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -55,6 +65,7 @@ def conv_transpose2d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -77,6 +88,7 @@ def conv_transpose3d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -100,6 +112,7 @@ class _ConvTranspose(Layer):
         residual: bool = False,
         activation: ActivationLike | None = None,
         algorithm: Algorithm = "auto",
+        precision: Precision = "full",
     ) -> None:
         options = {
             "stride": stride,
@@ -110,6 +123,7 @@ class _ConvTranspose(Layer):
             "epilogue": epilogue,
             "activation": activation,
             "algorithm": algorithm,
+            "precision": precision,
         }
         super().__init__(self._operator, weight, bias, residual, options)
 

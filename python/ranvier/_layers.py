@@ -8,7 +8,7 @@ called as `layer(x, residual=r)`.
 from typing import ClassVar
 
 from ranvier._core import Layer
-from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis
+from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis, Precision
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "Linear"]
 
@@ -29,6 +29,7 @@ class _Conv(Layer):
         residual: bool = False,
         activation: ActivationLike | None = None,
         algorithm: Algorithm = "auto",
+        precision: Precision = "full",
     ) -> None:
         options = {
             "stride": stride,
@@ -38,6 +39,7 @@ class _Conv(Layer):
             "epilogue": epilogue,
             "activation": activation,
             "algorithm": algorithm,
+            "precision": precision,
         }
         super().__init__(self._operator, weight, bias, residual, options)
 
@@ -71,6 +73,7 @@ class Linear(Layer):
         epilogue: Epilogue | None = None,
         residual: bool = False,
         activation: ActivationLike | None = None,
+        precision: Precision = "full",
     ) -> None:
-        options = {"epilogue": epilogue, "activation": activation}
+        options = {"epilogue": epilogue, "activation": activation, "precision": precision}
         super().__init__("linear", weight, bias, residual, options)

@@ -2,12 +2,22 @@
 
 Beyond PyTorch's arguments, each gives `activation(epilogue(result) + residual)`, in `out` if that
 is given. Each "add" and "mul" step of the epilogue takes the next of `operands`.
+`precision="tf32"` lets a GPU round float32 operands to 11 significant bits.
 """
 
 from collections.abc import Sequence
 
 from ranvier._native import native
-from ranvier._types import ActivationLike, Algorithm, Array, ArrayT, Epilogue, Padding, PerAxis
+from ranvier._types import (
+    ActivationLike,
+    Algorithm,
+    Array,
+    ArrayT,
+    Epilogue,
+    Padding,
+    PerAxis,
+    Precision,
+)
 
 __all__ = ["conv1d", "conv2d", "conv3d", "linear", "matmul"]
 
@@ -27,6 +37,7 @@ def conv1d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -48,6 +59,7 @@ def conv2d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -69,6 +81,7 @@ def conv3d(
     residual: Array | None = None,
     activation: ActivationLike | None = None,
     algorithm: Algorithm = "auto",
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -85,6 +98,7 @@ def linear(
     operands: Sequence[Array] | None = None,
     residual: Array | None = None,
     activation: ActivationLike | None = None,
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -101,6 +115,7 @@ def matmul(
     operands: Sequence[Array] | None = None,
     residual: Array | None = None,
     activation: ActivationLike | None = None,
+    precision: Precision = "full",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:

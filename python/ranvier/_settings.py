@@ -2,6 +2,7 @@
 
 from ranvier._core import (
     available_backends,
+    available_devices,
     get_algorithm,
     get_backend,
     get_cache_bytes,
@@ -22,6 +23,7 @@ from ranvier._core import (
 
 __all__ = [
     "available_backends",
+    "available_devices",
     "get_algorithm",
     "get_backend",
     "get_cache_bytes",

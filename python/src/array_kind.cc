@@ -73,6 +73,8 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
           .lend = kind.attr("lend"),
           .mark_written = kind.attr("mark_written"),
           .adopt = kind.attr("adopt"),
+          .gpu = kind.attr("gpu"),
+          .empty_like = kind.attr("empty_like"),
           .legacy_dlpack = nb::cast<bool>(kind.attr("legacy_dlpack")),
           .holds_bfloat16 = nb::cast<bool>(kind.attr("holds_bfloat16")),
           .blocked = nb::cast<bool>(kind.attr("blocked"))};

@@ -22,7 +22,11 @@ struct ArrayKind {
   nb::handle mark_written;
   /// Makes this kind of array from an object that offers DLPack and the buffer protocol.
   nb::handle adopt;
-  /// Instead, `adopt` takes a capsule in DLPack's first form, of a row-major tensor.
+  /// None, or the `GpuLibrary` of a type whose arrays may be on a GPU.
+  nb::handle gpu;
+  /// None, or a quicker way to a new array there, with the type and strides of a dense one.
+  nb::handle empty_like;
+  /// Whether `adopt` takes a capsule in DLPack's first form, of a row-major tensor.
   bool legacy_dlpack = false;
   bool holds_bfloat16 = false;
   /// A `ranvier.Blocked`, which wraps an array.

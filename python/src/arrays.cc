@@ -4,8 +4,10 @@
 #include <bit>
 #include <cstdint>
 #include <utility>
+#include <variant>
 
 #include "values.h"
+#include "without_gil.h"
 
 namespace ranvier::python {
 namespace {
@@ -23,11 +25,42 @@ PyObject* get_attribute(nb::handle object, nb::handle descriptor) {
   refuse(argument, "is not a strided tensor in memory: " + message.substr(0, message.find('\n')));
 }
 
+Device to_device(DLDevice device, std::string_view argument) {
+  const DLDeviceType type = device.device_type;
+  if (type == kDLCPU || type == kDLCUDAHost) return {};
+  if (type == kDLCUDA || type == kDLCUDAManaged) return Device::cuda(device.device_id);
+  refuse(argument, "is neither on the CPU nor on a CUDA GPU: its DLPack device type is " +
+                       std::to_string(type));
+}
+
+/// CuPy divides strides in bytes by the size of an element as if they had no sign.
+Dims with_signs(Dims strides, DataType type) {
+  const std::int64_t size = size_of(type);
+  for (std::int64_t& stride : strides)
+    stride = static_cast<std::int64_t>(static_cast<std::uint64_t>(stride) * size) / size;
+  return strides;
+}
+
+bool accumulates(const Options& options) {
+  return std::visit(
+      [](const auto& typed) {
+        if constexpr (requires { typed.epilogue; })
+          return std::ranges::count(typed.epilogue, StepKind::accumulate, &Step::kind) > 0;
+        else
+          return false;
+      },
+      options);
+}
+
+/// Whether an integer of rank 0 beside `input` could be float32 instead, for the same result.
+bool absorbs_integers(const ConstView& input) {
+  const DataType type = input.desc.type();
+  const bool is_narrow = type == DataType::float16 || type == DataType::bfloat16;
+  return type == DataType::float32 || (is_narrow && input.desc.rank() > 0);
+}
+
 Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
-  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
-    refuse(argument, "is not on the CPU: its DLPack device type is " +
-                         std::to_string(tensor.device.device_type));
-  }
+  const Device device = to_device(tensor.device, argument);
   if (tensor.ndim > max_rank) {
     refuse(argument, "has " + std::to_string(tensor.ndim) + " dimensions; the limit is " +
                          std::to_string(max_rank));
@@ -38,8 +71,10 @@ Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
     refuse(argument, "has no memory for its elements");
   }
   void* data = tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
-  if (!tensor.strides) return {data, TensorDesc(type, shape)};
-  return {data, TensorDesc(type, shape, Dims(tensor.strides, tensor.strides + tensor.ndim))};
+  if (!tensor.strides) return {data, TensorDesc(type, shape), device};
+  Dims strides(tensor.strides, tensor.strides + tensor.ndim);
+  if (!device.is_cpu()) strides = with_signs(strides, type);
+  return {data, TensorDesc(type, shape, strides), device};
 }
 
 }  // namespace
@@ -50,7 +85,15 @@ Arrays::Arrays(int input_count, Autograd autograd)
 }
 
 void Arrays::set_input(int position, nb::handle array, std::string_view argument) {
-  add_input(position, array, argument);
+  set_input(position, array, argument, Access::read);
+}
+
+void Arrays::set_input_or_scalar(int position, nb::handle array, std::string_view argument) {
+  set_input(position, array, argument, Access::read_or_copy_scalar);
+}
+
+void Arrays::set_input(int position, nb::handle array, std::string_view argument, Access access) {
+  add_input(position, array, argument, access);
   if (position == 0) first_ = array;
   if (result_kind_ != nullptr) return;
   result_kind_ = &kind_of(array, argument);
@@ -60,7 +103,7 @@ void Arrays::set_input(int position, nb::handle array, std::string_view argument
 void Arrays::set_constant(int position, DataType type, const void* element) {
   // The views outlive a move of this object, so the element cannot lie within it.
   const nb::bytearray copy(element, static_cast<std::size_t>(size_of(type)));
-  place(position, copy.data(), {type, {}});
+  place(position, copy.data(), {type, {}}, {});
   keep(copy);
 }
 
@@ -76,7 +119,7 @@ void Arrays::set_inputs_from(int position, nb::handle arrays, std::string_view a
 }
 
 void Arrays::add_operand(nb::handle array, std::string_view argument) {
-  add_input(std::max(inputs_.size(), input_count_), array, argument);
+  add_input(std::max(inputs_.size(), input_count_), array, argument, Access::read);
 }
 
 void Arrays::add_operands(nb::handle arrays, std::string_view argument) {
@@ -96,7 +139,9 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
 
 void Arrays::add_updated(nb::handle array, std::string_view argument,
                          std::span<const TensorDesc> results) {
-  if (!out_) {
+  if (!out_ && gpu_) {
+    make_outputs(results);
+  } else if (!out_) {
     std::vector<Tensor> made(results.begin(), results.end());
     outputs_.assign(made.begin(), made.end());
     out_ = keep(wrap(made));
@@ -107,6 +152,66 @@ void Arrays::add_updated(nb::handle array, std::string_view argument,
 bool Arrays::are_tiny() const {
   return std::ranges::all_of(
       inputs_, [](const ConstView& input) { return input.desc.element_count() <= 128; });
+}
+
+void Arrays::require_cpu() const {
+  if (gpu_) refuse(located_, "is on " + to_string(device()) + ", but this runs only on the CPU");
+}
+
+void Arrays::move_scalars() {
+  if (!gpu_) return;
+  // A GPU has no arithmetic for integers.
+  const auto own = std::span(inputs_).first(std::min(input_count_, inputs_.size()));
+  const bool as_floats = std::ranges::any_of(own, absorbs_integers);
+  for (ConstView& input : inputs_) {
+    if (!input.desc.present() || !input.device.is_cpu()) continue;
+    const DataType type =
+        as_floats && input.desc.type() == DataType::int64 ? DataType::float32 : input.desc.type();
+    input = {hold(gpu_->copy_of(input, type)), TensorDesc(type, {}), gpu_->device()};
+  }
+}
+
+nb::object Arrays::queue(const Plan& plan, const std::function<void(const Resources&)>& launch) {
+  const Gpu& gpu = gpu_.value();
+  const Problem& problem = plan.problem();
+  if (!out_) {
+    if (accumulates(problem.options)) {
+      refuse(std::string(name(problem.op)) + ": epilogue",
+             "has an accumulate step, so an output must be given");
+    }
+    make_outputs(problem.outputs);
+  }
+  Resources resources;
+  if (const std::size_t bytes = plan.scratch_bytes(); bytes > 0) {
+    const TensorDesc desc(DataType::boolean, {static_cast<std::int64_t>(bytes)});
+    resources.scratch = {static_cast<std::byte*>(hold(gpu.empty(desc))), bytes};
+  }
+  resources.stream = gpu.begin();
+  {
+    const WithoutGil unlocked;
+    launch(resources);
+  }
+  gpu.end();
+  return result({});
+}
+
+void Arrays::make_outputs(std::span<const TensorDesc> results) {
+  const Gpu& gpu = gpu_.value();
+  const nb::object made = checked(PyTuple_New(std::ssize(results)));
+  for (const TensorDesc& desc : results) {
+    const bool like_first = first_.is(gpu.array()) && inputs_.front().desc == desc;
+    nb::object array = gpu.empty(desc, like_first ? first_ : nb::handle());
+    out_ = array;
+    outputs_.emplace_back(hold(array), desc, gpu.device());
+    PyTuple_SetItem(made.ptr(), std::ssize(outputs_) - 1, array.release().ptr());
+  }
+  if (results.size() > 1) out_ = keep(made);
+}
+
+void* Arrays::hold(nb::object array) {
+  constexpr std::string_view argument = "a new array";
+  const nb::handle kept = keep(std::move(array));
+  return borrow_plain(kept, kind_of(kept, argument), argument, Access::read).data;
 }
 
 nb::object Arrays::result(std::span<Tensor> made) const {
@@ -126,32 +231,62 @@ nb::object Arrays::wrap(std::span<Tensor> made) const {
   return nb::tuple(arrays);
 }
 
-void Arrays::add_input(std::size_t position, nb::handle array, std::string_view argument) {
-  const Borrowed memory = borrow(array, argument, Access::read);
-  place(position, memory.data, memory.desc);
+void Arrays::add_input(std::size_t position, nb::handle array, std::string_view argument,
+                       Access access) {
+  const Borrowed memory = borrow(array, argument, access);
+  place(position, memory.data, memory.desc, memory.device);
 }
 
-void Arrays::place(std::size_t position, const void* data, const TensorDesc& desc) {
+void Arrays::place(std::size_t position, const void* data, const TensorDesc& desc, Device device) {
   if (position < inputs_.size()) {
-    inputs_[position] = {data, desc};
+    inputs_[position] = {data, desc, device};
     return;
   }
   inputs_.resize(position);
-  inputs_.emplace_back(data, desc);
+  inputs_.emplace_back(data, desc, device);
 }
 
 void Arrays::add_output(nb::handle array, std::string_view argument) {
   const Borrowed memory = borrow(array, argument, Access::write);
-  outputs_.emplace_back(memory.data, memory.desc);
+  outputs_.emplace_back(memory.data, memory.desc, memory.device);
 }
 
 Borrowed Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
   const ArrayKind& kind = kind_of(array, argument);
-  if (kind.blocked) return borrow_blocked(array, argument, access);
+  Borrowed memory = kind.blocked ? borrow_blocked(array, argument, access)
+                                 : borrow_plain(array, kind, argument, access);
+  const bool is_scalar =
+      access == Access::read_or_copy_scalar && memory.desc.rank() == 0 && memory.device.is_cpu();
+  if (!kind.blocked && !is_scalar) check_device(memory.device, array, kind, argument);
+  return memory;
+}
+
+void Arrays::check_device(Device device, nb::handle array, const ArrayKind& kind,
+                          std::string_view argument) {
+  if (located_.empty()) {
+    located_ = argument;
+  } else if (device != this->device()) {
+    refuse(argument, "is on " + to_string(device) + ", but " + std::string(located_) + " is on " +
+                         to_string(this->device()) + ", and nothing is copied between devices");
+  }
+  if (device.is_cpu()) return;
+  if (kind.gpu.is_none()) {
+    refuse(argument,
+           "is on " + to_string(device) +
+               ", where arrays must be PyTorch's or CuPy's; their from_dlpack makes no copy",
+           Error::Kind::type);
+  }
+  if (!gpu_) gpu_.emplace(device, array, kind);
+  gpu_->admit(kind);
+}
+
+Borrowed Arrays::borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
+                              Access access) {
   if (access == Access::write && !kind.mark_written.is_none()) written_tensors_.push_back(array);
   if (kind.torch) array = plain_tensor(array, kind, argument, access);
   if (!kind.lend.is_none()) array = lent(array, kind, argument, access);
-  if (!kind.exchange) return borrow_by_protocol(array, argument, access);
+  if (!kind.exchange || PyCapsule_CheckExact(array.ptr()))
+    return borrow_by_protocol(array, argument, access);
   DLTensor tensor;
   if (kind.exchange->dltensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
     refuse_export(argument);
@@ -174,7 +309,7 @@ Borrowed Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, A
     refuse(argument, "needs flat, contiguous data of " + std::to_string(count) + " elements, not " +
                          to_string(memory.desc));
   }
-  return {memory.data, desc};
+  return {memory.data, desc, memory.device};
 }
 
 Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
@@ -189,14 +324,15 @@ Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument,
     refuse(argument, "is read-only");
   }
   kept_arrays_.push_back(borrowed);
-  return from_record({.data = const_cast<void*>(borrowed.data()),
-                      .device = {static_cast<DLDeviceType>(borrowed.device_type()), 0},
-                      .ndim = static_cast<std::int32_t>(borrowed.ndim()),
-                      .dtype = std::bit_cast<DLDataType>(borrowed.dtype()),
-                      .shape = const_cast<std::int64_t*>(borrowed.shape_ptr()),
-                      .strides = const_cast<std::int64_t*>(borrowed.stride_ptr()),
-                      .byte_offset = 0},
-                     argument);
+  return from_record(
+      {.data = const_cast<void*>(borrowed.data()),
+       .device = {static_cast<DLDeviceType>(borrowed.device_type()), borrowed.device_id()},
+       .ndim = static_cast<std::int32_t>(borrowed.ndim()),
+       .dtype = std::bit_cast<DLDataType>(borrowed.dtype()),
+       .shape = const_cast<std::int64_t*>(borrowed.shape_ptr()),
+       .strides = const_cast<std::int64_t*>(borrowed.stride_ptr()),
+       .byte_offset = 0},
+      argument);
 }
 
 // DLPack carries neither a tensor's place in autograd nor its pending negation.

@@ -2,11 +2,14 @@
 
 #include <nanobind/ndarray.h>
 
+#include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "array_kind.h"
-#include "ranvier/view.h"
+#include "gpu.h"
+#include "ranvier/plan.h"
 
 namespace ranvier::python {
 
@@ -14,6 +17,7 @@ namespace ranvier::python {
 struct Borrowed {
   void* data;
   TensorDesc desc;
+  Device device;
 };
 
 /// The arrays of one call, seen in place. It keeps alive whatever the views need, except the
@@ -27,6 +31,8 @@ class Arrays {
   explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
 
   void set_input(int position, nb::handle array, std::string_view argument);
+  /// The same, but an array of rank 0 may be on the CPU while the others are on a GPU.
+  void set_input_or_scalar(int position, nb::handle array, std::string_view argument);
   /// A copy of one element, as a tensor of rank 0.
   void set_constant(int position, DataType type, const void* element);
   /// Drops the inputs, and keeps `array` as the first.
@@ -49,23 +55,40 @@ class Arrays {
   /// Whether the inputs are so few that a call should end sooner than the GIL could change hands.
   bool are_tiny() const;
 
+  Device device() const { return gpu_ ? gpu_->device() : Device(); }
+  /// For what has no form for a GPU.
+  void require_cpu() const;
+  /// Once all is set: copies scalars to the GPU that the other arrays are on, if they are on one.
+  void move_scalars();
+  /// Makes the outputs that were not given and the scratch memory of a GPU's plan. Then calls
+  /// `launch` without the GIL, and returns the call's result.
+  nb::object queue(const Plan& plan, const std::function<void(const Resources&)>& launch);
+
   /// What the call returns: the outputs that were given, or else `made` as the kind of array that
   /// was set first.
   nb::object result(std::span<Tensor> made) const;
 
  private:
-  enum class Access { read, write };
+  enum class Access { read, read_or_copy_scalar, write };
 
   nb::object wrap(std::span<Tensor> made) const;
   Borrowed borrow(nb::handle array, std::string_view argument, Access access);
+  Borrowed borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
+                        Access access);
   Borrowed borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
   Borrowed borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
   nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                           Access access);
   nb::handle lent(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                   Access access);
-  void add_input(std::size_t position, nb::handle array, std::string_view argument);
-  void place(std::size_t position, const void* data, const TensorDesc& desc);
+  void check_device(Device device, nb::handle array, const ArrayKind& kind,
+                    std::string_view argument);
+  /// Keeps an array that `gpu_` has made, and returns its memory.
+  void* hold(nb::object array);
+  void make_outputs(std::span<const TensorDesc> results);
+  void set_input(int position, nb::handle array, std::string_view argument, Access access);
+  void add_input(std::size_t position, nb::handle array, std::string_view argument, Access access);
+  void place(std::size_t position, const void* data, const TensorDesc& desc, Device device);
   void add_output(nb::handle array, std::string_view argument);
   nb::handle keep_items(nb::handle arrays, std::string_view argument);
   nb::handle keep(nb::object object);
@@ -77,6 +100,9 @@ class Arrays {
   nb::handle first_;
   nb::handle out_;
   const ArrayKind* result_kind_ = nullptr;
+  /// The argument that settled the device.
+  std::string_view located_;
+  std::optional<Gpu> gpu_;
   std::vector<nb::handle> written_tensors_;
   std::vector<nb::object> kept_objects_;
   std::vector<nb::ndarray<nb::ro>> kept_arrays_;

@@ -56,6 +56,21 @@ std::vector<Tensor> compute(const Call& call) {
   return {};
 }
 
+Plan plan_for_gpu(const Call& call) {
+  const WithoutGil unlocked;
+  if (!call.candidate.empty()) return Plan(call.problem(), call.candidate);
+  return Plan::cached(call.op, call.options, call.arrays.inputs(), call.arrays.outputs());
+}
+
+nb::object queue(Call& call) {
+  Arrays& arrays = call.arrays;
+  arrays.move_scalars();
+  const Plan plan = plan_for_gpu(call);
+  return arrays.queue(plan, [&](const Resources& resources) {
+    plan.run(arrays.inputs(), arrays.outputs(), resources);
+  });
+}
+
 void bind_out(Call& call, nb::handle value, std::string_view argument) {
   call.arrays.set_outputs(value, argument);
 }
@@ -174,7 +189,11 @@ void bind_unused(Call& /*call*/, nb::handle value, std::string_view argument) {
 }  // namespace
 
 Problem Call::problem() const {
-  return {op, options, descs_of(arrays.inputs()), descs_of(arrays.outputs())};
+  return {.op = op,
+          .options = options,
+          .inputs = descs_of(arrays.inputs()),
+          .outputs = descs_of(arrays.outputs()),
+          .device = arrays.device()};
 }
 
 void Call::update_running_in_place() {
@@ -190,7 +209,8 @@ void Call::update_running_in_place() {
   });
 }
 
-nb::object Call::run() const {
+nb::object Call::run() {
+  if (!arrays.device().is_cpu()) return queue(*this);
   std::vector<Tensor> made = compute(*this);
   return arrays.result(made);
 }

@@ -25,8 +25,8 @@ struct Call {
   /// Once all is bound: makes running statistics outputs as well, if the call updates them.
   void update_running_in_place();
   Problem problem() const;
-  /// Computes without the GIL, unless the arrays are tiny.
-  nb::object run() const;
+  /// Computes without the GIL, unless the arrays are tiny. On a GPU it only queues the work.
+  nb::object run();
 };
 
 /// Puts the value of one argument where it belongs.

@@ -36,7 +36,9 @@ decltype(auto) in_function(std::string_view function, auto&& body) {
 
 /// Raises `error` in Python.
 inline void set_python_error(const Error& error) {
-  PyErr_SetString(error.kind() == Error::Kind::type ? PyExc_TypeError : PyExc_ValueError,
+  PyErr_SetString(error.kind() == Error::Kind::type     ? PyExc_TypeError
+                  : error.kind() == Error::Kind::device ? PyExc_RuntimeError
+                                                        : PyExc_ValueError,
                   error.what());
 }
 

@@ -188,8 +188,9 @@ nb::dict list_candidates(nb::handle function, const nb::tuple& positional,
   std::vector<PyObject*> values;
   for (const nb::handle value : positional) values.push_back(value.ptr());
   for (const auto [keyword, value] : keywords) values.push_back(value.ptr());
-  const Call call =
+  Call call =
       function_in(holder.ptr())->bind(values.data(), positional.size(), nb::tuple(keywords.keys()));
+  call.arrays.move_scalars();
   nb::dict refusals;
   for (const auto& [name, refusal] : candidates(call.problem())) {
     refusals[nb::cast(name)] = refusal.empty() ? nb::none() : nb::cast(refusal);

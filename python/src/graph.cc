@@ -53,6 +53,7 @@ std::vector<Form> infer(const Tape& tape, const std::vector<Form>& inputs,
 void make_constant(Constant* self, nb::handle array, bool for_linear) {
   Arrays arrays(1, Arrays::Autograd::ignore);
   arrays.set_input(0, array, "a weight");
+  arrays.require_cpu();
   const ConstView& values = arrays.inputs().front();
   const TensorDesc dense(values.desc.type(), values.desc.shape());
   const bool packs = for_linear && dense.rank() == 2 && dense.element_count() > 0;
@@ -81,6 +82,7 @@ auto run_graph(const Graph& graph, nb::handle inputs, nb::handle outputs,
   Arrays arrays(0, Arrays::Autograd::ignore);
   arrays.add_operands(inputs, "an input");
   arrays.set_outputs(outputs, "an output");
+  arrays.require_cpu();
   TorchThreads pool(threads);
   const WithoutGil unlocked;
   return (graph.*Method)(arrays.inputs(), arrays.outputs(),

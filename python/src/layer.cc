@@ -61,6 +61,7 @@ class PythonLayer {
       if (!out.is_none()) arrays.set_outputs(out, "out");
       if (arrays.outputs().size() > 1) refuse_type("out", "one array", out);
     });
+    if (!arrays.device().is_cpu()) return queue(arrays);
     Tensor made = compute(arrays);
     return arrays.result({&made, 1});
   }
@@ -77,6 +78,20 @@ class PythonLayer {
       return {};
     }
     return layer_.apply(input, operands);
+  }
+
+  Plan plan(const Arrays& arrays) const {
+    const WithoutGil unlocked;
+    return layer_.plan(arrays.inputs().front().desc,
+                       arrays.outputs().empty() ? TensorDesc() : arrays.outputs().front().desc,
+                       descs_of(std::span(arrays.inputs()).subspan(1)));
+  }
+
+  nb::object queue(Arrays& arrays) const {
+    return arrays.queue(plan(arrays), [&](const Resources& resources) {
+      layer_(arrays.inputs().front(), arrays.outputs().front(),
+             std::span(arrays.inputs()).subspan(1), resources);
+    });
   }
 
   Operator op_;

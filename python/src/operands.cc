@@ -40,6 +40,26 @@ bool holds_floats(const Call& call) {
   return type == DataType::float32 || type == DataType::bfloat16 || type == DataType::float16;
 }
 
+bool is_on_gpu(nb::handle value) {
+  const nb::object locate = nb::getattr(value, "__dlpack_device__", nb::none());
+  if (locate.is_none()) return false;
+  const auto type = from_python<std::int64_t>(locate()[0], "a device's type");
+  return type == kDLCUDA || type == kDLCUDAManaged;
+}
+
+/// Reading the value would wait for the GPU, so it stays there.
+void set_fill_array(Call& call, nb::handle value, std::string_view argument) {
+  call.arrays.set_input(1, value, argument);
+  const TensorDesc& input = call.arrays.inputs().back().desc;
+  const TensorDesc& fill = call.arrays.inputs()[1].desc;
+  const bool is_float = input.type() != DataType::int64 && input.type() != DataType::boolean;
+  if (fill.type() != input.type() && !(is_float && input.rank() > 0)) {
+    refuse(argument,
+           "is on a GPU, so it must have the type of input, " + std::string(name(input.type())),
+           Error::Kind::type);
+  }
+}
+
 void become_binary(Call& call, Operator op, nb::handle other, std::string_view argument) {
   call.op = op;
   call.options = MapOptions{};
@@ -59,13 +79,19 @@ void bind_array_or_number(Call& call, int position, nb::handle value, std::strin
   if (const DataType type = number_type(value); type != DataType::none) {
     set_number(call, position, type, value, argument);
   } else {
-    call.arrays.set_input(position, value, argument);
+    call.arrays.set_input_or_scalar(position, value, argument);
   }
 }
 
 void bind_fill_value(Call& call, nb::handle value, std::string_view argument) {
   nb::object number = nb::borrow(value);
-  if (nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0))) number = value.attr("item")();
+  if (nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0))) {
+    if (is_on_gpu(value)) {
+      set_fill_array(call, value, argument);
+      return;
+    }
+    number = value.attr("item")();
+  }
   const DataType type = call.arrays.inputs().back().desc.type();
   if (type == DataType::int64 && number_type(number) == DataType::float32) {
     if (!std::isfinite(from_python<double>(number, argument)))

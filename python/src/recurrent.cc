@@ -19,7 +19,10 @@ using namespace nb::literals;
 RecurrentLayer make_layer(Operator op, nb::handle params, const RecurrentOptions& options) {
   // The layer takes a copy, so the parameters of a model will do.
   Arrays arrays(0, Arrays::Autograd::ignore);
-  in_function(name(op), [&] { arrays.set_inputs_from(0, params, "params"); });
+  in_function(name(op), [&] {
+    arrays.set_inputs_from(0, params, "params");
+    arrays.require_cpu();
+  });
   const WithoutGil unlocked;
   return {op, arrays.inputs(), options};
 }
@@ -44,6 +47,7 @@ class PythonRecurrentLayer {
     Arrays arrays(3);
     in_function(name(op_), [&] {
       arrays.set_input(0, input, "input");
+      arrays.require_cpu();
       set_states(op_, arrays, hx, "hx");
       if (!out.is_none()) arrays.set_outputs(out, "out");
     });

@@ -33,20 +33,31 @@ TensorDesc output_desc(const TensorDesc& input, nb::handle layout, nb::handle dt
                          : TensorDesc(type, input.shape(), dense.strides());
 }
 
+/// `desc` describes the output, unless that was given.
+nb::object queue(Arrays& arrays, const TensorDesc& desc) {
+  const Plan plan = Plan::cached(
+      Operator::reorder, ReorderOptions{}, arrays.inputs(),
+      desc.present() ? std::vector{View(nullptr, desc, arrays.device())} : arrays.outputs());
+  return arrays.queue(plan, [&](const Resources& resources) {
+    plan.run(arrays.inputs(), arrays.outputs(), resources);
+  });
+}
+
 nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, nb::handle out) {
   Arrays arrays(1);
-  Tensor made;
+  TensorDesc desc;
   in_function("reorder", [&] {
     arrays.set_input(0, input, "input");
     if (out.is_none()) {
-      made = Tensor(output_desc(arrays.inputs().front().desc, layout, dtype));
+      desc = output_desc(arrays.inputs().front().desc, layout, dtype);
     } else if (layout.is_none() && dtype.is_none()) {
       arrays.set_outputs(out, "out");
     } else {
       refuse("out", "sets the layout and dtype, so neither may be given with it");
     }
   });
-  const TensorDesc desc = made.desc();
+  if (!arrays.device().is_cpu()) return queue(arrays, desc);
+  Tensor made = desc.present() ? Tensor(desc) : Tensor();
   {
     const WithoutGil unlocked;
     const std::vector<View> outputs = desc.present() ? std::vector<View>{made} : arrays.outputs();

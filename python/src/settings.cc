@@ -1,11 +1,13 @@
 #include "ranvier/settings.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
 #include <string>
 #include <utility>
 
 #include "bindings.h"
+#include "ranvier/device.h"
 #include "values.h"
 
 namespace ranvier::python {
@@ -53,6 +55,15 @@ void bind_settings(nb::module_& module) {
       "available_backends", [] { return names_of(available_backends()); },
       "Return the back ends that this build has.");
   module.def("get_backend", [] { return name(backend()); }, "Return the back end's name.");
+
+  module.def(
+      "available_devices",
+      [] {
+        nb::list names;
+        for (const Device& device : available_devices()) names.append(to_string(device));
+        return names;
+      },
+      "Return 'cpu', and then 'cuda:0' and so on for the GPUs that this build can use.");
 
   module.def(
       "set_tuning",

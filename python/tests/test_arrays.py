@@ -1,7 +1,6 @@
 """How arrays get in and out."""
 
 import array
-import ctypes
 import gc
 import mmap
 import pickle
@@ -151,21 +150,6 @@ def fake_tensor():
 def test_unusable_arrays(make, error, message):
     with pytest.raises(error, match=f"input.*{message}"):
         rv.relu(make())
-
-
-def test_memory_on_another_device_is_refused():
-    class OnGpu:
-        def __dlpack__(self, **options):
-            capsule = np.ones(3, np.float32).__dlpack__()
-            pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-                ("PyCapsule_GetPointer", ctypes.pythonapi)
-            )(capsule, b"dltensor")
-            # The device type follows the data pointer, and 2 is CUDA.
-            ctypes.c_int32.from_address(pointer + 8).value = 2
-            return capsule
-
-    with pytest.raises(ValueError, match="input is not on the CPU"):
-        rv.relu(OnGpu())
 
 
 def test_a_stride_above_32_bits():

@@ -21,6 +21,7 @@ class Info:
     isa: str
     supported_isas: list[str]
     threads: int
+    gpus: list[str]
     backends: list[str]
     provider_library: str | None
     versions: dict[str, str]
@@ -31,6 +32,7 @@ class Info:
             "CPU": self.cpu,
             "Instruction set": f"{self.isa} (of {', '.join(self.supported_isas)})",
             "Threads": self.threads,
+            "GPUs": ", ".join(self.gpus) or "none",
             "Back ends": ", ".join(self.backends),
             "ONNX provider": self.provider_library or "not built",
             **self.versions,
@@ -53,6 +55,7 @@ def info() -> Info:
         isa=rv.get_isa(),
         supported_isas=rv.supported_isas(),
         threads=rv.get_num_threads(),
+        gpus=rv.available_devices()[1:],
         backends=rv.available_backends(),
         provider_library=library,
         versions=versions,
