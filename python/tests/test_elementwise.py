@@ -131,7 +131,13 @@ def test_result_strides_are_pytorchs():
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("name", ["isnan", "isinf", "logical_not"])
 def test_tests(name):
-    for x in (SPECIAL, SPECIAL.bfloat16(), SPECIAL.half(), torch.tensor([0, 2**40, -1]), SPECIAL > 0):
+    for x in (
+        SPECIAL,
+        SPECIAL.bfloat16(),
+        SPECIAL.half(),
+        torch.tensor([0, 2**40, -1]),
+        SPECIAL > 0,
+    ):
         assert_same(getattr(rv, name)(x), getattr(torch, name)(x))
 
 

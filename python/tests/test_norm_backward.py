@@ -10,7 +10,7 @@ import ranvier as rv
 
 NORMS = ["layer_norm", "rms_norm"]
 EPS = {"layer_norm": 1e-5, "rms_norm": 2**-23}
-ROUNDING = {torch.float32: 0, torch.bfloat16: 2**-8}
+ROUNDING = {torch.float32: 0, torch.bfloat16: 2**-8, torch.float16: 2**-11}
 
 
 def autograd(name, grad_output, total, shape, weight, eps):

@@ -135,6 +135,8 @@ Offer plan_backward_reference(const Problem& problem, const runtime::Cpu& /*cpu*
   return offer<BackwardReference>(problem);
 }
 
+constexpr Candidate backward_candidates[] = {{"tiled", plan_tiled_backward}};
+
 }  // namespace
 
 Backward::Backward(const Problem& problem)
@@ -152,7 +154,7 @@ constexpr Family norm_backward_family{
                    std::size_t output) { return input != norm::Backward::weight && output == 0; },
     .sums_over_batch = true,
     .infer_outputs = norm::infer_gradients,
-    .candidates = {},
+    .candidates = norm::backward_candidates,
     .reference = norm::plan_backward_reference};
 
 }  // namespace ranvier::ops

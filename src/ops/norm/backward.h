@@ -18,4 +18,6 @@ struct Backward {
   bool parameter_gradients;
 };
 
+Planner plan_tiled_backward;
+
 }  // namespace ranvier::ops::norm

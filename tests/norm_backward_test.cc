@@ -1,0 +1,248 @@
+#include <cmath>
+
+#include "core/integer.h"
+#include "support/gpu.h"
+#include "support/pools.h"
+#include "support/samples.h"
+
+namespace ranvier::test::norm_backward_test {
+namespace {
+
+constexpr DataType float32 = DataType::float32;
+constexpr Operator both_norms[] = {Operator::layer_norm_backward, Operator::rms_norm_backward};
+enum Input : std::uint8_t { grad_output, input, weight, skip, grad_sum };
+
+using Gradients = std::vector<Array>;
+
+Gradients gradients(const Case& given, const Plan& plan, ThreadPool* pool = nullptr) {
+  const Gradients results(plan.problem().outputs.begin(), plan.problem().outputs.end());
+  const Array scratch = scratch_memory(plan.scratch_bytes(pool == nullptr ? 0 : pool->size()));
+  plan.run(given.views(), std::vector<View>(results.begin(), results.end()),
+           {.scratch = scratch.bytes(), .pool = pool});
+  return results;
+}
+
+/// As `for_each_result`, which it is if there is only one output.
+void for_each_gradients(const Case& given, const std::function<void(const Gradients&)>& check) {
+  if (!std::get<NormBackwardOptions>(given.options).parameter_gradients) {
+    for_each_result(given, [&](const Array& result, std::string_view) { check({result}); });
+    return;
+  }
+  SCOPED_TRACE(to_string(given.problem()));
+  const auto on_cpu = [&](const Plan& plan) { check(gradients(given, plan)); };
+  if (tests_cpu()) for_each_isa([&] { for_each_plan(given, on_cpu); });
+  for_each_gpu_plan(given.problem(), [&](const Plan& plan) { check(GpuCall(given, plan).run()); });
+}
+
+/// What the manual says that each output's error is at most 1e-5 of. A skip has the input's shape.
+std::array<std::vector<double>, 3> error_scales(const Case& given) {
+  const auto& options = std::get<NormBackwardOptions>(given.options);
+  const bool centered = given.op == Operator::layer_norm_backward;
+  const Dims& sizes = options.normalized_shape.values;
+  const Index length = sizes.empty() ? given.inputs[input].shape().back() : product(sizes);
+  const auto values_or = [&](std::size_t index, Index count, double otherwise) {
+    const bool present = index < given.inputs.size() && given.inputs[index].desc().present();
+    return present ? given.inputs[index].values() : std::vector(count, otherwise);
+  };
+  const std::vector<double> dy = given.inputs[grad_output].values();
+  const std::vector<double> w = values_or(weight, length, 1);
+  std::vector<double> x = given.inputs[input].values();
+  std::ranges::transform(x, values_or(skip, std::ssize(x), 0), x.begin(), std::plus());
+
+  std::array scales{dy, std::vector(length, 0.0), std::vector(length, 0.0)};
+  for (Index first = 0; first < std::ssize(x); first += length) {
+    const auto mean = [&](const auto& term) {
+      double sum = 0;
+      for (Index i = 0; i < length; ++i) sum += term(i);
+      return sum / static_cast<double>(length);
+    };
+    const double centre = centered ? mean([&](Index i) { return x[first + i]; }) : 0;
+    const double variance = mean([&](Index i) { return std::pow(x[first + i] - centre, 2); });
+    const double deviation = std::sqrt(variance + options.eps.value_or(centered ? 1e-5 : 0x1p-23));
+    const auto size = [&](Index i) { return 1 + std::abs(x[first + i] - centre) / deviation; };
+    const auto g = [&](Index i) { return std::abs(dy[first + i] * w[i]); };
+    const double typical = mean([&](Index i) { return g(i) * size(i); });
+    for (Index i = 0; i < length; ++i) {
+      scales[0][first + i] = (g(i) + size(i) * typical) / deviation;
+      scales[1][i] += std::abs(dy[first + i]) * size(i);
+      scales[2][i] += std::abs(dy[first + i]);
+    }
+  }
+  return scales;
+}
+
+void expect_reference(const Case& given) {
+  std::vector<std::vector<double>> expected;
+  for (const Array& each : gradients(given, Plan(given.problem(), "reference")))
+    expected.push_back(each.values());
+  const auto scales = error_scales(given);
+  for_each_gradients(given, [&](const Gradients& results) {
+    for (std::size_t which = 0; which < expected.size(); ++which) {
+      // Both sides are rounded, and so may be neighbours.
+      const DataType type = results[which].desc().type();
+      const auto bound = [&](std::size_t i) {
+        const double value = expected[which][i];
+        return 1e-5 * scales[which][i] + 0x1p-22 * std::abs(value) +
+               2 * rounding_error(type, value);
+      };
+      EXPECT_TRUE(are_close(results[which].values(), expected[which], bound)) << "output " << which;
+      EXPECT_TRUE(results[which].gaps_are_intact());
+    }
+  });
+}
+
+Case random_case(Random& random, const Dims& shape, int normalized, bool any_layout) {
+  const DataType usual = random.float_type(0.4);
+  const auto array = [&](const Dims& of) {
+    const DataType type = random.chance(0.9) ? usual : float32;
+    return random.array(any_layout ? random.layout(type, of) : TensorDesc(usual, of));
+  };
+  const auto maybe = [&](const Dims& of) { return random.chance(0.6) ? array(of) : Array(); };
+  const Dims last(shape.end() - normalized, shape.end());
+  const bool parameter_gradients = random.chance(0.7);
+  return {random.pick({both_norms[0], both_norms[1]}),
+          NormBackwardOptions{.normalized_shape = PerAxis(last),
+                              .parameter_gradients = parameter_gradients},
+          {array(shape), array(shape), maybe(last), maybe(shape), maybe(shape)},
+          parameter_gradients ? Array() : array(shape)};
+}
+
+TEST(NormBackward, AWorkedExample) {
+  // z is (-1, -1, 1, 1), and the deviation is 2.
+  const Case given{
+      Operator::layer_norm_backward,
+      NormBackwardOptions{.eps = 0},
+      {Array({1, 4}, {1, 2, 3, 4}), Array({1, 4}, {3, 3, 7, 7}), Array({4}, {4, 1, 2, 1})}};
+  expect_values(given, {0.5, -0.5, 0.5, -0.5}, 1e-6);
+  for_each_gradients(given, [](const Gradients& results) {
+    EXPECT_TRUE(are_close(results[1].values(), {-1, -2, 3, 4}, [](std::size_t) { return 1e-6; }));
+    EXPECT_TRUE(are_equal(results[2].values(), {1, 2, 3, 4}));
+  });
+}
+
+TEST(NormBackward, RandomLayoutsAndTypes) {
+  for (int seed = 0; seed < case_count(120) && !HasFailure(); ++seed) {
+    Random random(seed);
+    Dims shape{random.between(1, 9), random.between(1, 13), random.between(1, 19)};
+    if (random.chance(0.3)) shape.push_back(random.between(1, 5));
+    const auto normalized = static_cast<int>(random.between(1, shape.size()));
+    expect_reference(random_case(random, shape, normalized, seed % 3 != 0));
+  }
+}
+
+TEST(NormBackward, ManyRowsAndLongRows) {
+  Random random(2);
+  const std::vector<std::pair<Dims, int>> shapes{{{3, 701, 9}, 1},  {{35, 2, 520}, 1},
+                                                 {{9, 1024}, 1},    {{5, 4099}, 1},
+                                                 {{5, 3, 5501}, 2}, {{1, 70001}, 1}};
+  for (const auto& [shape, normalized] : some_of(shapes)) {
+    for (const bool any_layout : {false, true})
+      expect_reference(random_case(random, shape, normalized, any_layout));
+  }
+}
+
+TEST(NormBackward, OffsetHugeAndTinyValues) {
+  Random random(3);
+  for (const auto& [mean, deviation] :
+       {std::pair(1e6, 1.0), std::pair(0.0, 1e30), std::pair(1e37, 1e36), std::pair(0.0, 1e-30)}) {
+    const Array x = random.array({5, 147});
+    const Array moved = x.converted(x.desc(), [&](double v) { return mean + v * deviation; });
+    for (const Operator op : both_norms)
+      expect_reference({op, NormBackwardOptions{.eps = 0}, {random.array({5, 147}), moved}});
+  }
+  // A lane past the end of this row would standardize to infinity.
+  expect_reference({Operator::layer_norm_backward,
+                    NormBackwardOptions{},
+                    {random.array({2, 19}), Array({2, 19}, {1e37})}});
+}
+
+TEST(NormBackward, ANanReachesOnlyWhatDependsOnIt) {
+  Random random(4);
+  for (const Input spoiled : {grad_output, input, grad_sum}) {
+    const Dims shape{6, 21};
+    const Case given{Operator::layer_norm_backward,
+                     NormBackwardOptions{},
+                     {random.array(shape), random.array(shape), {}, {}, random.array(shape)}};
+    given.inputs[spoiled].set({2, 17}, NAN);
+    expect_reference(given);
+  }
+}
+
+TEST(NormBackward, LongSumsDoNotDrift) {
+  // z is -1 or 1, and each row adds the same, which is the worst case for rounding.
+  constexpr Index rows = 500'000;
+  const auto repeated = [](const std::vector<double>& row) {
+    const Array array(TensorDesc(float32, {rows, 2}));
+    const std::span values(reinterpret_cast<float*>(array.bytes().data()), 2 * rows);
+    for (Index i = 0; i < 2 * rows; ++i) values[i] = static_cast<float>(row[i % 2]);
+    return array;
+  };
+  const Case given{Operator::layer_norm_backward,
+                   NormBackwardOptions{.eps = 0},
+                   {repeated({0.1, 0.7}), repeated({-1, 1})}};
+  for_each_gradients(given, [](const Gradients& results) {
+    const auto bound = [](std::size_t i) { return 2e-6 * (i == 0 ? 0.1 : 0.7) * rows; };
+    EXPECT_TRUE(are_close(results[1].values(), {-0.1 * rows, 0.7 * rows}, bound));
+    EXPECT_TRUE(are_close(results[2].values(), {0.1 * rows, 0.7 * rows}, bound));
+  });
+}
+
+TEST(NormBackward, NoRowsGiveZeroParameterGradients) {
+  const Array empty(TensorDesc(float32, {0, 3}));
+  const Case given{Operator::layer_norm_backward, NormBackwardOptions{}, {empty, empty}};
+  const auto check = [](const Gradients& results) {
+    for (const int which : {1, 2}) EXPECT_TRUE(are_equal(results[which].values(), {0, 0, 0}));
+  };
+  check(gradients(given, Plan(given.problem())));
+  for_each_gradients(given, check);
+}
+
+/// Whole rows in several parts, and rows that are cut into slices.
+std::vector<Case> threaded_cases(Random& random) {
+  std::vector<Case> cases;
+  for (const Dims& shape : {Dims{451, 277}, Dims{3, 70001}}) {
+    cases.push_back({Operator::layer_norm_backward,
+                     NormBackwardOptions{},
+                     {random.array(shape), random.array(shape), random.array({shape[1]}),
+                      random.array(shape), random.array(shape)}});
+  }
+  return cases;
+}
+
+TEST(NormBackward, NeitherThreadsNorWorkingInPlaceChangeABit) {
+  Random random(5);
+  for (const Case& given : threaded_cases(random)) {
+    for_each_plan(given, [&](const Plan& plan) {
+      HostPool alone(1, in_order);
+      HostPool several(7, in_reverse);
+      const Gradients expected = gradients(given, plan, &alone);
+      const auto expect_same_bits = [&](const Gradients& results) {
+        for (const int which : {0, 1, 2})
+          EXPECT_TRUE(have_same_bits(results[which], expected[which])) << "output " << which;
+      };
+      expect_same_bits(gradients(given, plan, &several));
+      EXPECT_GT(several.take_most_tasks(), 1);
+
+      for (const Input overwritten : {grad_output, input, skip, grad_sum}) {
+        Case copy = given;
+        copy.inputs[overwritten] = given.inputs[overwritten].clone();
+        const Gradients results{copy.inputs[overwritten], Array(expected[1].desc()),
+                                Array(expected[2].desc())};
+        plan.run(copy.views(), {results[0], results[1], results[2]}, {.pool = &several});
+        expect_same_bits(results);
+      }
+    });
+  }
+}
+
+void add_samples(Random& random, std::vector<Case>& cases) {
+  const Array rows = random.array({451, 277});
+  cases.push_back({Operator::layer_norm_backward,
+                   NormBackwardOptions{},
+                   {random.array(rows.shape()), rows, random.array({277}), rows, rows}});
+}
+
+const MoreSamples norm_backward_samples(add_samples);
+
+}  // namespace
+}  // namespace ranvier::test::norm_backward_test
