@@ -12,14 +12,20 @@ RUN_PYTHON := $(PACKAGE_PATH) .env/python/bin/python
 # A framework's wheel would load the system's C++ library, which can be too old for our compiler.
 python_in = $(PACKAGE_PATH) LD_PRELOAD=$(CURDIR)/.env/build/lib/libstdc++.so.6 .env/$(1)/bin/python
 
+# The machine's CUDA toolkit, or else the one that `make cuda-toolkit` installs.
+SYSTEM_NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+NVCC := $(or $(SYSTEM_NVCC),$(CURDIR)/.env/cuda/bin/nvcc)
+WITH_NVCC := PATH=$$PATH:$(dir $(NVCC))
+HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c ^GPU | grep -v ^0)
+
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-CXX_FILES = $(call sources,'*.h' '*.cc')
+CXX_FILES = $(call sources,'*.h' '*.cc' '*.cuh' '*.cu')
 FILES = $(call sources,'*.cc')
 
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
         test-frameworks test-paddle test-mxnet bench-frameworks mxnet-extension \
-        test-arm test-arm-quick arm-loops lint tidy format clean
+        test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint tidy format clean
 
 demo: build-for-timing
 	build/release/bench/ranvier-bench bench/suites/conv/resnet18.txt
@@ -36,13 +42,21 @@ build-for-timing: configure-release
 
 build: build-release
 
-test: test-release test-python test-examples test-asan-quick test-tsan test-arm-quick test-install
+test: test-cuda test-release test-python test-examples test-asan-quick test-tsan test-arm-quick test-install
 
 test-release test-asan test-asan-quick test-tsan: test-%: build-%
 	$(BUILD_BIN)/ctest --preset $* --parallel $(JOBS)
 
+# The toolkit comes first, so that the one release build has the back end.
+test-cuda: cuda-toolkit build
+	$(if $(HAS_GPU),$(if $(CUDA_PYTHON),,$(MAKE) --no-print-directory .env/gpu/complete))
+	$(WITH_NVCC) $(call python_in,python) tools/check_cuda.py build/release --jobs $(JOBS) \
+	  --python $(or $(CUDA_PYTHON),.env/gpu/bin/python)
+
+cuda-toolkit: $(if $(SYSTEM_NVCC),,.env/cuda/installed)
+
 test-python: build
-	$(RUN_PYTHON) -m pytest
+	$(WITH_NVCC) $(RUN_PYTHON) -m pytest
 
 test-models: build
 	$(RUN_PYTHON) -m pytest -m slow
@@ -96,7 +110,7 @@ lint: .env/lint/installed .env/python/complete
 	$(MAKE) --no-print-directory tidy
 
 # clang-tidy reads the same standard library as the compiler does.
-tidy: .env/lint/installed .env/acl/installed configure-release
+tidy: .env/lint/installed .env/acl/installed cuda-toolkit configure-release
 	$(PYTHON) tools/units.py build/release $(FILES) >build/units.txt
 	xargs --arg-file=build/units.txt --max-args=1 --max-procs=$(JOBS) \
 	  $(LINT_BIN)/clang-tidy --quiet -p build/release \
@@ -120,12 +134,17 @@ build-%: configure-%
 
 configure-release configure-asan configure-asan-quick configure-tsan configure-aarch64: \
 configure-%: .env/build/installed
-	$(CMAKE) --preset $* --log-level=WARNING
+	$(CMAKE) --preset $* --log-level=WARNING $(CONFIGURE_OPTIONS)
 
 configure-release: .env/python/complete .env/onnxruntime/installed
+configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && echo -DCMAKE_CUDA_COMPILER=$(NVCC))
 configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
+
+.env/cuda/installed: tools/fetch_cuda.sh tools/environments/cuda.pip | .env/bootstrap/installed
+	$< .env/bootstrap/bin/python tools/environments/cuda.pip $(@D)
+	touch $@
 
 .env/acl/installed: tools/fetch_acl.sh
 	$< $(@D)
@@ -145,7 +164,7 @@ endif
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
 	touch $@
 
-.env/python/complete .env/paddle/complete .env/mxnet/complete: \
+.env/python/complete .env/paddle/complete .env/mxnet/complete .env/gpu/complete: \
 .env/%/complete: .env/%/installed tools/environments/%.pip
 	$(@D)/bin/python -m pip install --quiet --requirement tools/environments/$*.pip
 	touch $@

@@ -32,10 +32,16 @@ file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/ranvier.dist-info/entry_points.txt
   "[torch_dynamo_backends]\nranvier = ranvier.torch:backend\n")
 
 install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python EXCLUDE_FROM_ALL)
+if(RANVIER_HAS_CUDA)
+  add_dependencies(ranvier_python ranvier_cuda)
+endif()
 if(SKBUILD)
   # The extension and the provider share one library, and so its settings. A wheel cannot hold
   # links, so the file itself has the name that they ask for.
   set_property(TARGET ranvier PROPERTY VERSION)
   set_target_properties(ranvier_python PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS ranvier LIBRARY DESTINATION ranvier COMPONENT python NAMELINK_SKIP)
+  if(RANVIER_HAS_CUDA)
+    install(TARGETS ranvier_cuda LIBRARY DESTINATION ranvier COMPONENT python)
+  endif()
 endif()

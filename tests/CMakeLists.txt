@@ -39,6 +39,11 @@ if(RANVIER_HAS_CUDA)
   add_dependencies(ranvier_tests ranvier_cuda)
   set_source_files_properties(support/gpu_memory.cc device_test.cc PROPERTIES
     COMPILE_DEFINITIONS RANVIER_HAS_CUDA)
+
+  # For the check that no kernel spills.
+  set_property(TARGET ranvier_cuda_objects PROPERTY CUDA_COMPILER_LAUNCHER
+    ${PROJECT_SOURCE_DIR}/tools/keep_ptxas_report.sh ${CMAKE_CURRENT_BINARY_DIR}/ptxas
+    ${CMAKE_CUDA_COMPILER_LAUNCHER})
 endif()
 if(RANVIER_HAS_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda_launch_test.cc)
   add_executable(ranvier_cuda_launch_tests cuda_launch_test.cc)

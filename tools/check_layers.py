@@ -20,6 +20,7 @@ LAYERS = (
 # Each may include itself and the public API.
 CLIENTS = ("src/c", "python", "integrations", "bench", "examples")
 
+SUFFIXES = (".h", ".cc", ".cuh", ".cu")
 SIMD_LAYER = "src/kernels"
 SIMD_HEADER = re.compile(r"hwy/.*|\w*intrin\.h|arm_\w+\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
@@ -72,9 +73,7 @@ def violations(path: Path, root: Path) -> Iterator[str]:
 def check(root: Path) -> list[str]:
     """Return every violation in the checkout at `root`."""
     tops = sorted({name.partition("/")[0] for name in LAYERS + CLIENTS})
-    files = (
-        p for top in tops for p in sorted((root / top).rglob("*")) if p.suffix in (".h", ".cc")
-    )
+    files = (p for top in tops for p in sorted((root / top).rglob("*")) if p.suffix in SUFFIXES)
     return [message for path in files for message in violations(path, root)]
 
 

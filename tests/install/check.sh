@@ -10,6 +10,13 @@ cd "$folder"
 
 echo "Checking cmake --install"
 "$tools/cmake" --install "$root/build/release" --prefix prefix >/dev/null
+for module in "$root"/build/release/src/libranvier_cuda-*.so; do
+  [[ -e $module ]] || continue
+  library=$(find prefix -name libranvier.so)
+  # This fails if the back end is not beside the library, or cannot find what it links.
+  "$root/.env/python/bin/python" -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1])' \
+    "${library%/*}/${module##*/}"
+done
 mkdir consumer
 cp "$root/tests/install/CMakeLists.txt" "$root/examples/convolution.cc" consumer
 PATH=$tools:$PATH CXX=g++ cmake -S consumer -B consumer/build -G Ninja \
@@ -21,8 +28,9 @@ consumer/build/convolution
 CXX=$(command -v c++ || echo "$tools/g++")
 echo "Checking pip install of the last commit, with $CXX"
 "$root/.env/python/bin/python" -m venv venv
-# Unless asked for the build that users get, skip optimizing and all but the baseline kernels.
-quick=(-Ccmake.build-type=None -Ccmake.define.RANVIER_KERNEL_OPTIONS=-DHWY_COMPILE_ONLY_STATIC)
+# Unless asked for the build that users get, skip optimizing, CUDA and all but the baseline kernels.
+quick=(-Ccmake.build-type=None -Ccmake.define.RANVIER_KERNEL_OPTIONS=-DHWY_COMPILE_ONLY_STATIC
+  -Ccmake.define.RANVIER_WITH_CUDA=OFF)
 [[ ${1-} == --optimized ]] && quick=()
 commit=$(git -C "$root" rev-parse HEAD)
 CXX=$CXX venv/bin/pip install --quiet "${quick[@]}" "ranvier[onnx] @ git+file://$root@$commit"

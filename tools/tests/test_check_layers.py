@@ -39,6 +39,8 @@ def test_allowed(tmp_path, path, header):
         ("python/src/module.cc", "../../src/core/sizes.h", "may not include"),
         ("src/loops/product.cc", "immintrin.h", "SIMD"),
         ("src/loops/product.cc", "kernels/tile-inl.h", "SIMD"),
+        ("src/backends/cuda/kernels/rows.cu", "dispatch/table.h", "may not include"),
+        ("src/backends/cuda/kernels/warp.cuh", "kernels/tile-inl.h", "SIMD"),
         ("src/stray/file.cc", "vector", "no layer"),
     ],
 )
