@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/integer.h"
 #include "support/check.h"
 
@@ -36,12 +38,13 @@ Case random_conv(Random& random, Channels channels) {
   }
   if (random.chance(0.1))
     options.padding = Padding::same(random.pick({PaddingMode::same, PaddingMode::same_lower}));
+  const DataType type = random.float_type(0.5);
   Case result{
       conv_of_rank(rank),
       options,
-      {random.array(random.layout(float32, input)), random.array(random.layout(float32, weights))}};
+      {random.array(random.layout(type, input)), random.array(random.layout(type, weights))}};
   if (random.chance(0.7))
-    result.inputs.push_back(random.array(random.layout(float32, {weights[0]})));
+    result.inputs.push_back(random.array(random.layout(random.float_type(0.3), {weights[0]})));
   add_random_steps(random, result);
   return result;
 }
@@ -80,16 +83,34 @@ TEST(Conv, RandomSquareDepthwise) {
       image.push_back(std::max<Index>(span - padding.before[axis] - padding.after[axis], 1) +
                       random.between(0, 9));
     }
-    Case given{Operator::conv2d,
-               ConvOptions{.stride = random.between(1, 2),
-                           .padding = padding,
-                           .dilation = dilation,
-                           .groups = channels},
-               {random.array(random.layout(float32, image)),
-                random.array(random.layout(float32, {channels, 1, side, side})),
-                random.array({channels})}};
+    const DataType type = random.float_type(0.5);
+    Case given{
+        Operator::conv2d,
+        ConvOptions{.stride = random.between(1, 2),
+                    .padding = padding,
+                    .dilation = dilation,
+                    .groups = channels},
+        {random.array(random.layout(type, image)),
+         random.array(random.layout(type, {channels, 1, side, side})), random.array({channels})}};
     add_random_steps(random, given);
     expect_accurate(given);
+  }
+}
+
+// The kernel reads and writes these in place.
+TEST(Conv, ChannelsLastDepthwiseIn16Bits) {
+  Random random(6);
+  for (const DataType type : {DataType::bfloat16, DataType::float16}) {
+    for (const Index side : {3, 5, 7}) {
+      for (const Index stride : {1, 2}) {
+        const ConvOptions options{
+            .stride = stride, .padding = side / 2, .groups = 83, .activation = Activation::relu};
+        expect_accurate({Operator::conv2d,
+                         options,
+                         {random.array(TensorDesc::channels_last(type, {1, 83, 7, 6})),
+                          random.array({type, {83, 1, side, side}}), random.array({type, {83}})}});
+      }
+    }
   }
 }
 
@@ -159,10 +180,11 @@ TEST(Conv, RandomPointwise) {
     const Dims image{random.between(1, 3), random.between(1, 40), random.pick({1, 3, 9}),
                      random.pick({1, 4, 11})};
     const Index filters = random.between(1, 40);
+    const DataType type = random.float_type(0.5);
     Case given{Operator::conv2d,
                ConvOptions{},
-               {random.array(random.layout(float32, image)),
-                random.array({filters, image[1], 1, 1}), random.array({filters})}};
+               {random.array(random.layout(type, image)),
+                random.array({type, {filters, image[1], 1, 1}}), random.array({type, {filters}})}};
     add_random_steps(random, given);
     expect_accurate(given);
   }
@@ -179,6 +201,33 @@ TEST(Conv, DeepWindows) {
   expect_accurate({Operator::conv1d,
                    ConvOptions{.groups = 5},
                    {Array({1, 5, 20'003}, {0.1}), Array({5, 1, 20'000}, {1})}});
+}
+
+TEST(Conv, SixteenBitsAreSummedInFloat32AndRoundedOnce) {
+  for (const DataType type : {DataType::bfloat16, DataType::float16}) {
+    const auto filled = [&](const Dims& shape, double value) {
+      return Array(shape, {value}).converted(TensorDesc::channels_last(type, shape));
+    };
+    // Neither type holds the sum, 2709, or that plus the bias.
+    expect_values({Operator::conv2d,
+                   ConvOptions{.epilogue = {Step::add()}},
+                   {filled({1, 387, 1, 7}, 1), filled({2, 387, 1, 7}, 1), Array({2}, {0.5, 2}),
+                    Array({1}, {-2700})}},
+                  {9.5, 11});
+  }
+}
+
+TEST(Conv, AnOddChannelIsNotPairedWithItsNeighbour) {
+  const auto in_bfloat16 = [](const Array& array) {
+    return array.converted(TensorDesc::channels_last(DataType::bfloat16, array.shape()));
+  };
+  const Array input({1, 33, 3}, {1});
+  input.set({0, 0, 2}, NAN);
+  std::vector<double> expected;
+  for (int filter = 0; filter < 16; ++filter) expected.insert(expected.end(), {66, NAN});
+  expect_values(
+      {Operator::conv1d, ConvOptions{}, {in_bfloat16(input), in_bfloat16(Array({16, 33, 2}, {1}))}},
+      expected);
 }
 
 TEST(Conv, GroupsReadTheirOwnChannels) {
@@ -244,7 +293,9 @@ TEST(Conv, ErrorsNameTheArgumentAndItsValue) {
   EXPECT_TRUE(
       fails_with([&] { conv2d(x, w, {}, {.padding = Index{1} << 40}); }, {"conv2d", "limit"}));
   EXPECT_TRUE(fails_with([&] { conv2d(Array(TensorDesc(DataType::bfloat16, x.shape())), w); },
-                         {"input", "bfloat16"}));
+                         {"input", "bfloat16", "weight", "float32"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, w, Array(TensorDesc(DataType::int64, {6}))); },
+                         {"bias", "int64"}));
   EXPECT_TRUE(
       fails_with([&] { const Conv2d layer(w, {}, {.stride = -2}); }, {"conv2d", "stride", "-2"}));
 }

@@ -34,14 +34,16 @@ const MoreSamples more(add_samples);
 
 Case with_random_arrays(Random& random, const ConvTransposeOptions& options, const Dims& image,
                         const Dims& weights) {
-  TensorDesc layout = random.layout(float32, weights);
+  const DataType type = random.float_type(0.5);
+  TensorDesc layout = random.layout(type, weights);
   // Only the reference takes those.
-  if (options.groups > 1 && layout.blocked()) layout = {float32, weights};
+  if (options.groups > 1 && layout.blocked()) layout = {type, weights};
   Case given{transposed[weights.size() - 3],
              options,
-             {random.array(random.layout(float32, image)), random.array(layout)}};
+             {random.array(random.layout(type, image)), random.array(layout)}};
   if (random.chance(0.7))
-    given.inputs.push_back(random.array(random.layout(float32, {weights[1] * options.groups})));
+    given.inputs.push_back(
+        random.array(random.layout(random.float_type(0.3), {weights[1] * options.groups})));
   add_random_steps(random, given);
   return given;
 }

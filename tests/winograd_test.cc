@@ -42,10 +42,11 @@ Case random_problem(Random& random) {
                     random.between(0, rank == 1 ? 700 : 36 / rank / rank));
     weights.push_back(taps);
   }
+  const DataType type = random.float_type(0.4);
   Case given{conv_of_rank(rank),
              options,
-             {random.array(random.layout(float32, image)),
-              random.array(random.layout(float32, weights)), random.array({weights[0]})}};
+             {random.array(random.layout(type, image)), random.array(random.layout(type, weights)),
+              random.array({weights[0]})}};
   // Some tiles and filters must be redone directly, under every kind of epilogue.
   const auto spoil = [&](const Array& array) {
     Dims index = array.shape();

@@ -80,26 +80,28 @@ HWY_INLINE void add_column(Vector (&sums)[Rows][Open], const Filter<Side>& filte
   }
 }
 
-template <int Vectors>
-HWY_INLINE void fetch_next(const float* data, Index& offset) {
-  constexpr Index line = 16;
-  constexpr Index floats = Vectors * Index{hn::MaxLanes(Floats())};
+template <int Vectors, class Element>
+HWY_INLINE void fetch_next(const Element* data, Index& offset) {
+  constexpr Index line = 64 / sizeof(Element);
+  constexpr Index elements = Vectors * Index{hn::MaxLanes(Floats())};
   HWY_UNROLL(16)
-  for (Index at = 0; at < floats; at += line) fetch<Cache::second>(data, offset + at);
-  offset += floats;
+  for (Index at = 0; at < elements; at += line) fetch<Cache::second>(data, offset + at);
+  offset += elements;
 }
 
-template <int Side, int Stride, int Rows, class Count>
+template <class Element, int Side, int Stride, int Rows, class Count>
 HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Filter<Side>* filter,
                                          Index first_row, Index channel, Count count) {
   constexpr int open = open_windows(Side, Stride);
   const DepthwiseRectangle::Axis down = rectangle.down;
   const DepthwiseRectangle::Axis across = rectangle.across;
   const Index top = first_row * Stride;
-  Column<float> inputs{rectangle.input + channel, rectangle.first_tap + top * down.input_stride,
-                       down.input_stride, down.first_inside - top, down.end_inside - top};
+  Column<Element> inputs{static_cast<const Element*>(rectangle.input) + channel,
+                         rectangle.first_tap + top * down.input_stride, down.input_stride,
+                         down.first_inside - top, down.end_inside - top};
   const float* const addend = rectangle.finish.addend;
-  float* const output = rectangle.output;
+  void* const output = rectangle.output;
+  const bool rounds = NarrowFloat<Element> && rectangle.rounds;
 
   // The compiler keeps a local copy in registers, where it would load the original at each column.
   constexpr bool filter_fits = Side * Side + 4 + Rows * (open + 1) < vector_registers;
@@ -118,6 +120,12 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
   for (int i = 0; i < Rows * open; ++i) sums[i / open][i % open] = filter->bias;
   Index to = first_row * down.output_stride + channel;
   constexpr Index first_closing = Index{open - 1} * Stride;
+  const auto close_windows = [&](auto* values) HWY_ATTR {
+    Index at = to;
+    HWY_UNROLL(8)
+    for (int row = 0; row < Rows; ++row, advance(at, down.output_stride))
+      store(math::clamp(sums[row][open - 1], filter->lower, filter->upper), values + at, count);
+  };
   const auto step = [&](Index column) HWY_ATTR {
     // The compiler would otherwise load the whole filter before the loop, and spill it.
     if constexpr (!filter_fits) advance(filter, 0);
@@ -133,14 +141,15 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
         for (int row = 0; row < Rows; ++row, advance(at, down.output_stride))
           sums[row][open - 1] = hn::Add(sums[row][open - 1], load(addend + at, count));
       }
-      Index at = to;
-      HWY_UNROLL(8)
-      for (int row = 0; row < Rows; ++row, advance(at, down.output_stride))
-        store(math::clamp(sums[row][open - 1], filter->lower, filter->upper), output + at, count);
+      if (rounds) {
+        close_windows(static_cast<Element*>(output));
+      } else {
+        close_windows(static_cast<float*>(output));
+      }
       to += across.output_stride;
       if (Stride == 1 && HWY_UNLIKELY(rectangle.next_outputs != 0)) {
-        fetch_next<Rows>(rectangle.input, rectangle.next_inputs);
-        fetch_next<Rows>(output, rectangle.next_outputs);
+        fetch_next<Rows>(static_cast<const Element*>(rectangle.input), rectangle.next_inputs);
+        fetch_next<Rows>(static_cast<const Element*>(output), rectangle.next_outputs);
       }
     }
     HWY_UNROLL(8)
@@ -163,11 +172,11 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
 }
 
 /// Cuts the rows into bands of nearly equal height.
-template <int Side, int Stride, class Count, int... R>
+template <class Element, int Side, int Stride, class Count, int... R>
 HWY_INLINE void sweep_bands(DepthwiseRectangle& rectangle, const Filter<Side>& filter,
                             Index channel, Count count,
                             std::integer_sequence<int, R...> /*heights*/) {
-  static constexpr std::array by_height{sweep_band<Side, Stride, R + 1, Count>...};
+  static constexpr std::array by_height{sweep_band<Element, Side, Stride, R + 1, Count>...};
   constexpr Index most = sizeof...(R);
   for (Index row = 0; row < rectangle.down.outputs;) {
     const Index left = rectangle.down.outputs - row;
@@ -177,7 +186,7 @@ HWY_INLINE void sweep_bands(DepthwiseRectangle& rectangle, const Filter<Side>& f
   }
 }
 
-template <int Side, int Stride>
+template <class Element, int Side, int Stride>
 void run(const DepthwiseRectangle& given) {
   DepthwiseRectangle rectangle = given;
   rectangle.across.end_inside =
@@ -202,8 +211,8 @@ void run(const DepthwiseRectangle& given) {
     constexpr int rows = std::is_same_v<decltype(count), Whole> ? band_rows(Side, Stride)
                          : HWY_MAX_BYTES >= 64                  ? 2
                                                                 : 1;
-    sweep_bands<Side, Stride>(rectangle, filter, channel, count,
-                              std::make_integer_sequence<int, rows>());
+    sweep_bands<Element, Side, Stride>(rectangle, filter, channel, count,
+                                       std::make_integer_sequence<int, rows>());
     column += float_lanes();
     if (column == given.panel_width) {
       column = 0;
@@ -213,20 +222,22 @@ void run(const DepthwiseRectangle& given) {
 }
 
 template <int Side, int Stride>
-std::optional<SquareDepthwiseKernel> kernel() {
+std::optional<SquareDepthwiseKernel> kernel([[maybe_unused]] DataType type) {
   // A lone row would load a weight for each multiplication. On Arm, llvm-mca's models prefer the
   // other depthwise kernel, and SSE2 is too rare to be worth compiling this one for.
   if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && band_rows(Side, Stride) > 1) {
-    return SquareDepthwiseKernel{run<Side, Stride>, band_rows(Side, Stride)};
+    return with_float_type(type, [&]<class Element>(Element) {
+      return SquareDepthwiseKernel{run<Element, Side, Stride>, type, band_rows(Side, Stride)};
+    });
   } else {
     return std::nullopt;
   }
 }
 
-std::optional<SquareDepthwiseKernel> find_kernel(Index side, Index stride) {
-  if (side == 3 && stride <= 2) return stride == 1 ? kernel<3, 1>() : kernel<3, 2>();
-  if (side == 5 && stride <= 2) return stride == 1 ? kernel<5, 1>() : kernel<5, 2>();
-  if (side == 7 && stride == 1) return kernel<7, 1>();
+std::optional<SquareDepthwiseKernel> find_kernel(DataType type, Index side, Index stride) {
+  if (side == 3 && stride <= 2) return stride == 1 ? kernel<3, 1>(type) : kernel<3, 2>(type);
+  if (side == 5 && stride <= 2) return stride == 1 ? kernel<5, 1>(type) : kernel<5, 2>(type);
+  if (side == 7 && stride == 1) return kernel<7, 1>(type);
   return std::nullopt;
 }
 
@@ -237,8 +248,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ranvier::kernels {
 
-std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, Index side, Index stride) {
-  return RANVIER_CHOOSE(isa, find_kernel)(side, stride);
+std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, DataType type, Index side,
+                                                             Index stride) {
+  return RANVIER_CHOOSE(isa, find_kernel)(type, side, stride);
 }
 
 }  // namespace ranvier::kernels

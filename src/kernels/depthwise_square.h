@@ -4,6 +4,7 @@
 
 #include "core/integer.h"
 #include "kernels/finish.h"
+#include "ranvier/data_type.h"
 #include "ranvier/isa.h"
 
 namespace ranvier::kernels {
@@ -20,9 +21,9 @@ struct DepthwiseRectangle {
     Index end_inside;
   };
 
-  const float* input;
-  Index first_tap;  ///< From `input`. It may be padding.
-  Axis down;        ///< At most half a kernel of rows at either end is padding.
+  const void* input;  ///< Of the kernel's type.
+  Index first_tap;    ///< From `input`. It may be padding.
+  Axis down;          ///< At most half a kernel of rows at either end is padding.
   Axis across;
   const float* weights;  ///< In panels of channels.
   Index panel_width;
@@ -30,7 +31,8 @@ struct DepthwiseRectangle {
   Index tap_row_stride;
   Index tap_stride;
   Index channels;
-  float* output;
+  void* output;
+  bool rounds;  ///< The output has the kernel's 16-bit type, and else it is float32.
   Finish finish;
   /// From `input` and `output` to the next rectangle's new rows, which are fetched in order while
   /// this one is computed, at stride 1. Both are 0 for no fetching.
@@ -42,11 +44,13 @@ struct DepthwiseRectangle {
 /// is loaded once, and added to all the outputs whose windows hold it.
 struct SquareDepthwiseKernel {
   void (*run)(const DepthwiseRectangle& rectangle);
+  DataType type;
   Index band_rows;
 };
 
 /// With AVX2 or AVX-512 there is one for the common sides and strides, if a band fits the
 /// registers.
-std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, Index side, Index stride);
+std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, DataType type, Index side,
+                                                             Index stride);
 
 }  // namespace ranvier::kernels

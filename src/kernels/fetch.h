@@ -10,9 +10,9 @@ namespace ranvier::kernels {
 enum class Cache : std::uint8_t { first = 3, second = 2 };
 
 /// Prefetches `base[offset]`, which may lie outside the array, where no pointer can.
-template <Cache Level>
-[[gnu::always_inline]] inline void fetch(const float* base, Index offset) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(float);
+template <Cache Level, class T>
+[[gnu::always_inline]] inline void fetch(const T* base, Index offset) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset * sizeof(T);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));
 }

@@ -30,6 +30,11 @@ void add_image_samples(Random& random, bool channels_last, std::vector<Case>& ca
   cases.push_back({Operator::conv2d,
                    ConvOptions{.padding = 1, .groups = 9},
                    {image({2, 36, 30, 31}), random.array({36, 4, 3, 3})}});
+  cases.push_back({Operator::conv2d,
+                   ConvOptions{.padding = 1, .activation = Activation::relu},
+                   {deep.converted(TensorDesc::channels_last(DataType::bfloat16, deep.shape())),
+                    random.array({DataType::bfloat16, {20, 43, 3, 3}}),
+                    random.array({DataType::bfloat16, {20}})}});
   cases.push_back({Operator::conv1d,
                    ConvOptions{.padding = 1},
                    {image({2, 40, 301}), random.array({50, 40, 3})}});

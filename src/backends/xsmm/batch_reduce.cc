@@ -137,8 +137,7 @@ ops::Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 ops::Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  if (problem.inputs[0].type() != DataType::float32) return ops::refuse("it takes only float32");
-  return offer_nest(cpu.isa, DataType::float32, [&](const Tile& tile) {
+  return offer_nest(cpu.isa, problem.inputs[0].type(), [&](const Tile& tile) {
     return ops::conv::offer_direct_on(tile, problem, cpu);
   });
 }

@@ -3,6 +3,7 @@
 #include "ops/conv/conv.h"
 
 #include "ops/checks.h"
+#include "ops/conv/float_bias.h"
 #include "ops/conv/geometry.h"
 #include "ops/reference.h"
 
@@ -42,17 +43,15 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& weights = problem.inputs[1];
   const Index groups = options_of<ConvOptions>(problem).groups;
   const Index outputs = std::max<Index>(weights.size(0) / groups, 1);
-  Index width = 0;
-  if (const auto lanes = lane_groups(groups, weights.size(1), outputs, cpu.isa)) {
-    width = loops::panel_width(kernels::lanewise_tile(cpu.isa, *lanes), weights.size(0));
-  } else {
-    width = loops::panel_width(kernels::broadcast_tile(cpu.isa, weights.type()), outputs);
-    if (groups > 1 && outputs % width != 0) width = outputs;
-  }
+  const auto lanes = lane_groups(groups, weights.size(1), outputs, cpu.isa);
+  const kernels::Tile tile = lanes ? kernels::lanewise_tile(cpu.isa, *lanes)
+                                   : kernels::broadcast_tile(cpu.isa, weights.type());
+  Index width = loops::panel_width(tile, lanes ? weights.size(0) : outputs);
+  if (!lanes && groups > 1 && outputs % width != 0) width = outputs;
   Dims order = all_dims(weights.rank());
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return TensorDesc::ordered(weights.type(), weights.shape(), order,
-                             {{0, static_cast<int>(width)}});
+                             panel_blocks(tile, weights, filter_dim, width));
 }
 
 class Reference final : public ElementReference {
@@ -102,24 +101,18 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));
 }
 
-template <Planner* Plan>
-Offer in_float32(const Problem& problem, const runtime::Cpu& cpu) {
-  return problem.inputs[0].type() == DataType::float32 ? Plan(problem, cpu)
-                                                       : refuse("it takes only float32");
-}
-
 constexpr Candidate candidates[] = {
-    {"direct", in_float32<plan_direct>, Algorithm::direct},
-    {"direct_padded", in_float32<plan_direct_padded>, Algorithm::direct},
-    {"lanewise", in_float32<plan_lanewise>, Algorithm::direct},
-    {"quad", in_float32<plan_quad>, Algorithm::direct},
-    {"depthwise", in_float32<plan_depthwise>, Algorithm::direct},
-    {"depthwise_square", in_float32<plan_depthwise_square>, Algorithm::direct},
-    {"pointwise", in_float32<plan_pointwise>, Algorithm::direct},
-    {"pointwise_dots", in_float32<plan_pointwise_dots>, Algorithm::direct},
-    {"winograd_2", in_float32<plan_winograd_2>, Algorithm::winograd},
-    {"winograd_4", in_float32<plan_winograd_4>, Algorithm::winograd},
-    {"winograd_6", in_float32<plan_winograd_6>, Algorithm::winograd},
+    {"direct", with_float_bias<plan_direct>, Algorithm::direct},
+    {"direct_padded", with_float_bias<plan_direct_padded>, Algorithm::direct},
+    {"lanewise", with_float_bias<plan_lanewise>, Algorithm::direct},
+    {"quad", with_float_bias<plan_quad>, Algorithm::direct},
+    {"depthwise", with_float_bias<plan_depthwise>, Algorithm::direct},
+    {"depthwise_square", with_float_bias<plan_depthwise_square>, Algorithm::direct},
+    {"pointwise", with_float_bias<plan_pointwise>, Algorithm::direct},
+    {"pointwise_dots", with_float_bias<plan_pointwise_dots>, Algorithm::direct},
+    {"winograd_2", with_float_bias<plan_winograd_2>, Algorithm::winograd},
+    {"winograd_4", with_float_bias<plan_winograd_4>, Algorithm::winograd},
+    {"winograd_6", with_float_bias<plan_winograd_6>, Algorithm::winograd},
 };
 
 }  // namespace
@@ -140,6 +133,16 @@ void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& 
   if (std::find(weights.shape().begin() + 2, weights.shape().end(), 0) != weights.shape().end()) {
     fail("weight has the shape ", weights.shape(), ", whose kernel is empty");
   }
+}
+
+Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int filters_dim,
+                    Index width) {
+  const int inputs_dim = 1 - filters_dim;
+  const Index step = tile.step_elements();
+  Blocks blocks{{filters_dim, static_cast<int>(width)}};
+  if (step > 1 && weights.size(inputs_dim) % step == 0)
+    blocks.push_back({inputs_dim, static_cast<int>(step)});
+  return blocks;
 }
 
 void check_same_type(const Problem& problem) {

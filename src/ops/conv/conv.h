@@ -38,6 +38,11 @@ void check_same_type(const Problem& problem);
 /// The bias may be left out.
 void check_bias(const TensorDesc& bias, Index filters);
 
+/// The blocks in which `tile` reads weights: `width` filters, each with the inputs of one step.
+/// `filters_dim` is 0 or 1, and the inputs are along the other.
+Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int filters_dim,
+                    Index width);
+
 /// `plan_direct`, on a back end's tile.
 Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu);
 

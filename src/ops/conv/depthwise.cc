@@ -19,7 +19,7 @@ using loops::Range;
 class Depthwise final : public DepthwiseBoxes {
  public:
   Depthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
-      : DepthwiseBoxes(problem, cpu, geometry,
+      : DepthwiseBoxes(problem, cpu, geometry, DataType::float32,
                        [&](bool one_pass) { return choose_block(geometry, cpu, one_pass); }),
         kernel_(kernels::depthwise_kernel(cpu.isa, g_.windows[2].kernel, g_.windows[2].stride)) {
     const auto rows =
@@ -55,7 +55,7 @@ class Depthwise final : public DepthwiseBoxes {
     const loops::Window& across = g_.windows[2];
     const Index start = across.start(box.origin.back());
     DepthwiseRow row{};
-    row.input = operands.inputs.data;
+    row.input = reinterpret_cast<const float*>(operands.inputs.data);
     row.pixel_stride = patch_.tap_step(2);
     row.first_inside = -start;
     row.end_inside = across.input - start;
@@ -74,11 +74,13 @@ class Depthwise final : public DepthwiseBoxes {
         kernel_.takes_two_rows && down.dilation == 1 && down.kernel > down.stride &&
         g_.windows[0].kernel * (down.kernel + down.stride) * across.kernel <= max_chain_steps;
     const Index step = in_pairs ? 2 : 1;
+    const loops::Finisher::Target target{reinterpret_cast<float*>(operands.values),
+                                         operands.finish};
     for_each_index({box.extent[batch_dim], 1, box.extent[first_axis_dim]}, [&](const Dims& at) {
       const Range slices = g_.windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]);
       for (Index y = 0; y < box.extent[row_dim]; y += step) {
         const auto [values, finish] =
-            operands.target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
+            target.moved(dot(at, values_.strides) + y * values_.strides[row_dim], 0);
         kernels::Lookahead lookahead;
         if (from_memory_) row.lookahead = foresee_rows(lookahead, call, box, at, y + step, step);
         row.output = values;
@@ -102,7 +104,7 @@ class Depthwise final : public DepthwiseBoxes {
     box.origin[row_dim] += y;
     box.extent[row_dim] = std::min(count, g_.windows[1].output - box.origin[row_dim]);
     if (box.extent[row_dim] <= 0) return nullptr;
-    g_.foresee_inputs(lookahead, call.input<float>(0), box,
+    g_.foresee_inputs(lookahead, call.input(0), box,
                       {box.origin[channel_dim], box.extent[channel_dim]}, true);
     finisher_.foresee(lookahead, call, box);
     lookahead.pace(ceil_div(box.extent.back(), 8) * ceil_div(box.extent[channel_dim], 16));

@@ -4,6 +4,17 @@
 
 namespace ranvier::ops::conv {
 
+namespace {
+
+/// Whether all that is left to `finisher` is to round whole pixels to `type`.
+bool only_rounds(const loops::Finisher& finisher, DataType type) {
+  const Layout& output = finisher.output();
+  return finisher.passes() == 0 && output.type == type && !output.blocked() &&
+         output.strides[channel_dim] == 1;
+}
+
+}  // namespace
+
 bool DepthwiseBoxes::is_depthwise(const Problem& problem) {
   const TensorDesc& weights = problem.inputs[weights_input];
   const Index groups = std::get<ConvOptions>(problem.options).groups;
@@ -11,32 +22,36 @@ bool DepthwiseBoxes::is_depthwise(const Problem& problem) {
 }
 
 DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
-                               const Geometry& geometry, ChooseBlock choose_block)
+                               const Geometry& geometry, DataType type, ChooseBlock choose_block)
     : g_(geometry),
       finisher_(problem, cpu.isa, g_.frame()),
+      writes_output_(!finisher_.buffered() ||
+                     (type != DataType::float32 && only_rounds(finisher_, type))),
       panels_(kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
               {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
-      grid_(choose_grid(cpu, choose_block)),
-      patch_(g_, cpu.isa, grid_.largest(), grid_.largest()[channel_dim]),
-      values_(finisher_.values_layout(grid_.largest())),
+      grid_(choose_grid(cpu, type, choose_block)),
+      patch_(g_, cpu.isa, {type}, grid_.largest(), grid_.largest()[channel_dim]),
+      values_(writes_output_ ? finisher_.output() : finisher_.values_layout(grid_.largest())),
       from_memory_(!patch_.staged() &&
                    problem.inputs[0].byte_count() + problem.outputs[0].byte_count() >
                        8 * cpu.l2_bytes) {
   panels_.read_as_one_array();
   runtime::ScratchLayout scratch;
-  stage_ = scratch.reserve<float>(patch_.buffer_size());
-  if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(grid_.largest()));
-  const double cycles = finisher_.cycles(static_cast<double>(product(g_.output_shape))) +
-                        static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
-                        (problem.constant_weights ? 0 : panels_.pack_cycles());
+  stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
+  if (!writes_output_) buffer_ = scratch.reserve<float>(product(grid_.largest()));
+  const double cycles =
+      (rounds_in_kernel() ? 0 : finisher_.cycles(static_cast<double>(product(g_.output_shape)))) +
+      static_cast<double>(grid_.count()) * (150 + patch_.cycles()) +
+      (problem.constant_weights ? 0 : panels_.pack_cycles());
   needs_ = {cycles, scratch.bytes(), panels_.packed_bytes(), panels_.form(),
             finisher_.heap_bytes()};
 }
 
 /// Copies want the whole box in cache, and do best on long rows of one panel of channels.
-loops::Grid DepthwiseBoxes::choose_grid(const runtime::Cpu& cpu, ChooseBlock choose_block) const {
+loops::Grid DepthwiseBoxes::choose_grid(const runtime::Cpu& cpu, DataType type,
+                                        ChooseBlock choose_block) const {
   Dims block;
-  if (g_.channels_last() && !finisher_.buffered()) {
+  if (Patch::Format{type}.fits(g_) && writes_output_) {
     block = choose_block(finisher_.passes() == 0);
   } else {
     const Index pixels =
@@ -60,16 +75,19 @@ void DepthwiseBoxes::run(const Call& call) const {
   call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
     const loops::Box box = grid.box(task);
     const loops::Range channels{box.origin[channel_dim], box.extent[channel_dim]};
-    float* const stage = stage_.in(worker.scratch);
-    if (patch_.staged()) patch_.stage(g_, call.input<float>(0), box, channels, stage);
+    std::byte* const stage = stage_.in(worker.scratch);
+    if (patch_.staged()) patch_.stage(g_, call.input(0), box, channels, stage);
     kernels::TileArguments panel;
     panels_.select(channels.first / panels_.width(),
                    {call.input(weights_input), call.packed, nullptr}, panel);
-    const Operands operands{patch_.corner(call.input<float>(0), box, channels.first, stage),
-                            reinterpret_cast<const float*>(panel.b),
-                            finisher_.target(call, box.origin, buffer_.in(worker.scratch))};
-    convolve(call, box, operands);
-    finisher_.finish(call, box, operands.target.values, values_);
+    const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(worker.scratch));
+    convolve(call, box,
+             {patch_.corner(call.input(0), box, channels.first, stage),
+              reinterpret_cast<const float*>(panel.b),
+              writes_output_ ? call.output() + values_.offset(box.origin) * size_of(values_.type)
+                             : reinterpret_cast<std::byte*>(values),
+              finish});
+    if (!rounds_in_kernel()) finisher_.finish(call, box, values, values_);
   });
 }
 

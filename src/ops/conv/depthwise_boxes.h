@@ -21,14 +21,18 @@ class DepthwiseBoxes : public Computation {
   /// if the kernel does the whole epilogue.
   using ChooseBlock = FunctionRef<Dims(bool one_pass)>;
 
+  /// The kernel reads `type`, and writes either that or float32.
   DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
-                 ChooseBlock choose_block);
+                 DataType type, ChooseBlock choose_block);
 
   struct Operands {
     Patch::Corner inputs;
     const float* weights;  ///< The panel of the box's first channel.
-    loops::Finisher::Target target;
+    std::byte* values;     ///< Laid out as `values_`.
+    kernels::Finish finish;
   };
+
+  bool rounds_in_kernel() const { return values_.type != DataType::float32; }
 
   /// In floats.
   Index panel_stride() const { return panels_.panel_stride_bytes() / kernels::step_bytes; }
@@ -38,6 +42,8 @@ class DepthwiseBoxes : public Computation {
 
   Geometry g_;
   loops::Finisher finisher_;
+  /// The kernel writes the output itself, with no buffer between them.
+  bool writes_output_;
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;
@@ -48,9 +54,9 @@ class DepthwiseBoxes : public Computation {
  private:
   virtual void convolve(const Call& call, const loops::Box& box,
                         const Operands& operands) const = 0;
-  loops::Grid choose_grid(const runtime::Cpu& cpu, ChooseBlock choose_block) const;
+  loops::Grid choose_grid(const runtime::Cpu& cpu, DataType type, ChooseBlock choose_block) const;
 
-  runtime::Slot<float> stage_;
+  runtime::Slot<std::byte> stage_;
   runtime::Slot<float> buffer_;
 };
 

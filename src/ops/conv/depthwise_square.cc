@@ -29,13 +29,12 @@ class SquareDepthwise final : public DepthwiseBoxes {
  public:
   SquareDepthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
                   const kernels::SquareDepthwiseKernel& kernel)
-      : DepthwiseBoxes(
-            problem, cpu, geometry,
-            [&](bool /*one_pass*/) { return choose_block(geometry, cpu, kernel.band_rows); }),
+      : DepthwiseBoxes(problem, cpu, geometry, kernel.type,
+                       [&](bool /*one_pass*/) { return choose_block(geometry, cpu, kernel); }),
         kernel_(kernel),
         periods_{period(g_.windows[1]), period(g_.windows[2])},
-        fetches_ahead_(from_memory_ && !finisher_.buffered() && g_.windows[1].dilation == 1 &&
-                       periods_[1] == 1) {
+        fetches_ahead_(from_memory_ && values_.type == kernel.type && writes_output_ &&
+                       g_.windows[1].dilation == 1 && periods_[1] == 1) {
     const Dims largest = grid_.largest();
     const Index lattices =
         std::min(periods_[0], largest[row_dim]) * std::min(periods_[1], largest[column_dim]);
@@ -46,10 +45,10 @@ class SquareDepthwise final : public DepthwiseBoxes {
     const auto pixels = static_cast<double>(largest[row_dim] * largest[column_dim]);
     // A sweep takes one line of each pixel. Pixels a page apart share a cache set, and the CPU's
     // prefetcher does not bring those nearly so far apart from memory. Larger kernels hide both.
-    constexpr Index page_floats = 1024;
-    const Index pixel_stride = patch_.tap_step(2);
-    const bool stalls = g_.taps() < 25 && (pixel_stride % page_floats == 0 ||
-                                           (from_memory_ && pixel_stride >= page_floats / 2));
+    constexpr Index page_bytes = 4096;
+    const Index pixel_stride = patch_.tap_step(2) * patch_.element_bytes();
+    const bool stalls = g_.taps() < 25 && (pixel_stride % page_bytes == 0 ||
+                                           (from_memory_ && pixel_stride >= page_bytes / 2));
     needs_.cycles += static_cast<double>(sweeps) *
                      (pixels * ((stalls ? 3 : 0.5) + 0.5 * taps) +
                       static_cast<double>(lattices) * (taps + 10 * static_cast<double>(bands)));
@@ -58,10 +57,11 @@ class SquareDepthwise final : public DepthwiseBoxes {
  private:
   /// Each vector of channels passes over a box in turn, so what the CPU's prefetcher brings for the
   /// next one must stay in L2, and so must the values for any later pass.
-  static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu, Index band_rows) {
+  static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu,
+                           const kernels::SquareDepthwiseKernel& kernel) {
     const Index stride = g.windows[1].stride;
-    const Index pixels = cpu.l2_bytes / 2 / Index{sizeof(float)} / g.groups / (1 + stride * stride);
-    const Index rows = std::min(band_rows * period(g.windows[1]), g.windows[1].output);
+    const Index pixels = cpu.l2_bytes / 2 / size_of(kernel.type) / g.groups / (1 + stride * stride);
+    const Index rows = std::min(kernel.band_rows * period(g.windows[1]), g.windows[1].output);
     Dims shape = g.pixel_shape();
     shape.back() =
         std::min(shape.back(), std::max<Index>(pixels / rows, 512 * period(g.windows[2])));
@@ -93,6 +93,7 @@ class SquareDepthwise final : public DepthwiseBoxes {
     rectangle.tap_row_stride = weights_stride(1);
     rectangle.tap_stride = weights_stride(2);
     rectangle.channels = box.extent[channel_dim];
+    rectangle.rounds = rounds_in_kernel();
 
     const Index rows = box.extent[row_dim];
     const Dims lattices{box.extent[batch_dim], 1, box.extent[first_axis_dim],
@@ -101,9 +102,9 @@ class SquareDepthwise final : public DepthwiseBoxes {
       rectangle.down = lattice(box, 1, at[row_dim]);
       rectangle.across = lattice(box, 2, at[column_dim]);
       rectangle.first_tap = operands.inputs.offset + dot(at, patch_.output_steps());
-      const auto [values, finish] = operands.target.moved(dot(at, values_.strides), 0);
-      rectangle.output = values;
-      rectangle.finish = finish;
+      const Index offset = dot(at, values_.strides);
+      rectangle.output = operands.values + offset * size_of(values_.type);
+      rectangle.finish = operands.finish.moved(offset, 0);
       if (fetches_ahead_ && box.extent[column_dim] == g_.windows[2].output) {
         const Window& down = g_.windows[1];
         rectangle.next_inputs =
@@ -131,7 +132,10 @@ Offer plan_depthwise_square(const Problem& problem, const runtime::Cpu& cpu) {
   }
   if (std::max(down.before, down.after) > down.span() / 2)
     return refuse("the rows of padding are more than half the kernel");
-  const auto kernel = kernels::square_depthwise_kernel(cpu.isa, down.kernel, lattice_stride(down));
+  // Inputs that must be copied are widened on the way.
+  const DataType type = geometry.channels_last() ? geometry.input.type : DataType::float32;
+  const auto kernel =
+      kernels::square_depthwise_kernel(cpu.isa, type, down.kernel, lattice_stride(down));
   if (!kernel) return refuse("there is no kernel for this side and stride");
   return offer<SquareDepthwise>(problem, cpu, geometry, *kernel);
 }

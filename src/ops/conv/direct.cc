@@ -32,12 +32,12 @@ class Direct final : public Computation {
          const kernels::Tile& tile, bool padded)
       : g_(geometry),
         windows_(padded ? without_padding(g_.windows) : g_.windows),
-        staged_(padded || !g_.channels_last()),
+        staged_(padded || !Patch::Format::of(tile).fits(g_)),
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
-        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count, padded),
+        patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu) {
     // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
     // ahead of a copy, though.
@@ -55,7 +55,7 @@ class Direct final : public Computation {
     input_offsets_ = scratch.reserve<Index>(pixels);
     output_offsets_ = scratch.reserve<Index>(pixels);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
-    stage_ = scratch.reserve<float>(patch_.buffer_size());
+    stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
     needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
               finisher_.heap_bytes()};
@@ -85,7 +85,8 @@ class Direct final : public Computation {
         static_cast<double>(staged_ ? inputs_of(0).count : g_.groups * g_.group_inputs());
     for (const loops::Window& window : g_.windows)
       inputs *= static_cast<double>(std::min(window.stride, window.kernel));
-    const double pixel_bytes = (inputs + static_cast<double>(panels_.width())) * sizeof(float);
+    const double pixel_bytes = inputs * static_cast<double>(size_of(tile_.type)) +
+                               static_cast<double>(panels_.width()) * sizeof(float);
     const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 2 / pixel_bytes);
     const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, 512);
 
@@ -112,7 +113,7 @@ class Direct final : public Computation {
         g_.pixel_shape(), grid_.largest(), shared_taps, [&](const Box& box) {
           list_regions(windows_, patch_, 0, box, values_.strides, rows);
           panels_.rehearse([&](kernels::TileArguments& arguments) {
-            multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
+            multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments);
           });
         });
   }
@@ -123,10 +124,11 @@ class Direct final : public Computation {
     const double pixels = static_cast<double>(product(g_.pixel_shape())) / boxes;
     const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
     const double products =
-        panels * regions_cycles(tile_, windows_, grid_.largest(), columns, g_.group_inputs());
+        panels * regions_cycles(tile_, windows_, grid_.largest(), columns, g_.tap_steps(tile_));
     const double values = pixels * static_cast<double>(g_.output_shape[channel_dim]);
-    const double traffic = loops::traffic_cycles(
-        sizeof(float) * (values + static_cast<double>(product(g_.weights_shape))));
+    const double traffic =
+        loops::traffic_cycles(sizeof(float) * values +
+                              static_cast<double>(size_of(tile_.type) * product(g_.weights_shape)));
     const double staging =
         patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
@@ -140,8 +142,8 @@ class Direct final : public Computation {
                 std::byte* scratch) const {
     Box box = tasks.box(task);
     const Range panels = tasks.panels(task);
-    const auto* const input = call.input<float>(0);
-    float* const stage = stage_.in(scratch);
+    const std::byte* const input = call.input(0);
+    std::byte* const stage = stage_.in(scratch);
     const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch),
                          output_offsets_.in(scratch)};
     if (!prepared)
@@ -157,8 +159,7 @@ class Direct final : public Computation {
       if (patch_.staged() && std::exchange(staged_channel, inputs.first) != inputs.first) {
         patch_.stage(g_, input, box, inputs, stage);
       }
-      arguments.a =
-          reinterpret_cast<const std::byte*>(patch_.corner(input, box, inputs.first, stage).data);
+      arguments.a = patch_.corner(input, box, inputs.first, stage).data;
       panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)},
                      arguments);
       box.origin[channel_dim] = panels_.columns(panel).first;
@@ -171,8 +172,8 @@ class Direct final : public Computation {
       if (foresight_.inputs) foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
       panels_.foresee_after(panel, lookahead, call.input(weights_input));
       arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
-                                         g_.taps() * g_.group_inputs() / tile_.words);
-      multiply_regions(tile_, patch_, panels_, g_.group_inputs(), rows, arguments);
+                                         g_.taps() * g_.tap_steps(tile_));
+      multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments);
       finisher_.finish(call, box, values, values_);
     }
   }
@@ -191,7 +192,7 @@ class Direct final : public Computation {
   runtime::Slot<Index> input_offsets_;
   runtime::Slot<Index> output_offsets_;
   runtime::Slot<std::byte> panel_;
-  runtime::Slot<float> stage_;
+  runtime::Slot<std::byte> stage_;
   runtime::Slot<float> buffer_;
 };
 
@@ -202,7 +203,8 @@ Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const r
 }
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer_direct_on(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
+  const Geometry g(problem);
+  return offer<Direct>(problem, cpu, g, common_tile(g, cpu.isa), false);
 }
 
 Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
@@ -212,7 +214,8 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   };
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");
-  return offer<Direct>(problem, cpu, g, best_tile(g, cpu.isa), true);
+  return offer<Direct>(problem, cpu, g,
+                       narrow_groups_tile(g, cpu.isa).value_or(common_tile(g, cpu.isa)), true);
 }
 
 Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {

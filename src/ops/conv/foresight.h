@@ -22,7 +22,7 @@ struct Foresight {
 /// or of the next task's box. `outputs_of` turns a task's box into one of outputs.
 template <class OutputsOf = std::identity>
 void foresee_next_inputs(kernels::Lookahead& lookahead, const Geometry& geometry,
-                         const loops::Panels& panels, const float* input,
+                         const loops::Panels& panels, const void* input,
                          const loops::ProductTasks& tasks, Index task, Index panel,
                          const OutputsOf& outputs_of = {}) {
   const Index next_task = panel + 1 < tasks.panels(task).end() ? task : task + 1;

@@ -98,7 +98,7 @@ Dims Geometry::pixel_shape() const {
   return shape;
 }
 
-void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const float* data,
+void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const void* data,
                               const loops::Box& outputs, loops::Range channels,
                               bool only_new_rows) const {
   loops::Box inputs = outputs;
@@ -128,11 +128,26 @@ std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index
   return kernels::LaneGroups{static_cast<int>(inputs), static_cast<int>(outputs)};
 }
 
-kernels::Tile best_tile(const Geometry& geometry, Isa isa) {
+kernels::Tile common_tile(const Geometry& geometry, Isa isa) {
+  const kernels::Tile tile = kernels::broadcast_tile(isa, geometry.input.type);
+  if (geometry.group_inputs() % tile.step_elements() == 0) return tile;
+  // For one output pixel. Each input pixel would have to be copied beside a zero.
+  const auto vectors = static_cast<double>(ceil_div(geometry.group_outputs(), tile.lanes));
+  double saved =
+      static_cast<double>(geometry.group_inputs() - geometry.tap_steps(tile)) * vectors / 2;
+  double spent = pixel_copy_cycles;
+  for (int axis = 0; axis < 3; ++axis) {
+    const loops::Window& window = geometry.windows[axis];
+    saved *= static_cast<double>(geometry.weights_shape[first_axis_dim + axis]);
+    spent *= static_cast<double>(std::min(window.stride, window.kernel));
+  }
+  return saved > spent ? tile : kernels::broadcast_tile(isa, DataType::float32);
+}
+
+std::optional<kernels::Tile> narrow_groups_tile(const Geometry& geometry, Isa isa) {
   const auto lanes =
       lane_groups(geometry.groups, geometry.group_inputs(), geometry.group_outputs(), isa);
-  return lanes ? kernels::lanewise_tile(isa, *lanes)
-               : kernels::broadcast_tile(isa, DataType::float32);
+  return lanes ? std::optional(kernels::lanewise_tile(isa, *lanes)) : std::nullopt;
 }
 
 }  // namespace ranvier::ops::conv

@@ -75,10 +75,14 @@ struct Geometry {
 
   /// Adds these channels of what a box of outputs reads, unless the windows leave gaps in it.
   /// `only_new_rows` leaves out what the row of outputs before the box reads too.
-  void foresee_inputs(kernels::Lookahead& lookahead, const float* data, const loops::Box& outputs,
+  void foresee_inputs(kernels::Lookahead& lookahead, const void* data, const loops::Box& outputs,
                       loops::Range channels, bool only_new_rows = false) const;
 
-  /// Whether kernels can read the input where it is.
+  /// The steps of `tile` in one tap. An odd channel takes a whole pair.
+  Index tap_steps(const kernels::Tile& tile) const {
+    return ceil_div(group_inputs(), tile.step_elements());
+  }
+
   bool channels_last() const {
     return !input.blocked() && (input.strides[channel_dim] == 1 || groups * group_inputs() <= 1);
   }
@@ -87,7 +91,14 @@ struct Geometry {
 /// The groups as lanes, if they are narrow enough for a lanewise tile to beat the common one.
 std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa);
 
-/// The lanewise tile where there is one, and else the common one.
-kernels::Tile best_tile(const Geometry& geometry, Isa isa);
+/// The expected cycles to copy the channels of one pixel by themselves.
+inline constexpr double pixel_copy_cycles = 3;
+
+/// The common tile: the one for the operands' type, unless an odd number of inputs makes its pairs
+/// cost more than they save.
+kernels::Tile common_tile(const Geometry& geometry, Isa isa);
+
+/// The lanewise tile, if the groups are narrow enough for one.
+std::optional<kernels::Tile> narrow_groups_tile(const Geometry& geometry, Isa isa);
 
 }  // namespace ranvier::ops::conv

@@ -7,14 +7,15 @@
 
 namespace ranvier::ops::conv {
 
-Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels, bool padded)
+Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims& largest,
+             Index channels, bool padded)
     : isa_(isa),
-      padded_(padded),
-      staged_(padded || !geometry.channels_last()),
+      has_zeros_(padded || channels % format.step != 0),
+      staged_(padded || !format.fits(geometry)),
       extent_(largest),
       layout_(geometry.input) {
   if (staged_) {
-    extent_[channel_dim] = channels;
+    extent_[channel_dim] = round_up(channels, format.step);
     for (int axis = 0; axis < 3; ++axis) {
       const loops::Window& window = geometry.windows[axis];
       Index& extent = extent_[first_axis_dim + axis];
@@ -26,8 +27,11 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index chann
     }
     Index size = 1;
     for (const Index each : extent_) size = checked_product(size, each);
-    layout_ = Layout::dense(DataType::float32, extent_, channel_dim);
+    layout_ = Layout::dense(format.type, extent_, channel_dim);
     cycles_ = loops::copy_cycles(isa, static_cast<double>(size), geometry.input, channel_dim);
+    if (extent_[channel_dim] != channels)
+      cycles_ +=
+          pixel_copy_cycles * static_cast<double>(size) / static_cast<double>(extent_[channel_dim]);
   }
   output_steps_ = layout_.strides;
   for (int axis = 0; axis < 3; ++axis) {
@@ -39,19 +43,19 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index chann
   }
 }
 
-Patch::Corner Patch::corner(const float* input, const loops::Box& outputs, Index first_channel,
-                            const float* buffer) const {
+Patch::Corner Patch::corner(const std::byte* input, const loops::Box& outputs, Index first_channel,
+                            const std::byte* buffer) const {
   if (staged_) return {buffer, 0};
   Index offset = padding_offset_;
   for (int dim = 0; dim < output_steps_.size(); ++dim) {
     if (dim != channel_dim) offset += outputs.origin[dim] * output_steps_[dim];
   }
-  return {input + first_channel, offset};
+  return {input + first_channel * element_bytes(), offset};
 }
 
-void Patch::stage(const Geometry& geometry, const float* input, const loops::Box& outputs,
-                  loops::Range channels, float* buffer) const {
-  if (padded_) std::fill_n(buffer, buffer_size(), 0.0F);
+void Patch::stage(const Geometry& geometry, const std::byte* input, const loops::Box& outputs,
+                  loops::Range channels, std::byte* buffer) const {
+  if (has_zeros_) std::fill_n(buffer, buffer_bytes(), std::byte{0});
   Dims runs;
   for (int axis = 0; axis < 3; ++axis)
     runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
@@ -84,7 +88,8 @@ void Patch::stage(const Geometry& geometry, const float* input, const loops::Box
         source.strides[dim] *= step;
       }
     }
-    loops::copy(isa_, extent, {input + source_offset, source, from}, {buffer, layout_, to});
+    loops::copy(isa_, extent, {input + source_offset * size_of(source.type), source, from},
+                {buffer, layout_, to});
   });
 }
 

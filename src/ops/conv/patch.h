@@ -4,39 +4,53 @@
 
 namespace ranvier::ops::conv {
 
-/// The part of the input that a box of outputs reads, channels-last. It is the input itself where
-/// that is channels-last already, and else a copy in scratch memory.
+/// The part of the input that a box of outputs reads, channels-last and in its kernel's type. It is
+/// the input itself where that is so already, and else a copy in scratch memory.
 class Patch {
  public:
+  /// What a kernel reads.
+  struct Format {
+    DataType type;
+    Index step = 1;  ///< The channels that it takes at once. Zeros fill a group's last step.
+
+    static Format of(const kernels::Tile& tile) { return {tile.type, tile.step_elements()}; }
+    /// Whether the input can be read where it is.
+    bool fits(const Geometry& geometry) const {
+      return geometry.channels_last() && geometry.input.type == type &&
+             geometry.group_inputs() % step == 0;
+    }
+  };
+
   /// For boxes of outputs up to `largest`, and up to `channels` input channels at a time.
   /// A `padded` patch is always a copy, with zeros for its padding; any other stores no padding.
-  Patch(const Geometry& geometry, Isa isa, const Dims& largest, Index channels,
-        bool padded = false);
+  Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims& largest,
+        Index channels, bool padded = false);
 
   bool staged() const { return staged_; }
-  /// The floats of scratch memory that it needs.
-  Index buffer_size() const { return staged_ ? product(extent_) : 0; }
+  Index element_bytes() const { return size_of(layout_.type); }
+  /// The scratch memory that it needs.
+  Index buffer_bytes() const { return staged_ ? product(extent_) * element_bytes() : 0; }
   /// The expected cycles to stage the largest box.
   double cycles() const { return cycles_; }
 
-  /// The floats between the windows of neighbouring outputs, in each dimension.
+  /// The elements between the windows of neighbouring outputs, in each dimension.
   const Dims& output_steps() const { return output_steps_; }
-  /// The floats between neighbouring taps.
+  /// The elements between neighbouring taps.
   Index tap_step(int axis) const { return tap_steps_[axis]; }
 
   struct Corner {
-    const float* data;  ///< The first of the channels.
-    Index offset;       ///< To the first tap of the box's first output, which may be padding.
+    const std::byte* data;  ///< The first of the channels.
+    Index offset;           ///< To the first tap of the box's first output, which may be padding.
   };
   /// Where `channels` of the box are. A staged patch is there only after `stage`.
-  Corner corner(const float* input, const loops::Box& outputs, Index first_channel,
-                const float* buffer) const;
-  void stage(const Geometry& geometry, const float* input, const loops::Box& outputs,
-             loops::Range channels, float* buffer) const;
+  Corner corner(const std::byte* input, const loops::Box& outputs, Index first_channel,
+                const std::byte* buffer) const;
+  void stage(const Geometry& geometry, const std::byte* input, const loops::Box& outputs,
+             loops::Range channels, std::byte* buffer) const;
 
  private:
   Isa isa_;
-  bool padded_;
+  bool has_zeros_;
   bool staged_;
   Dims extent_;
   Layout layout_;

@@ -45,7 +45,7 @@ struct PhasePart {
 
 /// One panel's products. `arguments` has the patch, the panel and the part's first value.
 void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
-                    Index group_inputs, const PhasePart& part, const PixelRows& rows,
+                    Index tap_steps, const PhasePart& part, const PixelRows& rows,
                     kernels::TileArguments arguments);
 
 }  // namespace ranvier::ops::conv

@@ -38,7 +38,7 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
                taps[axis].first * spacing.inputs[axis] * patch.tap_step(axis);
       output += outputs[axis].first * value_strides[dim];
     }
-    constexpr Index bytes = sizeof(float);
+    const Index bytes = patch.element_bytes();
     loops::list_offsets(extent, patch.output_steps(), bytes, input * bytes,
                         rows.input_offsets + row);
     loops::list_offsets(extent, value_strides, 1, output, rows.output_offsets + row);
@@ -58,12 +58,12 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 }
 
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
-                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments,
+                      Index tap_steps, const PixelRows& rows, kernels::TileArguments& arguments,
                       const TapSpacing& spacing) {
   const std::byte* const panel = arguments.b;
-  loops::Depth depth{.run_steps = group_inputs / tile.words};
+  loops::Depth depth{.run_steps = tap_steps};
   for (int axis = 0; axis < 3; ++axis) {
-    depth.loops[axis] = {1, spacing.inputs[axis] * patch.tap_step(axis) * Index{sizeof(float)},
+    depth.loops[axis] = {1, spacing.inputs[axis] * patch.tap_step(axis) * patch.element_bytes(),
                          spacing.weights[axis] * panels.stride_bytes(first_axis_dim + axis)};
   }
   for (const Region* region = rows.regions; region->rows.count > 0; ++region) {
@@ -81,14 +81,14 @@ void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops
 }
 
 double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,
-                      Index columns, Index group_inputs) {
+                      Index columns, Index tap_steps) {
   // Along each axis a box has a run of whole windows, and its share of the border's short runs.
   struct Runs {
     double count;
     double length;
   };
   std::array<std::array<Runs, 2>, 3> axes{};
-  auto steps = static_cast<double>(group_inputs) / tile.words;
+  auto steps = static_cast<double>(tap_steps);
   for (int axis = 0; axis < 3; ++axis) {
     const loops::Window& window = windows[axis];
     const auto boxes = static_cast<double>(ceil_div(window.output, largest[first_axis_dim + axis]));

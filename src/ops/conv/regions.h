@@ -32,11 +32,11 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 
 /// One panel's product for each region. `arguments` has the patch, the panel and the values.
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
-                      Index group_inputs, const PixelRows& rows, kernels::TileArguments& arguments,
+                      Index tap_steps, const PixelRows& rows, kernels::TileArguments& arguments,
                       const TapSpacing& spacing = {});
 
 /// The expected cycles of `multiply_regions` on an average box, whose extent is about `largest`.
 double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,
-                      Index columns, Index group_inputs);
+                      Index columns, Index tap_steps);
 
 }  // namespace ranvier::ops::conv

@@ -30,9 +30,8 @@ class Winograd final : public Computation {
     team.for_each(plan_.panels.count() * parts, [&](Index task, runtime::Worker&) {
       const Index panel = task / parts;
       const Range steps = loops::even_part(plan_.depth, parts, task % parts);
-      transform_filters(plan_.geometry, plan_.form, plan_.isa,
-                        reinterpret_cast<const float*>(weights), plan_.panels.columns(panel), steps,
-                        plan_.panels.width(), plan_.filters_stride,
+      transform_filters(plan_.geometry, plan_.form, plan_.isa, weights, plan_.panels.columns(panel),
+                        steps, plan_.panels.width(), plan_.filters_stride,
                         reinterpret_cast<float*>(packed) + panel * plan_.panel_floats() +
                             steps.first * plan_.panels.width());
     });
@@ -70,9 +69,11 @@ Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geom
   const auto form =
       kernels::winograd(cpu.isa, axis(geometry.windows[1]), axis(geometry.windows[2]));
   if (!form) return refuse("it has no form for this kernel and stride");
+  // Transformed values need all of float32's precision, whatever the operands' type.
+  const kernels::Tile common = kernels::broadcast_tile(cpu.isa, DataType::float32);
   const kernels::Tile tile = geometry.windows[0].kernel == 1
-                                 ? best_tile(geometry, cpu.isa)
-                                 : kernels::broadcast_tile(cpu.isa, DataType::float32);
+                                 ? narrow_groups_tile(geometry, cpu.isa).value_or(common)
+                                 : common;
   // With few channels the transforms cost more than they save.
   if (geometry.group_inputs() < 8) return refuse("a group has fewer than 8 input channels");
   for (const loops::Window& window : std::span(geometry.windows).last(2)) {

@@ -9,8 +9,8 @@
 namespace ranvier::ops::conv {
 
 void transform_filters(const Geometry& geometry, const kernels::Winograd& form, Isa isa,
-                       const float* weights, loops::Range filters, loops::Range steps, Index width,
-                       Index point_stride, float* transformed) {
+                       const std::byte* weights, loops::Range filters, loops::Range steps,
+                       Index width, Index point_stride, float* transformed) {
   // A piece of the weights at a time is gathered in L1, with the filters side by side.
   constexpr Index piece_size = max_plane_taps * 64;
   alignas(64) std::array<float, piece_size> piece;  // NOLINT(*-member-init)

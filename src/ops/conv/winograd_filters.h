@@ -8,10 +8,10 @@ namespace ranvier::ops::conv {
 /// The most weights in the rows and columns of a kernel.
 inline constexpr Index max_plane_taps = 144;
 
-/// Transforms part of the weights, from any layout, to (phases, points, steps, width). A step of
-/// depth is one input channel of one slice of the kernel's depth axis.
+/// Transforms part of the weights, from any layout and type, to (phases, points, steps, width). A
+/// step of depth is one input channel of one slice of the kernel's depth axis.
 void transform_filters(const Geometry& geometry, const kernels::Winograd& form, Isa isa,
-                       const float* weights, loops::Range filters, loops::Range steps, Index width,
-                       Index point_stride, float* transformed);
+                       const std::byte* weights, loops::Range filters, loops::Range steps,
+                       Index width, Index point_stride, float* transformed);
 
 }  // namespace ranvier::ops::conv

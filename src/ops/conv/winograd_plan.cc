@@ -24,7 +24,8 @@ WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
       panel_inputs(geometry.inputs_of(panels.columns(0)).count),
       depth(geometry.windows[0].kernel * geometry.group_inputs()),
       grid(choose_grid(cpu)),
-      patch(geometry, cpu.isa, positions_of(grid.box(0)).extent, panel_inputs),
+      patch(geometry, cpu.isa, Patch::Format::of(tile), positions_of(grid.box(0)).extent,
+            panel_inputs),
       foresight(problem, cpu) {
   panels.choose_use(1, 1, false);
   // Weights that change are transformed in cache, unless many boxes would each repeat that.
@@ -91,7 +92,7 @@ void WinogradPlan::lay_out_scratch() {
   if (!transforms_ahead) filters_slot = scratch.reserve<float>(panel_floats());
   places_slot = scratch.reserve<TilePlace>(tiles);
   zeros_slot = scratch.reserve<float>(panel_inputs);
-  stage_slot = scratch.reserve<float>(patch.buffer_size());
+  stage_slot = scratch.reserve<std::byte>(patch.buffer_bytes());
   if (finisher.buffered()) buffer_slot = scratch.reserve<float>(product(largest));
   direct_panel_slot = scratch.reserve<std::byte>(panels.buffer_bytes());
   needs.worker_bytes = scratch.bytes();

@@ -63,7 +63,7 @@ struct WinogradPlan {
   runtime::Slot<float> products_slot;
   runtime::Slot<TilePlace> places_slot;
   runtime::Slot<float> zeros_slot;
-  runtime::Slot<float> stage_slot;
+  runtime::Slot<std::byte> stage_slot;
   runtime::Slot<float> buffer_slot;
   runtime::Slot<std::byte> direct_panel_slot;
   Needs needs;

@@ -26,8 +26,8 @@ class Task {
     const Range panels = tasks.panels(task);
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
       const Range channels = plan_.geometry.inputs_of(plan_.panels.columns(panel));
-      corner_ = plan_.patch.corner(call_.input<float>(0), box_, channels.first,
-                                   plan_.stage_slot.in(scratch_));
+      corner_ =
+          plan_.patch.corner(call_.input(0), box_, channels.first, plan_.stage_slot.in(scratch_));
       const Index inputs = tasks.box_index(task) * plan_.geometry.groups +
                            channels.first / plan_.geometry.group_inputs();
       if (std::exchange(worker.scratch_holds, inputs) != inputs) transform_inputs(tiles, channels);
@@ -38,8 +38,8 @@ class Task {
       kernels::Lookahead lookahead;
       if (plan_.foresight.outputs) plan_.finisher.foresee(lookahead, call_, phases.outputs());
       if (plan_.foresight.inputs) {
-        foresee_next_inputs(lookahead, plan_.geometry, plan_.panels, call_.input<float>(0), tasks,
-                            task, panel, [&](const Box& next) { return plan_.positions_of(next); });
+        foresee_next_inputs(lookahead, plan_.geometry, plan_.panels, call_.input(0), tasks, task,
+                            panel, [&](const Box& next) { return plan_.positions_of(next); });
       }
       const Target target =
           plan_.finisher.target(call_, phases.outputs().origin, plan_.buffer_slot.in(scratch_));
@@ -57,7 +57,7 @@ class Task {
  private:
   void transform_inputs(const Box& tiles, Range channels) const {
     if (plan_.patch.staged())
-      plan_.patch.stage(plan_.geometry, call_.input<float>(0), box_, channels,
+      plan_.patch.stage(plan_.geometry, call_.input(0), box_, channels,
                         plan_.stage_slot.in(scratch_));
     std::fill_n(plan_.zeros_slot.in(scratch_), channels.count, 0.0F);
     std::array<TileAxis::Tile, max_box_tiles> columns;  // NOLINT(*-member-init)
@@ -101,7 +101,7 @@ class Task {
     const Index width = plan_.form.columns.points();
     const Index row_step = plan_.patch.tap_step(1);
     const Index column_step = plan_.patch.tap_step(2);
-    const float* const data = corner_.data;
+    const auto* const data = reinterpret_cast<const float*>(corner_.data);
     if (row.inputs.count * column.inputs.count < plan_.form.points())
       tile.pixels.fill(plan_.zeros_slot.in(scratch_));
     for (Index i = row.inputs.first; i < row.inputs.end(); ++i) {
@@ -177,7 +177,7 @@ class Task {
     for (Index first = start; first < plan_.depth; first += plan_.chunk_steps) {
       const Index steps = std::min(plan_.chunk_steps, plan_.depth - first);
       if (!plan_.transforms_ahead) {
-        transform_filters(plan_.geometry, plan_.form, plan_.isa, call_.input<float>(weights_input),
+        transform_filters(plan_.geometry, plan_.form, plan_.isa, call_.input(weights_input),
                           columns, {first, steps}, plan_.panels.width(), plan_.filters_stride,
                           plan_.filters_slot.in(scratch_));
         foresee_filters(lookahead, first + steps < plan_.depth ? panel : panel + 1,
@@ -288,6 +288,8 @@ class Task {
     std::array<Index, kernels::max_winograd_points> input_offsets;   // NOLINT(*-member-init)
     std::array<Index, kernels::max_winograd_points> output_offsets;  // NOLINT(*-member-init)
     const PixelRows rows{regions.data(), input_offsets.data(), output_offsets.data()};
+    const Index first_input =
+        plan_.product_tile.lanewise ? plan_.geometry.inputs_of(channels).first : 0;
     // A dilated tile is no box, so its pixels go one by one.
     const Index box_rows = plan_.down.window.dilation == 1 ? tile.rows : 1;
     const Index box_columns = plan_.across.window.dilation == 1 ? tile.columns : 1;
@@ -303,9 +305,7 @@ class Task {
       const auto [values, finish] =
           target.moved(offset_of(place, whole.value_steps), channels.first);
       const kernels::TileArguments arguments{
-          .a = reinterpret_cast<const std::byte*>(
-              corner_.data +
-              (plan_.product_tile.lanewise ? plan_.geometry.inputs_of(channels).first : 0)),
+          .a = corner_.data + first_input * plan_.patch.element_bytes(),
           .b = panel.b + channels.first * kernels::step_bytes,
           .b_stride = panel.b_stride,
           .c = values,

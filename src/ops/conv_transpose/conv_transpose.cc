@@ -4,12 +4,14 @@
 
 #include "ops/checks.h"
 #include "ops/conv/conv.h"
+#include "ops/conv/float_bias.h"
 #include "ops/reference.h"
 
 namespace ranvier::ops::conv_transpose {
 namespace {
 
 using conv::Geometry;
+using conv::with_float_bias;
 
 constexpr std::string_view input_names[] = {"input", "weight", "bias"};
 
@@ -86,7 +88,7 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   std::ranges::rotate(order, order.begin() + 1);
   const Index width = loops::panel_width(tile, weights.size(1));
   return TensorDesc::ordered(weights.type(), weights.shape(), order,
-                             {{1, static_cast<int>(width)}});
+                             conv::panel_blocks(tile, weights, 1, width));
 }
 
 class Reference final : public ElementReference {
@@ -141,7 +143,6 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
 /// A candidate that works by phases.
 template <Offer (*Plan)(const Problem&, const runtime::Cpu&, const Geometry&)>
 Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
-  if (problem.inputs[0].type() != DataType::float32) return refuse("it takes only float32");
   const Index groups = options_of<ConvTransposeOptions>(problem).groups;
   if (groups > 1 && problem.inputs[weights_input].blocked())
     return refuse("the weights have both groups and blocks");
@@ -155,13 +156,13 @@ Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, DataType::float32));
+  return offer_direct(problem, cpu, g, conv::common_tile(g, cpu.isa));
 }
 
 Offer lanewise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  const kernels::Tile tile = conv::best_tile(g, cpu.isa);
-  if (!tile.lanewise) return refuse("the groups do not fit evenly within a vector");
-  return offer_direct(problem, cpu, g, tile);
+  const auto tile = conv::narrow_groups_tile(g, cpu.isa);
+  if (!tile) return refuse("the groups do not fit evenly within a vector");
+  return offer_direct(problem, cpu, g, *tile);
 }
 
 Offer quad(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
@@ -189,15 +190,15 @@ Offer winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& 
 }
 
 constexpr Candidate candidates[] = {
-    {"direct", by_phases<direct>, Algorithm::direct},
-    {"lanewise", by_phases<lanewise>, Algorithm::direct},
-    {"quad", by_phases<quad>, Algorithm::direct},
-    {"stacked", by_phases<offer_stacked>, Algorithm::direct},
-    {"winograd_2", by_phases<winograd<2>>, Algorithm::winograd},
-    {"winograd_3", by_phases<winograd<3>>, Algorithm::winograd},
-    {"winograd_4", by_phases<winograd<4>>, Algorithm::winograd},
-    {"winograd_5", by_phases<winograd<5>>, Algorithm::winograd},
-    {"winograd_6", by_phases<winograd<6>>, Algorithm::winograd},
+    {"direct", with_float_bias<by_phases<direct>>, Algorithm::direct},
+    {"lanewise", with_float_bias<by_phases<lanewise>>, Algorithm::direct},
+    {"quad", with_float_bias<by_phases<quad>>, Algorithm::direct},
+    {"stacked", with_float_bias<by_phases<offer_stacked>>, Algorithm::direct},
+    {"winograd_2", with_float_bias<by_phases<winograd<2>>>, Algorithm::winograd},
+    {"winograd_3", with_float_bias<by_phases<winograd<3>>>, Algorithm::winograd},
+    {"winograd_4", with_float_bias<by_phases<winograd<4>>>, Algorithm::winograd},
+    {"winograd_5", with_float_bias<by_phases<winograd<5>>>, Algorithm::winograd},
+    {"winograd_6", with_float_bias<by_phases<winograd<6>>>, Algorithm::winograd},
 };
 
 }  // namespace

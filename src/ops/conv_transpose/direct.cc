@@ -27,7 +27,9 @@ conv::Geometry stack_phases(conv::Geometry g) {
           .kernel = axis.kernel / phases,
           .before = axis.before / phases};
   const Index filter_stride = g.weights.offset(conv::filter_dim, 1);
-  g.weights.digits = {};
+  for (const Layout::Digit& digit : std::exchange(g.weights.digits, {})) {
+    if (digit.dim == channel_dim) g.weights.digits.push_back(digit);
+  }
   if (g.group_outputs() > 1)
     g.weights.digits.push_back({conv::filter_dim, g.group_outputs(), filter_stride});
   g.weights.strides[conv::filter_dim] = g.weights.strides.back();
@@ -48,7 +50,7 @@ class Direct final : public Computation {
         finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
-        patch_(g_, cpu.isa, grid_.largest(), inputs_of(0).count),
+        patch_(g_, cpu.isa, conv::Patch::Format::of(tile), grid_.largest(), inputs_of(0).count),
         foresight_(problem, cpu) {
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     const Index positions = product(grid_.largest());
@@ -60,7 +62,7 @@ class Direct final : public Computation {
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<conv::Region>(positions + 1);
     offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
-    stage_ = scratch.reserve<float>(patch_.buffer_size());
+    stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     if (stacked || finisher_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
     needs_ = {estimate_cycles(problem, cpu.isa), scratch.bytes(), panels_.packed_bytes(),
@@ -116,9 +118,9 @@ class Direct final : public Computation {
     const Index columns = ceil_div(g_.output_shape[channel_dim], panels_.count());
     const double products =
         boxes * panels * full_phases *
-        conv::regions_cycles(tile_, windows, grid_.largest(), columns, g_.group_inputs());
+        conv::regions_cycles(tile_, windows, grid_.largest(), columns, g_.tap_steps(tile_));
     const auto values = static_cast<double>(problem.outputs[0].element_count());
-    const auto weight_bytes = static_cast<double>(product(g_.weights_shape)) * sizeof(float);
+    const auto weight_bytes = static_cast<double>(product(g_.weights_shape) * size_of(tile_.type));
     const double traffic = loops::traffic_cycles(values * sizeof(float) + boxes * weight_bytes);
     const double stagings = tile_.lanewise ? panels : static_cast<double>(g_.groups);
     const double packings = panels_.use() == loops::Panels::Use::packed_by_task ? boxes : 1;
@@ -136,7 +138,7 @@ class Direct final : public Computation {
   void run_panel(const Call& call, const loops::ProductTasks& tasks, Index task, Index panel,
                  runtime::Worker& worker) const {
     std::byte* const scratch = worker.scratch;
-    const auto* const input = call.input<float>(0);
+    const std::byte* const input = call.input(0);
     Box box = tasks.box(task);
     const Range inputs = inputs_of(panel);
     const Index staged = tasks.box_index(task) * g_.groups * g_.group_inputs() + inputs.first;
@@ -144,8 +146,7 @@ class Direct final : public Computation {
       patch_.stage(g_, input, box, inputs, stage_.in(scratch));
     const conv::Patch::Corner corner = patch_.corner(input, box, inputs.first, stage_.in(scratch));
 
-    kernels::TileArguments arguments{.a = reinterpret_cast<const std::byte*>(corner.data),
-                                     .groups = g_.lanes()};
+    kernels::TileArguments arguments{.a = corner.data, .groups = g_.lanes()};
     panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments);
     box.origin[channel_dim] = panels_.columns(panel).first;
     box.extent[channel_dim] = arguments.columns;
@@ -162,7 +163,7 @@ class Direct final : public Computation {
       conv::foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
     panels_.foresee_after(panel, lookahead, call.input(weights_input));
     arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
-                                       g_.taps() * g_.group_inputs() / tile_.words, phases.count());
+                                       g_.taps() * g_.tap_steps(tile_), phases.count());
 
     const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
                                offsets_[1].in(scratch)};
@@ -180,7 +181,7 @@ class Direct final : public Computation {
       arguments.finish = finish;
       const Index offset = corner.offset + dot(phase.positions.origin, patch_.output_steps()) -
                            dot(box.origin, patch_.output_steps());
-      conv::multiply_phase(tile_, patch_, panels_, g_.group_inputs(),
+      conv::multiply_phase(tile_, patch_, panels_, g_.tap_steps(tile_),
                            {phase, phase.positions, offset, phases.value_steps()}, rows, arguments);
     }
     if (!stacked_) finisher_.finish(call, phases.outputs(), target.values, values_);
@@ -217,7 +218,7 @@ class Direct final : public Computation {
   Layout values_;
   runtime::Slot<conv::Region> regions_;
   std::array<runtime::Slot<Index>, 2> offsets_;  // Of inputs and of outputs.
-  runtime::Slot<float> stage_;
+  runtime::Slot<std::byte> stage_;
   runtime::Slot<std::byte> panel_;
   runtime::Slot<float> buffer_;
 };
@@ -235,17 +236,17 @@ Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
   if (axis.stride == 1 || axis.dilation > 1 || axis.kernel % axis.stride != 0)
     return refuse("the phases along the width do not share their windows");
   const Index filters = geometry.group_outputs();
-  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, DataType::float32);
-  const auto holds_all_filters = [&](const Layout::Digit& digit) {
-    return digit.dim == conv::filter_dim && digit.base >= filters;
+  const kernels::Tile tile = conv::common_tile(geometry, cpu.isa);
+  const auto spaces_evenly = [&](const Layout::Digit& digit) {
+    return digit.dim == channel_dim || (digit.dim == conv::filter_dim && digit.base >= filters);
   };
   if (geometry.groups > 1 || filters >= tile.max_columns() ||
-      !std::ranges::all_of(geometry.weights.digits, holds_all_filters)) {
+      !std::ranges::all_of(geometry.weights.digits, spaces_evenly)) {
     return refuse("it needs one group of a few evenly spaced filters");
   }
   const auto quad = kernels::quad_tile(cpu.isa, 0);
   const bool in_quads = quad && geometry.group_inputs() > 0 && geometry.group_inputs() % 4 == 0 &&
-                        filters * axis.stride < tile.lanes;
+                        filters * axis.stride * tile.step_elements() < tile.lanes;
   return offer<Direct>(problem, cpu, geometry, in_quads ? *quad : tile, true);
 }
 
