@@ -67,6 +67,7 @@ void expect_float32_activations_rounded() {
   for_each_isa([&] {
     expect_rounded(Activation::gelu, every_value);
     expect_rounded(Activation::relu, every_value);
+    expect_rounded({Activation::clip, -0.1F, 6.01F}, every_value);
     expect_rounded({Activation::linear, 1.5, -3}, every_value);
     for (Index count = 1; count <= 65; ++count) {
       expect_rounded(Activation::log,

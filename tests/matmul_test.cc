@@ -55,6 +55,18 @@ TEST(Matmul, RandomBFloat16) { check_random(120, bfloat16); }
 
 TEST(Matmul, RandomFloat16) { check_random(80, DataType::float16); }
 
+TEST(Matmul, NarrowWeightsMeetFewRowsAndMany) {
+  Random random(2);
+  for (const DataType type : {bfloat16, DataType::float16}) {
+    for (const Index rows : {1, 13, 250}) {
+      for (const Index columns : {35, 80}) {
+        expect_accurate({Operator::matmul, MatmulOptions{},
+                         {random.array({type, {rows, 9}}), random.array({type, {9, columns}})}});
+      }
+    }
+  }
+}
+
 TEST(Matmul, EveryTileShape) {
   Random random(1);
   for (Index rows = 1; rows <= 17; ++rows) {

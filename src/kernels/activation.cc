@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/targets.h"
 
@@ -64,14 +65,78 @@ struct PlaneLoop {
   }
 };
 
+template <class Formula>
+struct Float16Loop {
+  static HWY_FLATTEN void run(const void* source, void* destination, Index count, float alpha,
+                              float beta) {
+    const auto* const from = static_cast<const Float16*>(source);
+    auto* const to = static_cast<Float16*>(destination);
+    for_each_vector(count, [&](Index at, auto used) HWY_ATTR {
+      store(apply<Formula>(load(from + at, used), math::real(alpha), math::real(beta)), to + at,
+            used);
+    });
+  }
+};
+
+/// Whether each result is its argument, a bound or zero, but for the sign.
+template <class Formula>
+constexpr bool selects = std::is_same_v<Formula, math::Formula<math::relu>> ||
+                         std::is_same_v<Formula, math::Formula<math::clip>> ||
+                         std::is_same_v<Formula, math::Formula<math::abs>> ||
+                         std::is_same_v<Formula, math::Formula<math::negate>>;
+
 /// A 32-bit lane holds two elements, so widening and narrowing them takes no shuffle.
 template <class Formula>
-struct NarrowLoop {
-  static HWY_FLATTEN void run(const BFloat16* from, BFloat16* to, Index count, float alpha,
+class BFloat16Loop {
+ public:
+  static HWY_FLATTEN void run(const void* source, void* destination, Index count, float alpha,
                               float beta) {
-    const hn::Repartition<std::uint16_t, Floats> halves;
-    const hn::RebindToUnsigned<Floats> words;
-    const auto upper_half = hn::Set(words, 0xFFFF'0000);
+    const auto* const from = static_cast<const std::uint16_t*>(source);
+    auto* const to = static_cast<std::uint16_t*>(destination);
+    if constexpr (selects<Formula>) {
+      // Rounding keeps the order, so with rounded bounds no result needs any.
+      run_exact(from, to, count, BFloat16::from_float(alpha).to_float(),
+                BFloat16::from_float(beta).to_float());
+    } else {
+      run_rounded(from, to, count, alpha, beta);
+    }
+  }
+
+ private:
+  using Pairs = hn::Repartition<std::uint16_t, Floats>;
+  using Words = hn::RebindToUnsigned<Floats>;
+
+  static HWY_INLINE Vector even_of(hn::Vec<Pairs> pairs) {
+    return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::BitCast(Words(), pairs)));
+  }
+  static HWY_INLINE Vector odd_of(hn::Vec<Pairs> pairs) {
+    return hn::BitCast(Floats(),
+                       hn::And(hn::BitCast(Words(), pairs), hn::Set(Words(), 0xFFFF'0000)));
+  }
+  /// Pairs of the lanes' upper halves.
+  static HWY_INLINE hn::Vec<Pairs> join(Vector even, Vector odd) {
+    return hn::BitCast(Pairs(),
+                       hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(Words(), even)),
+                                 hn::BitCast(Words(), odd), hn::Set(Words(), 0xFFFF'0000)));
+  }
+
+  static HWY_INLINE void run_exact(const std::uint16_t* from, std::uint16_t* to, Index count,
+                                   float alpha, float beta) {
+    const auto result = [&](Vector x) HWY_ATTR {
+      return apply<Formula>(x, math::real(alpha), math::real(beta));
+    };
+    const auto piece = [&](Index at, auto used) HWY_ATTR {
+      const auto pairs = load_lanes(Pairs(), from + at, used);
+      store_lanes(join(result(even_of(pairs)), result(odd_of(pairs))), Pairs(), to + at, used);
+    };
+    const Index step = 2 * float_lanes();
+    Index at = 0;
+    for (; at + step <= count; at += step) piece(at, Whole{});
+    if (at < count) piece(at, count - at);
+  }
+
+  static HWY_INLINE void run_rounded(const std::uint16_t* from, std::uint16_t* to, Index count,
+                                     float alpha, float beta) {
     const Index lanes = float_lanes();
     const Index step = 2 * lanes;
     // Results are rounded some steps later. At once, those instructions would fill the CPU's
@@ -82,33 +147,32 @@ struct NarrowLoop {
     for (Index at = 0; at < count + delay;
          at += step, slot = slot + step == delay ? 0 : slot + step) {
       if (const Index done = at - delay; done >= 0) [[likely]] {
-        const auto even = hn::BitCast(words, round_to_bfloat16(load(waiting + slot)));
-        const auto odd = hn::BitCast(words, round_to_bfloat16(load(waiting + slot + lanes)));
-        const auto pairs =
-            hn::BitCast(halves, hn::OrAnd(hn::ShiftRight<16>(even), odd, upper_half));
+        const auto pairs = join(round_to_bfloat16(load(waiting + slot)),
+                                round_to_bfloat16(load(waiting + slot + lanes)));
         // NOLINTNEXTLINE(readability-inconsistent-ifelse-braces): the attribute hides them from it.
         if (done + step <= count) [[likely]] {
-          hn::StoreU(pairs, halves, &to[done].bits);
+          hn::StoreU(pairs, Pairs(), to + done);
         } else {
-          store_lanes(pairs, halves, &to[done].bits, count - done);
+          store_lanes(pairs, Pairs(), to + done, count - done);
         }
       }
       if (at >= count) continue;
-      const auto pairs = hn::BitCast(words, HWY_LIKELY(at + step <= count)
-                                                ? hn::LoadU(halves, &from[at].bits)
-                                                : load_lanes(halves, &from[at].bits, count - at));
-      const auto result = [&](auto bits) HWY_ATTR {
-        return apply<Formula>(hn::BitCast(Floats(), bits), math::real(alpha), math::real(beta));
+      const auto pairs = HWY_LIKELY(at + step <= count)
+                             ? hn::LoadU(Pairs(), from + at)
+                             : load_lanes(Pairs(), from + at, count - at);
+      const auto result = [&](Vector x) HWY_ATTR {
+        return apply<Formula>(x, math::real(alpha), math::real(beta));
       };
-      store(result(hn::ShiftLeft<16>(pairs)), waiting + slot);
-      store(result(hn::And(pairs, upper_half)), waiting + slot + lanes);
+      store(result(even_of(pairs)), waiting + slot);
+      store(result(odd_of(pairs)), waiting + slot + lanes);
     }
   }
 };
 
-NarrowActivationKernel choose_narrow_activation(const ActivationFn& function) {
-  return math::with_formula(function,
-                            []<class Formula>(Formula) { return NarrowLoop<Formula>::run; });
+NarrowActivationKernel choose_narrow_activation(DataType type, const ActivationFn& function) {
+  return math::with_formula(function, [&]<class Formula>(Formula) {
+    return type == DataType::float16 ? Float16Loop<Formula>::run : BFloat16Loop<Formula>::run;
+  });
 }
 
 ActivationKernel choose_activation(const ActivationFn& function) {
@@ -127,8 +191,9 @@ ActivationKernel activation_kernel(Isa isa, const ActivationFn& function) {
   return RANVIER_CHOOSE(isa, choose_activation)(function);
 }
 
-NarrowActivationKernel narrow_activation_kernel(Isa isa, const ActivationFn& function) {
-  return RANVIER_CHOOSE(isa, choose_narrow_activation)(function);
+NarrowActivationKernel narrow_activation_kernel(Isa isa, DataType type,
+                                                const ActivationFn& function) {
+  return RANVIER_CHOOSE(isa, choose_narrow_activation)(type, function);
 }
 
 }  // namespace ranvier::kernels

@@ -15,10 +15,11 @@ using ActivationKernel = void (*)(const Plane& plane, float alpha, float beta);
 
 ActivationKernel activation_kernel(Isa isa, const ActivationFn& function);
 
-/// The same for `count` bfloat16 elements side by side, with the float32 kernel's results rounded.
-using NarrowActivationKernel = void (*)(const BFloat16* source, BFloat16* destination,
-                                        std::int64_t count, float alpha, float beta);
+/// The same for `count` 16-bit floats side by side, with the float32 kernel's results rounded.
+using NarrowActivationKernel = void (*)(const void* source, void* destination, std::int64_t count,
+                                        float alpha, float beta);
 
-NarrowActivationKernel narrow_activation_kernel(Isa isa, const ActivationFn& function);
+NarrowActivationKernel narrow_activation_kernel(Isa isa, DataType type,
+                                                const ActivationFn& function);
 
 }  // namespace ranvier::kernels

@@ -49,6 +49,16 @@ void copy(const Stack& stack) {
   for_each_plane<From, To>(stack, kernel);
 }
 
+/// From one 16-bit type to the other. Transposing at the same time is too rare to repay its code.
+template <class From, class To>
+void copy_between_narrow(const Stack& stack) {
+  if (stack.first.destination_column_stride == 1 && stack.first.source_column_stride == 1) {
+    copy_runs<From, To>(stack);
+  } else {
+    for_each_plane<From, To>(stack, copy_scattered<From, To>);
+  }
+}
+
 template <bool Multiplies>
 HWY_FLATTEN void combine(const Plane& given, float scale) {
   const Plane plane = given;
@@ -75,6 +85,8 @@ CopyKernel find_copy(DataType source, DataType destination) {
     return with_float_type(destination, []<class To>(To) -> CopyKernel {
       if constexpr (std::is_same_v<From, To>) {
         return copy<Carrier<From>, Carrier<To>>;
+      } else if constexpr (NarrowFloat<From> && NarrowFloat<To>) {
+        return copy_between_narrow<From, To>;
       } else {
         return copy<From, To>;
       }

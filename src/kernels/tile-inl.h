@@ -25,6 +25,10 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 template <class Step>
 concept TakesBlocks = Step::block_steps > 1;
 
+/// A policy may ask that B always be readable to the end of its last vector, which halves its code.
+template <class Step>
+concept NeedsPadding = Step::needs_padding;
+
 /// Whether the sums are so short that their stores take a good part of the time.
 inline bool is_shallow(const TileArguments& arguments) { return arguments.steps < 64; }
 
@@ -237,7 +241,7 @@ void run(const TileArguments& arguments) {
       return run<Step, Vectors - 1>(arguments);
   }
   constexpr auto heights = std::make_integer_sequence<int, Step::max_rows(Vectors)>();
-  if constexpr (Step::words == 1) {
+  if constexpr (Step::words == 1 && !NeedsPadding<Step>) {
     // A lanewise tile also loads A by the vector, and A is never padded.
     if (arguments.columns != Vectors * float_lanes() && (!arguments.b_padded || Step::lanewise)) {
       run_rows<Step, Vectors, Index>(arguments, heights);
@@ -250,6 +254,7 @@ void run(const TileArguments& arguments) {
 template <class Step>
 Tile tile_of(DataType type) {
   return {run<Step>,
+          type,
           type,
           static_cast<int>(float_lanes()) / Step::words,
           Step::max_vectors,

@@ -73,10 +73,11 @@ class GeneratedTile {
 /// whatever the numbers of rows and columns.
 struct Tile {
   void (*run)(const TileArguments& arguments) = nullptr;
-  DataType type = DataType::float32;  ///< Of A and B. C is float32.
-  int lanes = 0;                      ///< The columns in a vector.
-  int max_vectors = 0;                ///< The columns that it holds in registers, in vectors.
-  Index max_rows = 0;                 ///< The rows that it holds at that width.
+  DataType type = DataType::float32;  ///< Of A. C is float32.
+  DataType b_type = type;
+  int lanes = 0;        ///< The columns in a vector.
+  int max_vectors = 0;  ///< The columns that it holds in registers, in vectors.
+  Index max_rows = 0;   ///< The rows that it holds at that width.
   /// A panel spans several groups, each with its own part of a row of A.
   bool lanewise = false;
   int words = 1;             ///< The 32-bit words of A in a step.
@@ -84,12 +85,17 @@ struct Tile {
   /// If set, `loops::multiply` runs this in place of `run`. It must outlive the plan.
   GeneratedTile* generated = nullptr;
 
+  bool widens() const { return b_type != type; }
   Index max_columns() const { return Index{lanes} * max_vectors; }
   Index step_elements() const { return words * step_bytes / size_of(type); }
 };
 
 /// The tile for operands of this type. Without native bfloat16 it is the float32 tile.
 Tile broadcast_tile(Isa isa, DataType type);
+
+/// The float32 tile, but for a B of bfloat16 or float16, which must be padded. It suits a few rows:
+/// more of them repay widening B once. There is none for x86's baseline.
+std::optional<Tile> widening_tile(Isa isa, DataType type);
 
 /// The tile for depthwise convolution and narrow groups, in which each lane has its own inputs.
 /// `groups.outputs` is a power of two up to the lanes, and `groups.inputs` is no larger.

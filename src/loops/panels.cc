@@ -34,7 +34,7 @@ Range Panels::columns(Index panel) const {
 
 bool Panels::readable_in_place() const {
   const Layout& layout = operand_.layout;
-  if (layout.type != tile_.type || tile_.words > 1) return false;
+  if (layout.type != tile_.b_type || tile_.words > 1) return false;
   const Index step = tile_.step_elements();
   int digit = 0;
   if (step > 1) {
@@ -60,15 +60,16 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   // Packing costs more than that unless there are many tiles.
   const bool compact = std::abs(stride) <= 2 * tile_.max_columns() * kernels::step_bytes;
   const bool few_steps = product(operand_.extent) <= 16 * operand_.extent[operand_.column_dim];
-  if (readable_in_place() &&
+  const auto holds_a_panel = [&](const Layout::Digit& digit) {
+    return digit.dim == operand_.column_dim && digit.base == width_;
+  };
+  padded_ = std::ranges::any_of(read_.digits, holds_a_panel) &&
+            (operand_.groups == 1 || group_columns_ % width_ == 0);
+  const bool lacks_padding = tile_.widens() && !padded_ && group_columns_ % tile_.lanes != 0;
+  if (readable_in_place() && !lacks_padding &&
       (compact || (!operand_.constant && (few_steps || rows <= 32 * tile_.max_rows)))) {
     use_ = Use::in_place;
-    const auto holds_a_panel = [&](const Layout::Digit& digit) {
-      return digit.dim == operand_.column_dim && digit.base == width_;
-    };
     sequential_ = !read_.blocked() || compact;
-    padded_ = std::ranges::any_of(read_.digits, holds_a_panel) &&
-              (operand_.groups == 1 || group_columns_ % width_ == 0);
     return;
   }
   const bool ahead = can_pack_ahead && (operand_.constant || tasks > 2);
@@ -102,7 +103,7 @@ void Panels::lay_out_packed(bool in_source_order) {
                                        : Index{dim != operand_.run_dim};
     return std::pair(rank, -dim);
   });
-  read_ = Layout(tile_.type, Dims::filled(extent.size(), 0));
+  read_ = Layout(tile_.b_type, Dims::filled(extent.size(), 0));
   if (step > 1) read_.digits.push_back({operand_.run_dim, step, 1});
   read_.strides[operand_.column_dim] = step;
   Index stride = width_ * step;
@@ -113,14 +114,14 @@ void Panels::lay_out_packed(bool in_source_order) {
     stride = checked_product(stride,
                              dim == operand_.run_dim ? ceil_div(extent[dim], step) : extent[dim]);
   }
-  panel_bytes_ = stride * size_of(tile_.type);
+  panel_bytes_ = stride * size_of(tile_.b_type);
   padded_ = true;
   sequential_ = use_ == Use::packed_ahead && read_.strides[operand_.run_dim] == width_ * step;
 }
 
 std::uint64_t Panels::form() const {
   return static_cast<std::uint64_t>(tile_.step_elements() << 40 | width_ << 16 |
-                                    static_cast<Index>(tile_.type) << 8 |
+                                    static_cast<Index>(tile_.b_type) << 8 |
                                     (operand_.groups > 1 ? 1 : 0));
 }
 
@@ -129,7 +130,7 @@ double Panels::pack_cycles() const {
   const auto panels = static_cast<double>(count());
   return panels *
          copy_cycles(isa_,
-                     static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.type)),
+                     static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.b_type)),
                      operand_.layout, operand_.column_dim);
 }
 

@@ -77,7 +77,7 @@ ActivationFn narrow_activation(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
   const Steps steps(problem.options);
   ActivationFn function;
-  if (steps.size() == 1 && input.type() == DataType::bfloat16 && input == problem.outputs[0] &&
+  if (steps.size() == 1 && is_narrow(input.type()) && input == problem.outputs[0] &&
       input == dense_like(input) && !input.blocked()) {
     steps.for_each(1, [&](const Step& step, int) {
       if (step.kind == StepKind::activation) function = step.activation;
@@ -86,12 +86,12 @@ ActivationFn narrow_activation(const Problem& problem) {
   return function;
 }
 
-/// One activation on dense bfloat16 tensors. Passes of their own to widen and narrow would cost as
+/// One activation on dense 16-bit tensors. Passes of their own to widen and narrow would cost as
 /// much as it does.
 class NarrowActivation final : public Computation {
  public:
   NarrowActivation(const Problem& problem, const runtime::Cpu& cpu, const ActivationFn& function)
-      : kernel_(kernels::narrow_activation_kernel(cpu.isa, function)),
+      : kernel_(kernels::narrow_activation_kernel(cpu.isa, problem.inputs[0].type(), function)),
         function_(function),
         grid_({problem.inputs[0].element_count()}, {cpu.l2_bytes / 8}, {memory_alignment}) {
     needs_.cycles =
@@ -102,8 +102,9 @@ class NarrowActivation final : public Computation {
     const loops::Grid grid = grid_.refined(call.team.size());
     call.team.for_each(grid.count(), [&](Index task, runtime::Worker&) {
       const loops::Box box = grid.box(task);
-      kernel_(call.input<BFloat16>(0) + box.origin[0], call.output<BFloat16>() + box.origin[0],
-              box.extent[0], function_.alpha, function_.beta);
+      kernel_(call.input<std::uint16_t>(0) + box.origin[0],
+              call.output<std::uint16_t>() + box.origin[0], box.extent[0], function_.alpha,
+              function_.beta);
     });
   }
 

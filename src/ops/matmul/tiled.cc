@@ -16,10 +16,26 @@ namespace {
 
 using loops::Box;
 
+/// Fewer rows in a box would stream B too often; more would push A and C out of L2.
+Index most_box_rows(const kernels::Tile& tile, const Geometry& g, const runtime::Cpu& cpu) {
+  const Index steps = ceil_div(g.depth, tile.step_elements());
+  const Index row_bytes = (steps + loops::panel_width(tile, g.columns())) * kernels::step_bytes;
+  return std::clamp<Index>(cpu.l2_bytes / 2 / row_bytes, 16 * tile.max_rows, 384);
+}
+
+/// Where the CPU has no product of 16-bit floats, B is widened: into a panel if a box has enough
+/// rows to repay that, and otherwise in registers.
+kernels::Tile choose_tile(const Geometry& g, const runtime::Cpu& cpu) {
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, g.a.type);
+  const Index rows = std::min(product(g.row_extent(g.shape)), most_box_rows(tile, g, cpu));
+  if (tile.b_type == g.b.type || rows > 40 * tile.max_rows) return tile;
+  return kernels::widening_tile(cpu.isa, g.b.type).value_or(tile);
+}
+
 class Tiled final : public Computation {
  public:
   Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
-      : Tiled(problem, cpu, geometry, kernels::broadcast_tile(cpu.isa, geometry.a.type)) {}
+      : Tiled(problem, cpu, geometry, choose_tile(geometry, cpu)) {}
 
   Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
         const kernels::Tile& tile)
@@ -39,14 +55,13 @@ class Tiled final : public Computation {
     all_rows[columns] = 1;
     const Index matrices = product(all_rows) / product(row_shape);
 
-    // Fewer rows would stream B too often; more would push A and C out of L2.
-    const Index row_bytes = (steps_ + panels_.width()) * kernels::step_bytes;
-    const Index most_rows =
-        std::clamp<Index>(cpu.l2_bytes / 2 / row_bytes, 16 * tile_.max_rows, 384);
-    Dims block = loops::trailing_block(row_shape, most_rows);
+    Dims block = loops::trailing_block(row_shape, most_box_rows(tile_, g_, cpu));
     const Dims largest = loops::Grid(row_shape, block).largest();
     const Index boxes = loops::Grid(row_shape, block).count();
-    panels_.choose_use(product(row_shape), boxes, matrices == 1 && g_.b_input == weights_input);
+    // A layer would keep what is packed ahead, and in float32 that is twice its weights.
+    const bool enlarges = problem.constant_weights && tile_.b_type != g_.b.type;
+    const bool can_pack_ahead = matrices == 1 && g_.b_input == weights_input && !enlarges;
+    panels_.choose_use(product(row_shape), boxes, can_pack_ahead);
 
     // Small matrices go many to a task.
     const double box_cycles =
@@ -153,7 +168,8 @@ class Tiled final : public Computation {
         stages_a_
             ? loops::copy_cycles(isa_, rows * static_cast<double>(g_.depth), g_.a, g_.column_dim())
             : 0;
-    const double traffic = loops::traffic_cycles((rows + columns) * steps * kernels::step_bytes);
+    const double traffic = loops::traffic_cycles(
+        (rows + columns) * static_cast<double>(g_.depth * size_of(g_.b.type)));
     return 100 + std::max(products, traffic) + staging + finisher_.cycles(rows * columns) +
            (packs ? panels_.pack_cycles() : 0);
   }
