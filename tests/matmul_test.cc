@@ -60,7 +60,8 @@ TEST(Matmul, NarrowWeightsMeetFewRowsAndMany) {
   for (const DataType type : {bfloat16, DataType::float16}) {
     for (const Index rows : {1, 13, 250}) {
       for (const Index columns : {35, 80}) {
-        expect_accurate({Operator::matmul, MatmulOptions{},
+        expect_accurate({Operator::matmul,
+                         MatmulOptions{},
                          {random.array({type, {rows, 9}}), random.array({type, {9, columns}})}});
       }
     }

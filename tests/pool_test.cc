@@ -166,10 +166,32 @@ TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
   }
 }
 
+TEST(Pool, NarrowChannelsLastImagesAreReadInPlace) {
+  Random random(4);
+  const std::pair<Operator, Options> operators[] = {
+      {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 1, .padding = 1}},
+      {Operator::max_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
+      {Operator::adaptive_max_pool2d, AdaptivePoolOptions{}},
+      {Operator::adaptive_avg_pool2d, AdaptivePoolOptions{}}};
+  for (const DataType type : {DataType::bfloat16, DataType::float16}) {
+    for (const Index channels : {19, 64}) {
+      const Array input =
+          whole_numbers(random, TensorDesc::channels_last(type, {2, channels, 6, 7}));
+      for (const auto& [op, options] : operators) {
+        const Problem problem{op, options, {input.desc()}};
+        expect_results(problem, input, results(problem, input, "reference"));
+        if (isa() != Isa::baseline) {
+          EXPECT_EQ(Plan(problem).candidate(), "tiled");
+        }
+      }
+    }
+  }
+}
+
 TEST(Pool, BFloat16TakesBoundedScratchMemory) {
   for (const Index side : {50, 224, 700, 8192}) {
     const Plan plan({Operator::max_pool2d,
-                     PoolOptions{.kernel_size = 3, .stride = 1},
+                     PoolOptions{.kernel_size = 5, .stride = 1},
                      {TensorDesc::channels_last(DataType::bfloat16, {8, 64, side, side})}});
     EXPECT_EQ(plan.candidate(), side <= 700 ? "widened" : "reference");
     EXPECT_LE(plan.scratch_bytes(1), std::size_t{4} << 20);

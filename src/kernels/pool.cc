@@ -90,6 +90,26 @@ PoolKernel choose_sliding_pool(PoolReduction reduction, PoolLanes lanes, std::in
   return nullptr;
 }
 
+template <class Reduction, class T>
+PoolKernel choose_narrow_lanes([[maybe_unused]] PoolLanes lanes) {
+  if constexpr (specializes) {
+    if (lanes == PoolLanes::unrolled_channels) return pool::Unrolled<Reduction, T>::run;
+    if (lanes == PoolLanes::streamed_channels) return pool::Streaming<Reduction, T>::run;
+  }
+  return nullptr;
+}
+
+template <class T>
+PoolKernel choose_narrow_reduction(PoolReduction reduction, PoolLanes lanes) {
+  if (reduction == PoolReduction::average) return choose_narrow_lanes<pool::Average, T>(lanes);
+  return reduction == PoolReduction::max ? choose_narrow_lanes<pool::Max, T>(lanes) : nullptr;
+}
+
+PoolKernel choose_narrow_pool(DataType type, PoolReduction reduction, PoolLanes lanes) {
+  return type == DataType::float16 ? choose_narrow_reduction<Float16>(reduction, lanes)
+                                   : choose_narrow_reduction<BFloat16>(reduction, lanes);
+}
+
 std::int64_t floats_in_pool_vector() { return pool::lanes; }
 
 }  // namespace
@@ -106,6 +126,10 @@ PoolKernel pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes) {
 PoolKernel sliding_pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes, std::int64_t size,
                                std::int64_t stride) {
   return RANVIER_CHOOSE(isa, choose_sliding_pool)(reduction, lanes, size, stride);
+}
+
+PoolKernel narrow_pool_kernel(Isa isa, DataType type, PoolReduction reduction, PoolLanes lanes) {
+  return RANVIER_CHOOSE(isa, choose_narrow_pool)(type, reduction, lanes);
 }
 
 std::int64_t pool_vector_size(Isa isa) { return RANVIER_CHOOSE(isa, floats_in_pool_vector)(); }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "ranvier/data_type.h"
 #include "ranvier/isa.h"
 
 namespace ranvier::kernels {
@@ -30,11 +31,12 @@ struct PoolAxis {
   std::int64_t start = 0;  ///< Of the first window, before it was cut to the source.
 };
 
-/// A box of float32 outputs. `source` is the origin of the first channel's whole plane; the other
-/// two point at the box's first output. Indices are positions in that plane, and are below 2^31.
+/// A box of outputs, of the kernel's type. `source` is the origin of the first channel's whole
+/// plane; the other two point at the box's first output. Indices are positions in that plane, and
+/// are below 2^31.
 struct PoolTile {
-  const float* source = nullptr;
-  float* destination = nullptr;
+  const void* source = nullptr;
+  void* destination = nullptr;
   std::int64_t* indices = nullptr;
   std::int64_t channels = 1;
   PoolStrides channel_strides;
@@ -63,16 +65,23 @@ enum class PoolLanes : std::uint8_t {
 
 /// Such a sum is short enough to need no compensation.
 inline constexpr int max_unrolled_taps = 32;
+/// Each needs a general register. Larger windows take several passes, with the outputs as the sums.
+inline constexpr int max_taps_in_a_pass = 9;
 
 using PoolKernel = void (*)(const PoolTile& tile);
 
+/// For float32.
 PoolKernel pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes);
 
-/// A faster kernel, or null if there is none for windows that are `size` rows high and `stride`
+/// A faster one, or null if there is none for windows that are `size` rows high and `stride`
 /// rows apart. Those rows are not dilated, a window is at most `size` taps wide and deep, and
 /// outputs, as well as channels in the source, are contiguous along the lanes.
 PoolKernel sliding_pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes, std::int64_t size,
                                std::int64_t stride);
+
+/// For bfloat16 or float16, or null. There are some for unrolled and streamed channels. An unrolled
+/// average must fit one pass.
+PoolKernel narrow_pool_kernel(Isa isa, DataType type, PoolReduction reduction, PoolLanes lanes);
 
 /// The floats in a vector of those kernels.
 std::int64_t pool_vector_size(Isa isa);

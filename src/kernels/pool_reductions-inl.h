@@ -169,13 +169,16 @@ HWY_INLINE bool alike(const PoolSpan& span, const PoolSpan& next, int64_t shift)
 }
 
 /// Where an output is, and where its window starts.
-struct Place {
-  const float* source;
+template <class T>
+struct PlaceIn {
+  const T* source;
   int64_t position;  ///< Of `source` in its plane.
-  float* destination;
+  T* destination;
   int64_t index_offset;  ///< From the tile's `indices`, which may be null.
   float divisor;
 };
+
+using Place = PlaceIn<float>;
 
 /// The distance from one tap to the next along an axis.
 struct TapStep {
@@ -191,7 +194,7 @@ struct WindowRows {
   TapStep height_step;
 
   /// Calls `visit(source, position)` for each of those rows in order.
-  HWY_INLINE void for_each(const float* source, int64_t position, auto&& visit) const {
+  HWY_INLINE void for_each(const auto* source, int64_t position, auto&& visit) const {
     int64_t slice = 0;
     do {
       int64_t offset = slice * depth_step.source;
@@ -207,6 +210,7 @@ struct WindowRows {
 };
 
 /// Calls `visit(place, rows)` for each row of outputs of one channel. The place is at column zero.
+template <class T = float>
 HWY_INLINE void for_each_output_row(const PoolTile& tile, int64_t channel, auto&& visit) {
   const auto& [depth, height, width] = tile.axes;
   const int64_t row_size = width.source_size;
@@ -216,15 +220,16 @@ HWY_INLINE void for_each_output_row(const PoolTile& tile, int64_t channel, auto&
 
   for (int64_t z = 0; z < std::ssize(depth.spans); ++z) {
     const PoolSpan& slices = depth.spans[z];
-    const float* source =
-        tile.source + channel * tile.channel_strides.source + slices.first * depth.strides.source;
+    const T* source = static_cast<const T*>(tile.source) + channel * tile.channel_strides.source +
+                      slices.first * depth.strides.source;
     int64_t destination =
         channel * tile.channel_strides.destination + z * depth.strides.destination;
     int64_t index = channel * tile.channel_strides.indices + z * depth.strides.indices;
     for (const PoolSpan& rows : height.spans) {
-      visit(Place{source + rows.first * height.strides.source,
-                  slices.first * slice_size + rows.first * row_size, tile.destination + destination,
-                  index, slices.weight * rows.weight},
+      visit(PlaceIn<T>{source + rows.first * height.strides.source,
+                       slices.first * slice_size + rows.first * row_size,
+                       static_cast<T*>(tile.destination) + destination, index,
+                       slices.weight * rows.weight},
             WindowRows{slices.count, rows.count, depth_step, height_step});
       destination += height.strides.destination;
       index += height.strides.indices;
@@ -233,14 +238,16 @@ HWY_INLINE void for_each_output_row(const PoolTile& tile, int64_t channel, auto&
 }
 
 /// The place of output `x` in the row at `row`.
-HWY_INLINE Place at_column(const Place& row, const PoolAxis& width, int64_t x) {
+template <class T>
+HWY_INLINE PlaceIn<T> at_column(const PlaceIn<T>& row, const PoolAxis& width, int64_t x) {
   const PoolSpan& span = width.spans[x];
   return {row.source + span.first * width.strides.source, row.position + span.first,
           row.destination + x * width.strides.destination,
           row.index_offset + x * width.strides.indices, row.divisor * span.weight};
 }
 
-HWY_INLINE Place at_channel(Place place, const PoolStrides& strides, int64_t channel) {
+template <class T>
+HWY_INLINE PlaceIn<T> at_channel(PlaceIn<T> place, const PoolStrides& strides, int64_t channel) {
   place.source += channel * strides.source;
   place.destination += channel * strides.destination;
   place.index_offset += channel * strides.indices;
@@ -295,6 +302,19 @@ HWY_INLINE void finish(Vector total, Vector note, Vector divisor, float* destina
   store_outputs<Strided>(Floats(), total, destination, strides.destination, count);
   if constexpr (Reduction::indexed) {
     store_indices<Strided>(note, indices + index_offset, Strided ? strides.indices : 1, count);
+  }
+}
+
+/// Writes the outputs for `total`, side by side. A maximum is one of its taps, so it needs no
+/// rounding.
+template <class Reduction, class T>
+HWY_INLINE void store_result(Vector total, Vector divisor, T* to, auto count) {
+  if constexpr (Reduction::divides) {
+    store(hn::Div(total, divisor), to, count);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    store_truncated(total, to, count);
+  } else {
+    store(total, to, count);
   }
 }
 

@@ -105,9 +105,11 @@ class Sliding {
     for (int64_t plane = 0; plane < planes; ++plane) {
       for (int64_t z = 0; z < std::ssize(depth.spans); ++z) {
         const PoolSpan& slices = depth.spans[z];
-        const float* source =
-            tile.source + plane * tile.channel_strides.source + slices.first * depth.strides.source;
-        float* destination = tile.destination + plane * tile.channel_strides.destination +
+        const float* source = static_cast<const float*>(tile.source) +
+                              plane * tile.channel_strides.source +
+                              slices.first * depth.strides.source;
+        float* destination = static_cast<float*>(tile.destination) +
+                             plane * tile.channel_strides.destination +
                              z * depth.strides.destination;
         for (int64_t y = 0; y < rows; y += band_rows) {
           visit(Band{source, slices.count, depth.dilation * depth.strides.source,

@@ -18,14 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
-template <class Reduction>
+template <class Reduction, class T = float>
 class Streaming {
   static_assert(!Reduction::indexed);
 
  public:
   static HWY_FLATTEN void run(const PoolTile& HWY_RESTRICT tile) {
     const PoolAxis& width = tile.axes[2];
-    for_each_output_row(tile, 0, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
+    for_each_output_row<T>(tile, 0, [&](const PlaceIn<T>& row, const WindowRows& rows) HWY_ATTR {
       for (int64_t x = 0; x < std::ssize(width.spans); ++x) {
         for (int64_t channel = 0; channel < tile.channels; channel += most_channels) {
           reduce(at_channel(at_column(row, width, x), {1, 1, 1}, channel), rows,
@@ -39,7 +39,7 @@ class Streaming {
  private:
   static constexpr int64_t most_channels = 2048;
 
-  static HWY_INLINE void reduce(const Place place, const WindowRows& rows, int64_t taps,
+  static HWY_INLINE void reduce(const PlaceIn<T> place, const WindowRows& rows, int64_t taps,
                                 int64_t tap_stride, int64_t channels) {
     constexpr int streams = 6;
     Vector values[most_channels / lanes];
@@ -50,7 +50,7 @@ class Streaming {
     const int64_t stream_taps = taps / streams;
     const int64_t stream_stride = stream_taps * tap_stride;
     RestTimer<Reduction> timer;
-    const auto take = [&](const float* from, auto count) HWY_ATTR {
+    const auto take = [&](const T* from, auto count) HWY_ATTR {
       const bool rests = timer.due();
       for_each_vector(channels, [&](int64_t channel, auto used) HWY_ATTR {
         const Vector x = combine_taps<Reduction, count>([&](int stream) HWY_ATTR {
@@ -61,17 +61,17 @@ class Streaming {
         if (rests) Reduction::rest(values[i], notes[i]);
       });
     };
-    rows.for_each(place.source, 0, [&](const float* row, int64_t) HWY_ATTR {
+    rows.for_each(place.source, 0, [&](const T* row, int64_t) HWY_ATTR {
       for (int64_t tap = 0; tap < stream_taps; ++tap)
         take(row + tap * tap_stride, std::integral_constant<int, streams>());
       for (int64_t tap = stream_taps * streams; tap < taps; ++tap)
         take(row + tap * tap_stride, std::integral_constant<int, 1>());
     });
-    for (int64_t i = 0; i * lanes < channels; ++i) {
-      finish<Reduction, false>(Reduction::total(values[i], notes[i]), notes[i],
-                               floats(place.divisor), place.destination + i * lanes, nullptr, 0, {},
-                               HWY_MIN(lanes, channels - i * lanes));
-    }
+    for_each_vector(channels, [&](int64_t channel, auto used) HWY_ATTR {
+      const auto i = static_cast<std::size_t>(channel) / lanes;
+      store_result<Reduction>(Reduction::total(values[i], notes[i]), floats(place.divisor),
+                              place.destination + channel, used);
+    });
   }
 };
 

@@ -28,7 +28,7 @@ HWY_INLINE void for_each_alike(std::span<const PoolSpan> spans, const auto& visi
   }
 }
 
-template <class Reduction>
+template <class Reduction, class T = float>
 class Unrolled {
   static_assert(!Reduction::indexed);
 
@@ -47,7 +47,7 @@ class Unrolled {
           pass.channels *= std::exchange(pass.columns.count, 1);
         }
         for (int64_t z = 0; z < std::ssize(depth.spans); ++z) {
-          pass.destination = tile.destination + z * depth.strides.destination +
+          pass.destination = static_cast<T*>(tile.destination) + z * depth.strides.destination +
                              y * height.strides.destination + x * width.strides.destination;
           reduce(tile, depth.spans[z], height.spans[y], width.spans[x], pass);
         }
@@ -56,8 +56,7 @@ class Unrolled {
   }
 
  private:
-  /// Each needs a general register. Larger windows take several passes.
-  static constexpr int most_taps = 9;
+  static constexpr int most_taps = max_taps_in_a_pass;
 
   struct Loop {
     int64_t count;
@@ -69,9 +68,9 @@ class Unrolled {
     Loop rows;
     Loop columns;
     int64_t channels;
-    float* destination = nullptr;
-    std::array<const float*, most_taps> taps{};  ///< Those of the first output.
-    bool continues = false;  ///< The destination holds the result of earlier taps.
+    T* destination = nullptr;
+    std::array<const T*, most_taps> taps{};  ///< Those of the first output.
+    bool continues = false;                  ///< The destination holds the result of earlier taps.
     float divisor = 1;
   };
 
@@ -87,7 +86,8 @@ class Unrolled {
     int count = 0;
     for (int64_t z = 0; z < slices.count; ++z) {
       for (int64_t y = 0; y < rows.count; ++y) {
-        const float* const row = tile.source + offset(0, slices, z) + offset(1, rows, y);
+        const T* const row =
+            static_cast<const T*>(tile.source) + offset(0, slices, z) + offset(1, rows, y);
         for (int64_t x = 0; x < columns.count; ++x) {
           if (count == most_taps) {
             sweep<most_taps>(pass);
@@ -105,18 +105,18 @@ class Unrolled {
   template <int Taps>
   static HWY_NOINLINE HWY_FLATTEN void sweep(const Pass& pass) {
     // Vector stores may alias anything but local copies.
-    const float* taps[Taps];
+    const T* taps[Taps];
     unrolled<Taps>([&](int i) HWY_ATTR { taps[i] = pass.taps[i]; });
-    float* const destination = pass.destination;
+    T* const destination = pass.destination;
     const bool continues = pass.continues;
     const Vector divisor = floats(pass.divisor);
-    const auto output = [&](int64_t from, float* to, auto used) HWY_ATTR {
+    const auto output = [&](int64_t from, T* to, auto used) HWY_ATTR {
       Vector total =
           combine_taps<Reduction, Taps>([&](int i) HWY_ATTR { return load(taps[i] + from, used); });
       if (continues) [[unlikely]] {
         total = Reduction::combine(total, load(to, used));
       }
-      store(Reduction::divides ? hn::Div(total, divisor) : total, to, used);
+      store_result<Reduction>(total, divisor, to, used);
     };
     const auto line = [&](const Loop loop, int64_t from, int64_t to, const auto& visit) HWY_ATTR {
       for (int64_t left = loop.count; left > 0; --left, to += loop.destination) {
@@ -138,7 +138,7 @@ class Unrolled {
       const int64_t source_row = y * pass.rows.source;
       const int64_t row = y * pass.rows.destination;
       if (grouped) {
-        line(pass.columns, source_row, row, [&](int64_t from, float* to) HWY_ATTR {
+        line(pass.columns, source_row, row, [&](int64_t from, T* to) HWY_ATTR {
           unrolled<group>([&](int i)
                               HWY_ATTR { output(from + i * lanes, to + i * lanes, Whole{}); });
         });
@@ -146,11 +146,11 @@ class Unrolled {
       }
       for (int64_t i = 0; i < outer.count; ++i) {
         line(inner, source_row + i * outer.source, row + i * outer.destination,
-             [&](int64_t from, float* to) HWY_ATTR { output(from, to, Whole{}); });
+             [&](int64_t from, T* to) HWY_ATTR { output(from, to, Whole{}); });
       }
       if (rest == 0) continue;
       line(pass.columns, source_row + whole, row + whole,
-           [&](int64_t from, float* to) HWY_ATTR { output(from, to, rest); });
+           [&](int64_t from, T* to) HWY_ATTR { output(from, to, rest); });
     }
   }
 };

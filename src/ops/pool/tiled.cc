@@ -1,11 +1,13 @@
-// Pooling in float32, cut into boxes of outputs for the vector kernels.
+// Pooling, cut into boxes of outputs for the vector kernels.
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <limits>
+#include <memory>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "kernels/pool.h"
 #include "loops/grid.h"
@@ -42,6 +44,10 @@ struct Axis : PoolWindow {
 };
 
 using Axes = std::array<Axis, 3>;
+
+Index most_taps(const Axes& axes) {
+  return axes[0].most_taps() * axes[1].most_taps() * axes[2].most_taps();
+}
 
 /// The distance from index 0 to index 1 of `dim` in each tensor.
 PoolStrides strides_along(const Problem& problem, int dim) {
@@ -100,8 +106,7 @@ PoolLanes choose_lanes(const Axes& axes, Index channels, bool runs_are_full,
         width.strides.destination == channels && width.strides.indices == channels;
     if (dense_pixels && 2 * channels < vector_size && two_fit(channels)) return PoolLanes::pixels;
     if (channel_strides.destination != 1) return PoolLanes::channels;
-    if (axes[0].most_taps() * axes[1].most_taps() * width.most_taps() <= kernels::max_unrolled_taps)
-      return PoolLanes::unrolled_channels;
+    if (most_taps(axes) <= kernels::max_unrolled_taps) return PoolLanes::unrolled_channels;
     // Windows that overlap are read from L1, and then registers are the better place for a state.
     return width.most_taps() >= 12 && width.reach() < 2 * width.advance()
                ? PoolLanes::streamed_channels
@@ -148,17 +153,14 @@ class Tiled final : public Computation {
     const bool narrow = channel_strides_.source == 1 && channels >= 8 && channels < 16 &&
                         (cpu.isa == Isa::avx512 || cpu.isa == Isa::avx512_bf16);
     const Isa isa = narrow ? Isa::avx2 : cpu.isa;
-    const Axis& height = axes_[1];
-    if (can_slide(axes_, lanes, channel_strides_)) {
-      kernel_ = kernels::sliding_pool_kernel(isa, geometry.reduction, lanes, height.kernel,
-                                             height.stride);
-    }
-    if (kernel_ == nullptr) kernel_ = kernels::pool_kernel(isa, geometry.reduction, lanes);
+    kernel_ = choose_kernel(isa, lanes);
     tiles_ = cut_into_tiles(lanes != PoolLanes::columns && lanes != PoolLanes::taps);
     whole_pixels_alone_ = lanes == PoolLanes::streamed_channels && channel_run_ >= channels_;
     const auto outputs = static_cast<double>(problem.outputs[0].element_count());
     needs_.cycles = 2 * outputs * (geometry.window_size() + 2) / static_cast<double>(vector_size);
   }
+
+  bool has_kernel() const { return kernel_ != nullptr; }
 
   void run(const Call& call) const override {
     call.team.for_each(tiles_.count(), [&](Index tile, runtime::Worker&) {
@@ -172,6 +174,23 @@ class Tiled final : public Computation {
   }
 
  private:
+  kernels::PoolKernel choose_kernel(Isa isa, PoolLanes lanes) const {
+    const DataType type = problem_.inputs[0].type();
+    const PoolReduction reduction = geometry_.reduction;
+    if (type != DataType::float32) {
+      // A second pass would round a sum twice, and widen each tap more often than a copy does.
+      const bool several_passes =
+          lanes == PoolLanes::unrolled_channels && most_taps(axes_) > kernels::max_taps_in_a_pass;
+      return several_passes ? nullptr : kernels::narrow_pool_kernel(isa, type, reduction, lanes);
+    }
+    const Axis& height = axes_[1];
+    const kernels::PoolKernel sliding =
+        can_slide(axes_, lanes, channel_strides_)
+            ? kernels::sliding_pool_kernel(isa, reduction, lanes, height.kernel, height.stride)
+            : nullptr;
+    return sliding != nullptr ? sliding : kernels::pool_kernel(isa, reduction, lanes);
+  }
+
   /// Boxes of (N, C, D, H, W), grown from the innermost dimension until they read `tile_floats`.
   /// The order of a sum may follow the cuts, so they must not depend on the number of threads.
   loops::Grid cut_into_tiles(bool channels_inside) const {
@@ -230,6 +249,7 @@ class Tiled final : public Computation {
       corner.indices += first * axis.strides.indices;
     }
 
+    const Index bytes = size_of(problem_.inputs[0].type());
     const Index end_channel = box.origin[1] + box.extent[1];
     for (Index image = box.origin[0]; image < box.origin[0] + box.extent[0]; ++image) {
       for (Index channel = box.origin[1]; channel < end_channel; channel += channel_run_) {
@@ -238,8 +258,9 @@ class Tiled final : public Computation {
           return desc.offset(0, image) + desc.offset(geometry_.channel_dim, channel);
         };
         tile.channels = std::min(channel_run_, end_channel - channel);
-        tile.source = call.input<float>(0) + plane(problem_.inputs[0]);
-        tile.destination = call.output<float>(0) + plane(problem_.outputs[0]) + corner.destination;
+        tile.source = call.input(0) + plane(problem_.inputs[0]) * bytes;
+        tile.destination =
+            call.output(0) + (plane(problem_.outputs[0]) + corner.destination) * bytes;
         if (geometry_.reduction == PoolReduction::max_with_index) {
           tile.indices = call.output<Index>(1) + plane(problem_.outputs[1]) + corner.indices;
         }
@@ -263,7 +284,6 @@ class Tiled final : public Computation {
 
 Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
-  if (input.type() != DataType::float32) return refuse("it takes only float32");
   const Geometry geometry(problem);
   Index plane_size = 1;
   for (int axis = geometry.first_axis(); axis < 3; ++axis) {
@@ -280,7 +300,10 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   if (geometry.reduction == PoolReduction::max_with_index && plane_size > int32_max) {
     return refuse("its indices have 31 bits");
   }
-  return offer<Tiled>(problem, geometry, cpu);
+  auto tiled = std::make_unique<Tiled>(problem, geometry, cpu);
+  if (!tiled->has_kernel())
+    return refuse("in 16 bits it takes only small or wide windows, channels-last, without indices");
+  return {std::move(tiled), sizeof(Tiled)};
 }
 
 }  // namespace ranvier::ops::pool
