@@ -235,6 +235,30 @@ TEST(NormBackward, NeitherThreadsNorWorkingInPlaceChangeABit) {
   }
 }
 
+TEST(NormBackward, AGraphGivesAllThreeGradients) {
+  const Graph graph([](GraphBuilder& builder, std::span<const Value> inputs) {
+    // Negating twice puts grad_output in the graph's own memory.
+    const Value negated = builder.call(
+        Operator::elementwise, ElementwiseOptions{.activation = Activation::neg}, {inputs[0]});
+    const Value restored = builder.call(
+        Operator::elementwise, ElementwiseOptions{.activation = Activation::neg}, {negated});
+    return builder.call_all(Operator::layer_norm_backward, NormBackwardOptions{},
+                            {restored, inputs[1]});
+  });
+  Random random(6);
+  for (const Dims& shape : {Dims{7, 33}, Dims{0, 33}}) {
+    const Case given{Operator::layer_norm_backward,
+                     NormBackwardOptions{},
+                     {random.array(shape), random.array(shape)}};
+    const Plan plan(given.problem());
+    const Gradients expected = gradients(given, plan);
+    const Gradients results(plan.problem().outputs.begin(), plan.problem().outputs.end());
+    graph.run(given.views(), {results[0], results[1], results[2]});
+    for (const int which : {0, 1, 2})
+      EXPECT_TRUE(are_equal(results[which].values(), expected[which].values()));
+  }
+}
+
 void add_samples(Random& random, std::vector<Case>& cases) {
   const Array rows = random.array({451, 277});
   cases.push_back({Operator::layer_norm_backward,
