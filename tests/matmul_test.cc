@@ -68,6 +68,18 @@ TEST(Matmul, NarrowWeightsMeetFewRowsAndMany) {
   }
 }
 
+TEST(Matmul, BatchesOfSmallNarrowMatrices) {
+  Random random(3);
+  for (const DataType type : {bfloat16, DataType::float16}) {
+    Case given{Operator::matmul,
+               MatmulOptions{},
+               {random.array({type, {2, 47, 5, 7}}), random.array({type, {47, 7, 9}})}};
+    add_random_steps(random, given);
+    EXPECT_EQ(Plan(given.problem()).candidate(), "small");
+    expect_accurate(given);
+  }
+}
+
 TEST(Matmul, EveryTileShape) {
   Random random(1);
   for (Index rows = 1; rows <= 17; ++rows) {
