@@ -109,6 +109,8 @@ void Arrays::set_constant(int position, DataType type, const void* element) {
 
 void Arrays::restart_from(nb::object array) {
   inputs_.clear();
+  outputs_.clear();
+  out_ = {};
   set_input(0, keep(std::move(array)), "input");
 }
 

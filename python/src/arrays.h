@@ -35,7 +35,7 @@ class Arrays {
   void set_input_or_scalar(int position, nb::handle array, std::string_view argument);
   /// A copy of one element, as a tensor of rank 0.
   void set_constant(int position, DataType type, const void* element);
-  /// Drops the inputs, and keeps `array` as the first.
+  /// Drops the inputs and outputs, and keeps `array` as the first.
   void restart_from(nb::object array);
   /// A list of arrays, as all the inputs from `position` on.
   void set_inputs_from(int position, nb::handle arrays, std::string_view argument);

@@ -140,6 +140,7 @@ def test_numbers_as_operands(dtype):
     check_named("pow", x, 2, module=torch)
     check_named("clamp", x, -0.5, 1, module=torch)
     check(rv.clamp, lambda x, low, high: x.maximum(low).clamp(max=high), x, x.flip(0), 1)
+    check_named("clamp", x[0], x[1], x, module=torch)
 
 
 def test_prelu_and_scaled_sum(dtype):
