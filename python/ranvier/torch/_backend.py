@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 from ranvier import _core
 from ranvier.torch import _recording
+from ranvier.torch._gpu import choose_gpu_calls
 from ranvier.torch._partition import GRADIENTS, Partition, Role, partition, storages_of
 from ranvier.torch._rewrite import rewrite
 from ranvier.torch._snapshots import Freezing
@@ -70,6 +71,8 @@ class _Recorder(fx.Interpreter):
         if "left" in n.meta:
             self.recording.pytorch_seconds += time.perf_counter() - start
             self.recording.left[n.meta["left"]] += 1
+        elif "on_gpu" in n.meta:
+            self.recording.on_gpu[n.meta["on_gpu"]] += 1
         return result
 
 
@@ -88,10 +91,11 @@ def backend(
             f"ranvier: the one option is freeze, True or False; not {unknown or options}"
         )
     parts = partition(module.graph)
+    gpu_calls = choose_gpu_calls(module.graph, parts)
     _warn_of_gradients(parts)
     ending: Any = module.compile_subgraph_reason
     freezing = Freezing(_weights(parts) if freeze else set(), ending.graph_break)
-    rewritten = rewrite(module, parts, freezing)
+    rewritten = rewrite(module, parts, freezing, gpu_calls)
     forward = rewritten.forward
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"

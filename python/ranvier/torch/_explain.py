@@ -25,6 +25,8 @@ class Explanation:
     pytorch_seconds: float
     # Where Dynamo ended a graph, or gave up on a function, and why.
     skipped: list[str]
+    # How often each of Ranvier's functions ran on a GPU, such as "add+layer_norm". None is timed.
+    on_gpu: dict[str, int]
 
     @property
     def ranvier_share(self) -> float:
@@ -41,11 +43,13 @@ class Explanation:
         Path(path).write_text(_core.to_trace(self.nodes), encoding="utf-8")
 
     def __str__(self) -> str:
-        lines = [
-            f"Ranvier ran {len(self.nodes)} nodes in {self.graphs} graphs: "
-            f"{self.ranvier_share:.1%} of the compiled operators' time."
-        ]
-        if not self.graphs and not self.left:
+        lines = [f"Ranvier ran on a GPU: {count} x {name}" for name, count in self.on_gpu.items()]
+        if self.graphs or not self.on_gpu:
+            lines.append(
+                f"Ranvier ran {len(self.nodes)} nodes in {self.graphs} graphs: "
+                f"{self.ranvier_share:.1%} of the compiled operators' time."
+            )
+        if not self.graphs and not self.on_gpu and not self.left:
             lines.append(
                 "No compiled code ran. For generate(), compile model.forward and not the model."
             )
@@ -89,4 +93,5 @@ def explain(function: Callable[..., Any], /, *args: object, **kwargs: object) ->
         dict(recording.left),
         recording.pytorch_seconds,
         list(dict.fromkeys(skipped)),
+        dict(recording.on_gpu),
     )

@@ -65,7 +65,7 @@ def _label_of(node: fx.Node) -> str:
     return ".".join(name for name in names if name != "_modules") or node.name
 
 
-def check_tensor(tensor: torch.Tensor) -> None:
+def check_plain(tensor: torch.Tensor) -> None:
     """Refuse a tensor whose memory is not simply its elements."""
     plain = type(tensor) is FakeTensor and not torch._C._functorch.is_functorch_wrapped_tensor(
         tensor
@@ -74,6 +74,11 @@ def check_tensor(tensor: torch.Tensor) -> None:
         plain and tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_neg(),
         "a tensor is not a plain one",
     )
+
+
+def check_tensor(tensor: torch.Tensor) -> None:
+    """Refuse a tensor that Ranvier's graph cannot take."""
+    check_plain(tensor)
     require(tensor.device.type == "cpu", f"a tensor is on {tensor.device}")
     require(tensor.dtype in TYPES, f"Ranvier's graph has no {tensor.dtype}")
 

@@ -48,6 +48,8 @@ class Partition:
     reasons: dict[fx.Node, str] = field(default_factory=dict)
     # The node that gives each symbol's value.
     symbols: dict[object, fx.Node] = field(default_factory=dict)
+    # The name of an operator that leaves the whole graph to PyTorch.
+    opaque: str | None = None
 
 
 def storages_of(node: fx.Node) -> set[int]:
@@ -71,7 +73,7 @@ class _Partitioner:
         self.result = Partition()
         self.position = {node: index for index, node in enumerate(graph.nodes)}
         self.names_of: defaultdict[int, list[fx.Node]] = defaultdict(list)  # By storage.
-        self.opaque = next(
+        self.result.opaque = next(
             (
                 name_of(n)
                 for n in graph.nodes
@@ -100,7 +102,8 @@ class _Partitioner:
         # As an input, the log's entry is made first, and so splits no graph.
         if node.op in ("placeholder", "get_attr") or node.target is torch._C._log_api_usage_once:
             return Role.INPUT
-        require(self.opaque is None, f"the graph has {self.opaque}, which changes a tensor's form")
+        opaque = self.result.opaque
+        require(opaque is None, f"the graph has {opaque}, which changes a tensor's form")
         value = example(node)
         # Dynamo may pass a float, such as a norm's eps, as a tensor that the graph then unwraps.
         if (

@@ -36,6 +36,7 @@ def install() -> None:
         shapes = (
             is_tracing_for_ranvier()
             and getattr(input, "fake_mode", None)
+            and input.is_cpu
             and input.fake_mode.shape_env
         )
         with shapes.suppress_guards() if shapes else contextlib.nullcontext():

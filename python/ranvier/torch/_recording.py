@@ -17,6 +17,7 @@ class Recording:
     nodes: list[_core.NodeProfile] = field(default_factory=list)
     # By the operator's name and the reason.
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
+    on_gpu: Counter[str] = field(default_factory=Counter)
     pytorch_seconds: float = 0
     breaks: list[str] = field(default_factory=list)
     _began: float = field(default_factory=time.perf_counter)

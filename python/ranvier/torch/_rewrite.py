@@ -10,6 +10,7 @@ from torch import fx
 
 from ranvier.torch._lowering import example, name_of
 from ranvier.torch._partition import Partition, Role
+from ranvier.torch._rules_gpu import GpuCall
 from ranvier.torch._segment import Segment
 from ranvier.torch._sizes import function_of, source_of
 from ranvier.torch._snapshots import Freezing
@@ -86,6 +87,17 @@ class _Rewriter:
             else:
                 self.copies[node] = tuple(None if item is None else next(taken) for item in value)
 
+    def add_gpu_call(self, call: GpuCall) -> None:
+        input, options = fx.node.map_arg((call.input, call.options), self.copies.__getitem__)
+        # PyTorch's kernels copy such an input too, and the result takes its layout.
+        input = self.graph.call_method("contiguous", (input,))
+        result = self.graph.call_function(call.function, (input,), options)
+        result.meta["on_gpu"] = call.name
+        if call.options.get("return_sum"):
+            self.copies[call.nodes[0]] = self.call(operator.getitem, result, 1)
+            result = self.call(operator.getitem, result, 0)
+        self.copies[call.nodes[-1]] = result
+
     def add_run(self, nodes: Sequence[fx.Node]) -> None:
         """Add nodes between which PyTorch does nothing, so that their order does not matter."""
         roles = self.partition.roles
@@ -98,18 +110,24 @@ class _Rewriter:
                 self.copies[node] = self.call(operator.getitem, self.call(size, *self.symbols()), 0)
 
 
-def rewrite(module: fx.GraphModule, partition: Partition, freezing: Freezing) -> fx.GraphModule:
+def rewrite(
+    module: fx.GraphModule, partition: Partition, freezing: Freezing, gpu_calls: Sequence[GpuCall]
+) -> fx.GraphModule:
     """Return a module that gives the same results. Each node left to PyTorch has meta["left"]."""
     rewriter = _Rewriter(module.graph, partition, freezing)
     for node in module.graph.nodes:
         if partition.roles.get(node) is Role.INPUT:
             rewriter.copy(node)
+    replaced = {node: call for call in gpu_calls for node in call.nodes}
     run: list[fx.Node] = []
     for node in module.graph.nodes:
         if partition.roles.get(node, Role.PYTORCH) is Role.PYTORCH:
             rewriter.add_run(run)
             run = []
-            rewriter.copy(node)
+            if node not in replaced:
+                rewriter.copy(node)
+            elif node is replaced[node].nodes[-1]:
+                rewriter.add_gpu_call(replaced[node])
         else:
             run.append(node)
     return fx.GraphModule(module, rewriter.graph)
