@@ -166,17 +166,18 @@ TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
   }
 }
 
-TEST(Pool, NarrowChannelsLastImagesAreReadInPlace) {
+TEST(Pool, NarrowImagesAreReadInPlace) {
   Random random(4);
   const std::pair<Operator, Options> operators[] = {
-      {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 1, .padding = 1}},
+      {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
       {Operator::max_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
       {Operator::adaptive_max_pool2d, AdaptivePoolOptions{}},
       {Operator::adaptive_avg_pool2d, AdaptivePoolOptions{}}};
   for (const DataType type : {DataType::bfloat16, DataType::float16}) {
-    for (const Index channels : {19, 64}) {
-      const Array input =
-          whole_numbers(random, TensorDesc::channels_last(type, {2, channels, 6, 7}));
+    for (const TensorDesc& desc :
+         {TensorDesc(type, {2, 3, 6, 41}), TensorDesc::channels_last(type, {2, 19, 6, 7}),
+          TensorDesc::channels_last(type, {2, 64, 6, 7})}) {
+      const Array input = whole_numbers(random, desc);
       for (const auto& [op, options] : operators) {
         const Problem problem{op, options, {input.desc()}};
         expect_results(problem, input, results(problem, input, "reference"));

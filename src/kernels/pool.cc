@@ -95,6 +95,9 @@ PoolKernel choose_narrow_lanes([[maybe_unused]] PoolLanes lanes) {
   if constexpr (specializes) {
     if (lanes == PoolLanes::unrolled_channels) return pool::Unrolled<Reduction, T>::run;
     if (lanes == PoolLanes::streamed_channels) return pool::Streaming<Reduction, T>::run;
+    if (lanes == PoolLanes::columns) return pool::AcrossColumns<Reduction, T>::run_columns;
+    if (lanes == PoolLanes::pixels) return pool::AcrossColumns<Reduction, T>::run_pixels;
+    if (lanes == PoolLanes::taps) return pool::AcrossTaps<Reduction, T>::run;
   }
   return nullptr;
 }

@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
-template <class Reduction>
+template <class Reduction, class T = float>
 class AcrossColumns {
  public:
   static void run_columns(const PoolTile& tile) {
@@ -33,21 +33,23 @@ class AcrossColumns {
     const Strips strips = given_strips;
     const StripLoader<Short> loader(strips.row_length);
     for (int64_t plane = 0; plane < planes; ++plane) {
-      for_each_output_row(tile, plane, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
-        for (const Strip& strip : strips.strips) reduce(tile, row, rows, strip, loader);
-      });
+      for_each_output_row<T>(tile, plane,
+                             [&](const PlaceIn<T>& row, const WindowRows& rows) HWY_ATTR {
+                               for (const Strip& strip : strips.strips)
+                                 reduce(tile, row, rows, strip, loader);
+                             });
     }
   }
 
  private:
-  static HWY_INLINE void reduce(const PoolTile& tile, const Place& row, const WindowRows& rows,
+  static HWY_INLINE void reduce(const PoolTile& tile, const PlaceIn<T>& row, const WindowRows& rows,
                                 const Strip& strip, const auto& loader) {
     Vector low = floats(Reduction::identity);
     Vector high = low;
     Vector low_note = Reduction::first_note(ints(row.position));
     Vector high_note = low_note;
     RestTimer<Reduction> timer;
-    const auto take_row = [&](const float* from, int64_t position) HWY_ATTR {
+    const auto take_row = [&](const T* from, int64_t position) HWY_ATTR {
       Reduction::take(low, low_note, loader.low(from), ints(position));
       Reduction::take(high, high_note, loader.high(from), ints(position));
       if (timer.due()) [[unlikely]] {
@@ -78,11 +80,17 @@ class AcrossColumns {
                            : tap_value;
       Reduction::merge(value, note, x, position());
     }
-    finish<Reduction, true>(
-        value, note, hn::Mul(hn::Load(Floats(), strip.weight), floats(row.divisor)),
-        row.destination + strip.first_output * width.strides.destination, tile.indices,
-        row.index_offset + strip.first_output * width.strides.indices, width.strides,
-        strip.stored_lanes);
+    const Vector divisor = hn::Mul(hn::Load(Floats(), strip.weight), floats(row.divisor));
+    T* const to = row.destination + strip.first_output * width.strides.destination;
+    if constexpr (!NarrowFloat<T>) {
+      finish<Reduction, true>(value, note, divisor, to, tile.indices,
+                              row.index_offset + strip.first_output * width.strides.indices,
+                              width.strides, strip.stored_lanes);
+    } else if (strip.stored_lanes == lanes) {
+      store_result<Reduction>(value, divisor, to, Whole{});
+    } else {
+      store_result<Reduction>(value, divisor, to, strip.stored_lanes);
+    }
   }
 };
 

@@ -102,10 +102,8 @@ class StripLoader {
   explicit StripLoader(int64_t row_length)
       : low_lanes_(HWY_MIN(row_length, lanes)), high_lanes_(row_length - low_lanes_) {}
 
-  HWY_INLINE Vector low(const float* row) const {
-    return Short ? load(row, low_lanes_) : load(row);
-  }
-  HWY_INLINE Vector high(const float* row) const {
+  HWY_INLINE Vector low(const auto* row) const { return Short ? load(row, low_lanes_) : load(row); }
+  HWY_INLINE Vector high(const auto* row) const {
     return Short ? load(row + low_lanes_, high_lanes_) : load(row + lanes);
   }
 

@@ -12,16 +12,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE::pool {
 
-template <class Reduction>
+template <class Reduction, class T = float>
 class AcrossTaps {
  public:
   static HWY_FLATTEN void run(const PoolTile& given) {
     const PoolTile tile = given;  // Vector stores may alias anything but a local copy.
     const PoolAxis& width = tile.axes[2];
     // Channels are innermost, since what places a window costs as much as a small one's taps.
-    for_each_output_row(tile, 0, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
+    for_each_output_row<T>(tile, 0, [&](const PlaceIn<T>& row, const WindowRows& rows) HWY_ATTR {
       for (int64_t x = 0; x < std::ssize(width.spans); ++x) {
-        const Place column = at_column(row, width, x);
+        const PlaceIn<T> column = at_column(row, width, x);
         const int64_t taps = width.spans[x].count;
         for (int64_t channel = 0; channel < tile.channels; ++channel) {
           reduce(at_channel(column, tile.channel_strides, channel), rows, taps, tile.indices);
@@ -31,9 +31,19 @@ class AcrossTaps {
   }
 
  private:
-  static HWY_INLINE void reduce(const Place& place, const WindowRows& rows, int64_t width_taps,
+  /// The lanes from `count` on hold the identity.
+  static HWY_INLINE Vector load_last(const T* from, int64_t count) {
+    const auto used = static_cast<std::size_t>(count);
+    if constexpr (NarrowFloat<T>) {
+      return hn::IfThenElse(hn::FirstN(Floats(), used), load(from, count),
+                            floats(Reduction::identity));
+    } else {
+      return hn::LoadNOr(floats(Reduction::identity), Floats(), from, used);
+    }
+  }
+
+  static HWY_INLINE void reduce(const PlaceIn<T>& place, const WindowRows& rows, int64_t width_taps,
                                 int64_t* indices) {
-    const Floats d;
     const Vector identity = floats(Reduction::identity);
     // Two reductions take turns, to hide latency.
     Vector even = identity;
@@ -48,7 +58,7 @@ class AcrossTaps {
       }
     };
 
-    rows.for_each(place.source, place.position, [&](const float* row, int64_t position) HWY_ATTR {
+    rows.for_each(place.source, place.position, [&](const T* row, int64_t position) HWY_ATTR {
       const auto at = [&](int64_t tap)
                           HWY_ATTR { return hn::Add(hn::Iota(Ints(), 0), ints(position + tap)); };
       int64_t tap = 0;
@@ -62,8 +72,7 @@ class AcrossTaps {
         Reduction::take(even, even_note, load(row + tap), at(tap));
         tap += lanes;
       }
-      const auto left = static_cast<std::size_t>(width_taps - tap);
-      Reduction::take(odd, odd_note, hn::LoadNOr(identity, d, row + tap, left), at(tap));
+      Reduction::take(odd, odd_note, load_last(row + tap, width_taps - tap), at(tap));
       rest_if_due();
     });
 
@@ -71,7 +80,12 @@ class AcrossTaps {
     Reduction::merge(even, even_note, Reduction::total(odd, odd_note), as_positions(odd_note));
     Reduction::across_lanes(even, even_note);
     const float total = hn::GetLane(even);
-    *place.destination = Reduction::divides ? total / place.divisor : total;
+    const float result = Reduction::divides ? total / place.divisor : total;
+    if constexpr (NarrowFloat<T>) {
+      *place.destination = T::from_float(result);
+    } else {
+      *place.destination = result;
+    }
     if constexpr (Reduction::indexed) {
       indices[place.index_offset] = hn::GetLane(as_positions(even_note));
     }

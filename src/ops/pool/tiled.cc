@@ -11,6 +11,7 @@
 
 #include "kernels/pool.h"
 #include "loops/grid.h"
+#include "ops/checks.h"
 #include "ops/pool/geometry.h"
 #include "ops/pool/pool.h"
 
@@ -158,6 +159,10 @@ class Tiled final : public Computation {
     whole_pixels_alone_ = lanes == PoolLanes::streamed_channels && channel_run_ >= channels_;
     const auto outputs = static_cast<double>(problem.outputs[0].element_count());
     needs_.cycles = 2 * outputs * (geometry.window_size() + 2) / static_cast<double>(vector_size);
+    // Only float32 has the kernels that reduce a row once for all the windows that share it.
+    const bool in_strips = lanes == PoolLanes::columns || lanes == PoolLanes::pixels;
+    const bool shares_rows = axes_[1].stride == 1 && axes_[1].kernel > 2 && axes_[1].output > 1;
+    if (is_narrow(problem.inputs[0].type()) && in_strips && shares_rows) needs_.cycles *= 3;
   }
 
   bool has_kernel() const { return kernel_ != nullptr; }
@@ -177,11 +182,13 @@ class Tiled final : public Computation {
   kernels::PoolKernel choose_kernel(Isa isa, PoolLanes lanes) const {
     const DataType type = problem_.inputs[0].type();
     const PoolReduction reduction = geometry_.reduction;
-    if (type != DataType::float32) {
+    if (is_narrow(type)) {
       // A second pass would round a sum twice, and widen each tap more often than a copy does.
       const bool several_passes =
           lanes == PoolLanes::unrolled_channels && most_taps(axes_) > kernels::max_taps_in_a_pass;
-      return several_passes ? nullptr : kernels::narrow_pool_kernel(isa, type, reduction, lanes);
+      const bool scatters = lanes == PoolLanes::columns && axes_[2].strides.destination != 1;
+      return several_passes || scatters ? nullptr
+                                        : kernels::narrow_pool_kernel(isa, type, reduction, lanes);
     }
     const Axis& height = axes_[1];
     const kernels::PoolKernel sliding =
@@ -302,7 +309,7 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   }
   auto tiled = std::make_unique<Tiled>(problem, geometry, cpu);
   if (!tiled->has_kernel())
-    return refuse("in 16 bits it takes only small or wide windows, channels-last, without indices");
+    return refuse("it has no 16-bit kernel for these windows, layouts or indices");
   return {std::move(tiled), sizeof(Tiled)};
 }
 

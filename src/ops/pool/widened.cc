@@ -1,5 +1,5 @@
-// Pooling in 16 bits: a few channels at a time are widened into scratch memory for the float32
-// kernels, and their results are rounded on the way out.
+// Pooling in 16 bits with any kernel: a few channels at a time are widened into scratch memory for
+// the float32 kernels, and their results are rounded on the way out.
 
 #include <algorithm>
 #include <array>
