@@ -144,6 +144,17 @@ TEST(Conv, ImagesOfManyBoxes) {
   }
 }
 
+TEST(Conv, SixteenBitImagesAreRoundedInSeveralParts) {
+  Random random(7);
+  for (const DataType type : {DataType::bfloat16, DataType::float16}) {
+    const Array image = random.array(TensorDesc::channels_last(type, {1, 8, 19, 29}));
+    expect_accurate(
+        {Operator::conv2d, ConvOptions{.padding = 1}, {image, random.array({type, {3, 8, 3, 3}})}});
+    expect_accurate(
+        {Operator::conv2d, ConvOptions{}, {image, random.array({type, {70, 8, 1, 1}})}});
+  }
+}
+
 TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
   Random random(5);
   const Case given{Operator::conv2d,
@@ -214,6 +225,28 @@ TEST(Conv, SixteenBitsAreSummedInFloat32AndRoundedOnce) {
                    {filled({1, 387, 1, 7}, 1), filled({2, 387, 1, 7}, 1), Array({2}, {0.5, 2}),
                     Array({1}, {-2700})}},
                   {9.5, 11});
+  }
+}
+
+TEST(Conv, RoundingToBFloat16KeepsSubnormalsAndBreaksTiesToEven) {
+  const std::vector<double> sums{0x1p-130, 1 + 0x1p-8, 1 + 0x3p-8, -HUGE_VAL, NAN};
+  const std::vector<double> rounded{0x1p-130, 1, 1 + 0x1p-6, -HUGE_VAL, NAN};
+  constexpr Index channels = 51;
+  std::vector<double> bias;
+  std::vector<double> expected;
+  for (Index channel = 0; channel < channels; ++channel) {
+    bias.push_back(sums[channel % 5]);
+    expected.insert(expected.end(), 2, rounded[channel % 5]);
+  }
+  const auto zeros = [](const Dims& shape) {
+    return Array(shape, {0}).converted(TensorDesc::channels_last(DataType::bfloat16, shape));
+  };
+  for (const Index groups : {Index{1}, channels}) {
+    expect_values({Operator::conv2d,
+                   ConvOptions{.groups = groups},
+                   {zeros({1, channels, 3, 4}), zeros({channels, channels / groups, 3, 3}),
+                    Array({channels}, bias)}},
+                  expected);
   }
 }
 

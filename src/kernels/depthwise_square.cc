@@ -2,6 +2,7 @@
 
 // The sums are an array of vectors, which SVE does not allow.
 #define RANVIER_SKIPPED_TARGETS HWY_SVE
+#define RANVIER_EXTRA_TARGETS HWY_AVX3_ZEN4
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -13,7 +14,7 @@
 #include <utility>
 
 #include "kernels/fetch.h"
-#include "kernels/vector-inl.h"
+#include "kernels/round-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -124,7 +125,8 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
     Index at = to;
     HWY_UNROLL(8)
     for (int row = 0; row < Rows; ++row, advance(at, down.output_stride))
-      store(math::clamp(sums[row][open - 1], filter->lower, filter->upper), values + at, count);
+      store_rounded(math::clamp(sums[row][open - 1], filter->lower, filter->upper), values + at,
+                    count);
   };
   const auto step = [&](Index column) HWY_ATTR {
     // The compiler would otherwise load the whole filter before the loop, and spill it.
@@ -225,12 +227,15 @@ template <int Side, int Stride>
 std::optional<SquareDepthwiseKernel> kernel([[maybe_unused]] DataType type) {
   // A lone row would load a weight for each multiplication. On Arm, llvm-mca's models prefer the
   // other depthwise kernel, and SSE2 is too rare to be worth compiling this one for.
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && band_rows(Side, Stride) > 1) {
-    return with_float_type(type, [&]<class Element>(Element) {
-      return SquareDepthwiseKernel{run<Element, Side, Stride>, type, band_rows(Side, Stride)};
-    });
-  } else {
+  constexpr int rows = band_rows(Side, Stride);
+  if constexpr (!HWY_ARCH_X86 || HWY_TARGET > HWY_AVX2 || rows < 2) {
     return std::nullopt;
+  } else if constexpr (HWY_TARGET == HWY_AVX3_ZEN4) {
+    return SquareDepthwiseKernel{run<BFloat16, Side, Stride>, DataType::bfloat16, rows};
+  } else {
+    return with_float_type(type, [&]<class Element>(Element) {
+      return SquareDepthwiseKernel{run<Element, Side, Stride>, type, rows};
+    });
   }
 }
 
@@ -250,6 +255,7 @@ namespace ranvier::kernels {
 
 std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, DataType type, Index side,
                                                              Index stride) {
+  if (isa == Isa::avx512_bf16 && type != DataType::bfloat16) isa = Isa::avx512;
   return RANVIER_CHOOSE(isa, find_kernel)(type, side, stride);
 }
 

@@ -103,6 +103,7 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
 
 constexpr Candidate candidates[] = {
     {"direct", with_float_bias<plan_direct>, Algorithm::direct},
+    {"direct_widened", with_float_bias<plan_direct_widened>, Algorithm::direct},
     {"direct_padded", with_float_bias<plan_direct_padded>, Algorithm::direct},
     {"lanewise", with_float_bias<plan_lanewise>, Algorithm::direct},
     {"quad", with_float_bias<plan_quad>, Algorithm::direct},

@@ -8,7 +8,10 @@ namespace ranvier::ops::conv {
 
 /// Pixels are broadcast against panels of one group's filters.
 Planner plan_direct;
-/// The same on a copy with its padding, where a large kernel would leave many tiny regions.
+/// The same in float32 for a type with a tile of its own, whose pairs can cost more than they save:
+/// with an odd number of inputs, or with weights that must be packed for a small image.
+Planner plan_direct_widened;
+/// `plan_direct` on a copy with its padding, where a large kernel would leave many tiny regions.
 Planner plan_direct_padded;
 /// Each lane is a channel with inputs of its own: for depthwise convolution and narrow groups.
 Planner plan_lanewise;
@@ -29,6 +32,13 @@ Planner plan_winograd_6;
 /// Winograd for any geometry, a transposed one included.
 Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
                      int outputs);
+
+/// Whether this type's products have a tile other than float32's.
+inline bool has_own_tile(Isa isa, DataType type) {
+  return kernels::broadcast_tile(isa, type).type != DataType::float32;
+}
+inline constexpr std::string_view direct_is_float32 =
+    "the direct candidate multiplies in float32 already";
 
 /// Checks these options, and the weights' type, rank and kernel.
 void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,

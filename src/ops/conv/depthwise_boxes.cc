@@ -1,19 +1,9 @@
 #include "ops/conv/depthwise_boxes.h"
 
 #include "kernels/tile.h"
+#include "ops/conv/rounding.h"
 
 namespace ranvier::ops::conv {
-
-namespace {
-
-/// Whether all that is left to `finisher` is to round whole pixels to `type`.
-bool only_rounds(const loops::Finisher& finisher, DataType type) {
-  const Layout& output = finisher.output();
-  return finisher.passes() == 0 && output.type == type && !output.blocked() &&
-         output.strides[channel_dim] == 1;
-}
-
-}  // namespace
 
 bool DepthwiseBoxes::is_depthwise(const Problem& problem) {
   const TensorDesc& weights = problem.inputs[weights_input];
@@ -26,7 +16,7 @@ DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
     : g_(geometry),
       finisher_(problem, cpu.isa, g_.frame()),
       writes_output_(!finisher_.buffered() ||
-                     (type != DataType::float32 && only_rounds(finisher_, type))),
+                     (only_rounds(finisher_) && finisher_.output().type == type)),
       panels_(kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
               {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
       grid_(choose_grid(cpu, type, choose_block)),

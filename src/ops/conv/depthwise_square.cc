@@ -60,7 +60,11 @@ class SquareDepthwise final : public DepthwiseBoxes {
   static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu,
                            const kernels::SquareDepthwiseKernel& kernel) {
     const Index stride = g.windows[1].stride;
-    const Index pixels = cpu.l2_bytes / 2 / size_of(kernel.type) / g.groups / (1 + stride * stride);
+    Index fitting = cpu.l2_bytes / 2 / size_of(kernel.type) / g.groups;
+    // A 16-bit vector uses only part of each line, which should still be in L1 for the next.
+    if (kernel.type != DataType::float32)
+      fitting = std::min(fitting, cpu.l1_bytes / kernels::Lookahead::line_bytes);
+    const Index pixels = fitting / (1 + stride * stride);
     const Index rows = std::min(kernel.band_rows * period(g.windows[1]), g.windows[1].output);
     Dims shape = g.pixel_shape();
     shape.back() =

@@ -35,20 +35,23 @@ class Direct final : public Computation {
         staged_(padded || !Patch::Format::of(tile).fits(g_)),
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
+        // A generated tile must get the calls that were rehearsed.
+        rounding_(tile.generated == nullptr ? Rounding(finisher_, cpu.isa) : Rounding()),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
-        foresight_(problem, cpu) {
+        foresight_(problem, cpu, rounding_) {
     // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
     // ahead of a copy, though.
     foresight_.inputs &=
         g_.groups == 1 &&
         (g_.group_outputs() >= Index{4} * tile.lanes * tile.words || (staged_ && g_.taps() > 1));
+
     Dims largest = grid_.largest();
     const Index pixels = product(largest);
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     largest[channel_dim] = panels_.width();
-    values_ = finisher_.values_layout(largest);
+    values_ = rounding_ ? finisher_.output() : finisher_.values_layout(largest);
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<Region>(pixels + 1);
@@ -56,7 +59,8 @@ class Direct final : public Computation {
     output_offsets_ = scratch.reserve<Index>(pixels);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
-    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
+    if (finisher_.buffered())
+      buffer_ = scratch.reserve<float>(pixels * Rounding::stride(panels_.width()));
     needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
               finisher_.heap_bytes()};
     if (tile.generated != nullptr) rehearse();
@@ -133,7 +137,7 @@ class Direct final : public Computation {
         patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
     const double packing =
-        problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
+        problem.constant_weights ? 0 : g_.pack_cycles(panels_, tile_) * (by_task ? boxes : 1);
     return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) +
            packing;
   }
@@ -173,8 +177,9 @@ class Direct final : public Computation {
       panels_.foresee_after(panel, lookahead, call.input(weights_input));
       arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
                                          g_.taps() * g_.tap_steps(tile_));
-      multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments);
-      finisher_.finish(call, box, values, values_);
+      multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments,
+                       rounding_.at(call, values_, box.origin));
+      if (!rounding_) finisher_.finish(call, box, values, values_);
     }
   }
 
@@ -183,6 +188,7 @@ class Direct final : public Computation {
   bool staged_;
   kernels::Tile tile_;
   loops::Finisher finisher_;
+  Rounding rounding_;
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;
@@ -203,8 +209,12 @@ Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const r
 }
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  const Geometry g(problem);
-  return offer<Direct>(problem, cpu, g, common_tile(g, cpu.isa), false);
+  return offer_direct_on(kernels::broadcast_tile(cpu.isa, problem.inputs[0].type()), problem, cpu);
+}
+
+Offer plan_direct_widened(const Problem& problem, const runtime::Cpu& cpu) {
+  if (!has_own_tile(cpu.isa, problem.inputs[0].type())) return refuse(direct_is_float32);
+  return offer_direct_on(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
 }
 
 Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
@@ -214,8 +224,10 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   };
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");
-  return offer<Direct>(problem, cpu, g,
-                       narrow_groups_tile(g, cpu.isa).value_or(common_tile(g, cpu.isa)), true);
+  return offer<Direct>(
+      problem, cpu, g,
+      narrow_groups_tile(g, cpu.isa).value_or(kernels::broadcast_tile(cpu.isa, g.input.type)),
+      true);
 }
 
 Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {

@@ -4,6 +4,7 @@
 
 #include "loops/tasks.h"
 #include "ops/conv/geometry.h"
+#include "ops/conv/rounding.h"
 #include "runtime/cpu.h"
 
 namespace ranvier::ops::conv {
@@ -13,9 +14,11 @@ struct Foresight {
   bool inputs;
   bool outputs;
 
-  Foresight(const Problem& problem, const runtime::Cpu& cpu)
+  /// The CPU's own prefetcher follows the short runs of `rounding`, unless they come from memory.
+  Foresight(const Problem& problem, const runtime::Cpu& cpu, const Rounding& rounding = {})
       : inputs(problem.inputs[0].byte_count() > cpu.l2_bytes / 2),
-        outputs(problem.outputs[0].byte_count() > cpu.l2_bytes / 2) {}
+        outputs(problem.outputs[0].byte_count() >
+                (rounding ? 4 * cpu.l2_bytes : cpu.l2_bytes / 2)) {}
 };
 
 /// Adds the inputs that the panel after this one reads, if they are new: those of its own groups,

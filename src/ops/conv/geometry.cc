@@ -98,6 +98,16 @@ Dims Geometry::pixel_shape() const {
   return shape;
 }
 
+double Geometry::pack_cycles(const loops::Panels& panels, const kernels::Tile& tile) const {
+  // Pairs are gathered one by one, unless they can be made by interleaving rows of filters.
+  const bool gathers = tile.type == DataType::bfloat16 &&
+                       panels.use() != loops::Panels::Use::in_place &&
+                       weights.offset(filter_dim, 1) != 1;
+  const double per_weight = weights.offset(channel_dim, 1) == 1 ? 0.7 : 3.5;
+  return panels.pack_cycles() +
+         (gathers ? per_weight * static_cast<double>(product(weights_shape)) : 0);
+}
+
 void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const void* data,
                               const loops::Box& outputs, loops::Range channels,
                               bool only_new_rows) const {
@@ -126,22 +136,6 @@ std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index
     return std::nullopt;
   }
   return kernels::LaneGroups{static_cast<int>(inputs), static_cast<int>(outputs)};
-}
-
-kernels::Tile common_tile(const Geometry& geometry, Isa isa) {
-  const kernels::Tile tile = kernels::broadcast_tile(isa, geometry.input.type);
-  if (geometry.group_inputs() % tile.step_elements() == 0) return tile;
-  // For one output pixel. Each input pixel would have to be copied beside a zero.
-  const auto vectors = static_cast<double>(ceil_div(geometry.group_outputs(), tile.lanes));
-  double saved =
-      static_cast<double>(geometry.group_inputs() - geometry.tap_steps(tile)) * vectors / 2;
-  double spent = pixel_copy_cycles;
-  for (int axis = 0; axis < 3; ++axis) {
-    const loops::Window& window = geometry.windows[axis];
-    saved *= static_cast<double>(geometry.weights_shape[first_axis_dim + axis]);
-    spent *= static_cast<double>(std::min(window.stride, window.kernel));
-  }
-  return saved > spent ? tile : kernels::broadcast_tile(isa, DataType::float32);
 }
 
 std::optional<kernels::Tile> narrow_groups_tile(const Geometry& geometry, Isa isa) {

@@ -69,6 +69,8 @@ struct Geometry {
   loops::Panels::Operand weights_for(const kernels::Tile& tile, bool constant) const {
     return {weights, weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : groups, constant};
   }
+  /// The expected cycles to pack them once.
+  double pack_cycles(const loops::Panels& panels, const kernels::Tile& tile) const;
   kernels::LaneGroups lanes() const {
     return {static_cast<int>(group_inputs()), static_cast<int>(group_outputs())};
   }
@@ -90,13 +92,6 @@ struct Geometry {
 
 /// The groups as lanes, if they are narrow enough for a lanewise tile to beat the common one.
 std::optional<kernels::LaneGroups> lane_groups(Index groups, Index inputs, Index outputs, Isa isa);
-
-/// The expected cycles to copy the channels of one pixel by themselves.
-inline constexpr double pixel_copy_cycles = 3;
-
-/// The common tile: the one for the operands' type, unless an odd number of inputs makes its pairs
-/// cost more than they save.
-kernels::Tile common_tile(const Geometry& geometry, Isa isa);
 
 /// The lanewise tile, if the groups are narrow enough for one.
 std::optional<kernels::Tile> narrow_groups_tile(const Geometry& geometry, Isa isa);

@@ -29,9 +29,9 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims
     for (const Index each : extent_) size = checked_product(size, each);
     layout_ = Layout::dense(format.type, extent_, channel_dim);
     cycles_ = loops::copy_cycles(isa, static_cast<double>(size), geometry.input, channel_dim);
+    // Each pixel is then copied by itself.
     if (extent_[channel_dim] != channels)
-      cycles_ +=
-          pixel_copy_cycles * static_cast<double>(size) / static_cast<double>(extent_[channel_dim]);
+      cycles_ += 5 * static_cast<double>(size) / static_cast<double>(extent_[channel_dim]);
   }
   output_steps_ = layout_.strides;
   for (int axis = 0; axis < 3; ++axis) {

@@ -44,7 +44,7 @@ Phase Phases::operator[](Index which) const {
 
 void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                     Index tap_steps, const PhasePart& part, const PixelRows& rows,
-                    kernels::TileArguments arguments) {
+                    kernels::TileArguments arguments, const Rounding& rounding) {
   loops::Windows windows;
   TapSpacing spacing;
   Index corner = part.corner_offset;
@@ -57,7 +57,7 @@ void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::
   }
   arguments.b += part.phase.weights_bytes(panels);
   list_regions(windows, patch, corner, part.positions, part.value_steps, rows, spacing);
-  multiply_regions(tile, patch, panels, tap_steps, rows, arguments, spacing);
+  multiply_regions(tile, patch, panels, tap_steps, rows, arguments, rounding, spacing);
 }
 
 }  // namespace ranvier::ops::conv

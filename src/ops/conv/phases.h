@@ -24,7 +24,7 @@ class Phases {
   Index count() const { return counts_[0] * counts_[1] * counts_[2]; }
   Phase operator[](Index which) const;
   const loops::Box& outputs() const { return outputs_; }
-  /// The floats between neighbouring values of one phase.
+  /// The elements between neighbouring values of one phase.
   const Dims& value_steps() const { return value_steps_; }
 
  private:
@@ -46,6 +46,6 @@ struct PhasePart {
 /// One panel's products. `arguments` has the patch, the panel and the part's first value.
 void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                     Index tap_steps, const PhasePart& part, const PixelRows& rows,
-                    kernels::TileArguments arguments);
+                    kernels::TileArguments arguments, const Rounding& rounding = {});
 
 }  // namespace ranvier::ops::conv

@@ -2,6 +2,7 @@
 
 #include "loops/product.h"
 #include "ops/conv/patch.h"
+#include "ops/conv/rounding.h"
 
 namespace ranvier::ops::conv {
 
@@ -16,7 +17,7 @@ struct Region {
 struct PixelRows {
   Region* regions;
   Index* input_offsets;   ///< In bytes from the patch's data, to a window's first tap in the image.
-  Index* output_offsets;  ///< In floats from the box's first value.
+  Index* output_offsets;  ///< In elements from the box's first value.
 };
 
 /// How far apart the windows' taps are among those of the patch, and among those of the weights.
@@ -30,10 +31,11 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
                   const loops::Box& box, const Dims& value_strides, const PixelRows& rows,
                   const TapSpacing& spacing = {});
 
-/// One panel's product for each region. `arguments` has the patch, the panel and the values.
+/// One panel's product for each region. `arguments` has the patch, the panel and the values;
+/// with `rounding`, those are only room for its sums.
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                       Index tap_steps, const PixelRows& rows, kernels::TileArguments& arguments,
-                      const TapSpacing& spacing = {});
+                      const Rounding& rounding = {}, const TapSpacing& spacing = {});
 
 /// The expected cycles of `multiply_regions` on an average box, whose extent is about `largest`.
 double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,

@@ -20,6 +20,7 @@ WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
       across{geometry.windows[2], form.columns},
       product_tile(tile),
       finisher(problem, cpu.isa, geometry.frame()),
+      rounding(finisher, cpu.isa),
       panels(product_tile, cpu.isa, geometry.weights_for(tile, false)),
       panel_inputs(geometry.inputs_of(panels.columns(0)).count),
       depth(geometry.windows[0].kernel * geometry.group_inputs()),
@@ -79,7 +80,8 @@ void WinogradPlan::lay_out_scratch() {
   const Index tiles = product(grid.largest());
   Dims largest = geometry.most_outputs(positions_of(grid.box(0)).extent);
   largest[channel_dim] = panels.width();
-  values_layout = finisher.values_layout(largest);
+  values_layout = rounding ? finisher.output() : finisher.values_layout(largest);
+  if (rounding) largest = {form.points(), Rounding::stride(panels.width())};
   // A slice's last vector may spill past its channels.
   tile_stride =
       odd_lines((geometry.windows[0].kernel - 1) * panel_inputs + round_up(panel_inputs, 16));

@@ -47,10 +47,14 @@ class Task {
       for (Index which = 0; which < phases.count(); ++which) {
         const Phase phase = phases[which];
         multiply(panel, phase, lookahead, phases.count() - which);
-        transform_outputs(panel, phase, phases.value_steps(), target.moved(phase.values_offset, 0),
+        transform_outputs(panel, phase, phases.value_steps(),
+                          target.moved(plan_.rounding ? 0 : phase.values_offset, 0),
+                          plan_.rounding.at(call_, plan_.values_layout, phases.outputs().origin,
+                                            phase.values_offset),
                           direct);
       }
-      plan_.finisher.finish(call_, phases.outputs(), target.values, plan_.values_layout);
+      if (!plan_.rounding)
+        plan_.finisher.finish(call_, phases.outputs(), target.values, plan_.values_layout);
     }
   }
 
@@ -232,9 +236,10 @@ class Task {
     return tile;
   }
 
-  /// `direct` keeps the plain panel, once a tile has needed it.
+  /// `direct` keeps the plain panel, once a tile has needed it. With `rounding`, `target` is only
+  /// room for one tile.
   void transform_outputs(Index panel, const Phase& phase, const Dims& steps, const Target& target,
-                         kernels::TileArguments& direct) const {
+                         const Rounding& rounding, kernels::TileArguments& direct) const {
     const Range columns = plan_.panels.columns(panel);
     Dims first = phase.positions.origin;
     for (int dim = 0; dim < first.size(); ++dim) first[dim] -= box_.origin[dim];
@@ -243,8 +248,10 @@ class Task {
     // Each tile changes only its own fields: copying all anew would wait on the stores to them.
     kernels::WinogradOutputs outputs{};
     outputs.point_stride = plan_.products_stride;
-    outputs.row_stride = steps[row_dim] * plan_.down.window.dilation;
-    outputs.column_stride = steps[column_dim] * plan_.across.window.dilation;
+    const Index row_stride = steps[row_dim] * plan_.down.window.dilation;
+    const Index column_stride = steps[column_dim] * plan_.across.window.dilation;
+    outputs.row_stride = row_stride;
+    outputs.column_stride = rounding ? Rounding::stride(columns.count) : column_stride;
     outputs.finish = target.finish;
 
     for (Index tile = 0; tile < std::ssize(places_); ++tile) {
@@ -256,8 +263,11 @@ class Task {
       outputs.lacks_first_column = places_[tile].column < first[column_dim];
       outputs.rows = place.rows;
       outputs.columns = place.columns;
+      if (rounding) outputs.row_stride = place.columns * outputs.column_stride;
+      const Index offset = offset_of(place, steps);
+      const Target values = target.moved(rounding ? 0 : offset, 0);
       const auto transform = [&](Range channels) {
-        const Target own = target.moved(offset_of(place, steps), channels.first);
+        const Target own = values.moved(0, channels.first);
         outputs.products = products + channels.first;
         outputs.channels = channels.count;
         outputs.outputs = own.values;
@@ -276,12 +286,24 @@ class Task {
                                                          : 1;
         for (Range channels{0, part}; channels.first < columns.count; channels.first += part) {
           if (!place.safe || !transform(channels))
-            redo_directly({phase, phase.positions, corner, steps}, place, channels, target, direct);
+            redo_directly({phase,
+                           phase.positions,
+                           corner,
+                           {0, 0, 0, outputs.row_stride, outputs.column_stride}},
+                          place, channels, values, direct);
         }
       }
+      if (!rounding) continue;
+      std::array<Index, kernels::max_winograd_points> pixels;  // NOLINT(*-member-init)
+      for (Index i = 0; i < place.rows; ++i) {
+        for (Index j = 0; j < place.columns; ++j)
+          pixels[i * place.columns + j] = offset + i * row_stride + j * column_stride;
+      }
+      rounding.store(values.values, columns.count, pixels.data(), place.rows * place.columns);
     }
   }
 
+  /// `target` and the steps of `whole` are those of the tile's own outputs.
   void redo_directly(const PhasePart& whole, const TilePlace& tile, Range channels,
                      const Target& target, const kernels::TileArguments& panel) const {
     std::array<Region, kernels::max_winograd_points> regions;        // NOLINT(*-member-init)
@@ -302,8 +324,9 @@ class Task {
                      origin[column_dim] + place.column},
                     {1, 1, 1, box_rows, box_columns}};
       const Index corner = whole.corner_offset + offset_of(place, plan_.patch.output_steps());
-      const auto [values, finish] =
-          target.moved(offset_of(place, whole.value_steps), channels.first);
+      const auto [values, finish] = target.moved(
+          pixel[0] * whole.value_steps[row_dim] + pixel[1] * whole.value_steps[column_dim],
+          channels.first);
       const kernels::TileArguments arguments{
           .a = corner_.data + first_input * plan_.patch.element_bytes(),
           .b = panel.b + channels.first * kernels::step_bytes,

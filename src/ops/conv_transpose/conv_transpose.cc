@@ -156,7 +156,12 @@ Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  return offer_direct(problem, cpu, g, conv::common_tile(g, cpu.isa));
+  return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, g.input.type));
+}
+
+Offer direct_widened(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  if (!conv::has_own_tile(cpu.isa, g.input.type)) return refuse(conv::direct_is_float32);
+  return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, DataType::float32));
 }
 
 Offer lanewise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
@@ -191,6 +196,7 @@ Offer winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& 
 
 constexpr Candidate candidates[] = {
     {"direct", with_float_bias<by_phases<direct>>, Algorithm::direct},
+    {"direct_widened", with_float_bias<by_phases<direct_widened>>, Algorithm::direct},
     {"lanewise", with_float_bias<by_phases<lanewise>>, Algorithm::direct},
     {"quad", with_float_bias<by_phases<quad>>, Algorithm::direct},
     {"stacked", with_float_bias<by_phases<offer_stacked>>, Algorithm::direct},

@@ -48,16 +48,19 @@ class Direct final : public Computation {
         g_(stacked ? stack_phases(geometry) : geometry),
         tile_(tile),
         finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
+        rounding_(stacked ? conv::Rounding() : conv::Rounding(finisher_, cpu.isa)),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, conv::Patch::Format::of(tile), grid_.largest(), inputs_of(0).count),
-        foresight_(problem, cpu) {
+        foresight_(problem, cpu, rounding_) {
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     const Index positions = product(grid_.largest());
     Dims outputs = g_.most_outputs(grid_.largest());
     outputs[channel_dim] = stacked ? g_.group_outputs() : panels_.columns(0).count;
-    values_ = stacked ? Layout::dense(DataType::float32, outputs, channel_dim)
-                      : finisher_.values_layout(outputs);
+    values_ = stacked     ? Layout::dense(DataType::float32, outputs, channel_dim)
+              : rounding_ ? finisher_.output()
+                          : finisher_.values_layout(outputs);
+    if (rounding_) outputs = {positions, conv::Rounding::stride(panels_.width())};
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<conv::Region>(positions + 1);
@@ -132,7 +135,7 @@ class Direct final : public Computation {
                                         (pixels < values ? 4 * pixels * finisher_.passes() : 0);
     return std::max(products, traffic) + unstacking + finisher_.cycles(values) +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
-           (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
+           (problem.constant_weights ? 0 : packings * g_.pack_cycles(panels_, tile_));
   }
 
   void run_panel(const Call& call, const loops::ProductTasks& tasks, Index task, Index panel,
@@ -176,15 +179,17 @@ class Direct final : public Computation {
             (which == phases.count() ? next_panel : reinterpret_cast<std::uintptr_t>(arguments.b)) +
             static_cast<std::uintptr_t>(next.weights_bytes(panels_));
       }
-      const auto [values, finish] = target.moved(phase.values_offset, 0);
+      const auto [values, finish] = target.moved(rounding_ ? 0 : phase.values_offset, 0);
       arguments.c = values;
       arguments.finish = finish;
       const Index offset = corner.offset + dot(phase.positions.origin, patch_.output_steps()) -
                            dot(box.origin, patch_.output_steps());
-      conv::multiply_phase(tile_, patch_, panels_, g_.tap_steps(tile_),
-                           {phase, phase.positions, offset, phases.value_steps()}, rows, arguments);
+      conv::multiply_phase(
+          tile_, patch_, panels_, g_.tap_steps(tile_),
+          {phase, phase.positions, offset, phases.value_steps()}, rows, arguments,
+          rounding_.at(call, values_, phases.outputs().origin, phase.values_offset));
     }
-    if (!stacked_) finisher_.finish(call, phases.outputs(), target.values, values_);
+    if (!stacked_ && !rounding_) finisher_.finish(call, phases.outputs(), target.values, values_);
   }
 
   Box stack_outputs(Box positions) const {
@@ -211,6 +216,7 @@ class Direct final : public Computation {
   conv::Geometry g_;  // Of the products: `whole_`, or its stacked form.
   kernels::Tile tile_;
   loops::Finisher finisher_;
+  conv::Rounding rounding_;
   loops::Panels panels_;
   loops::Grid grid_;  // Of positions.
   conv::Patch patch_;
@@ -236,7 +242,7 @@ Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
   if (axis.stride == 1 || axis.dilation > 1 || axis.kernel % axis.stride != 0)
     return refuse("the phases along the width do not share their windows");
   const Index filters = geometry.group_outputs();
-  const kernels::Tile tile = conv::common_tile(geometry, cpu.isa);
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, geometry.input.type);
   const auto spaces_evenly = [&](const Layout::Digit& digit) {
     return digit.dim == channel_dim || (digit.dim == conv::filter_dim && digit.base >= filters);
   };
