@@ -23,6 +23,16 @@ def arrays(draw, shape):
     return array
 
 
+float_types = st.sampled_from([torch.float32, torch.float32, torch.bfloat16, torch.float16])
+
+
+def rounded_to(dtype, array):
+    """A float32 array as it is, or as a tensor of a 16-bit type with the same order of axes."""
+    if array is None or dtype == torch.float32:
+        return array
+    return torch.from_numpy(array.copy("K")).to(dtype)
+
+
 def per_axis(rank, low, high):
     return st.tuples(*[st.integers(low, high)] * rank)
 
@@ -47,7 +57,14 @@ def assert_product(actual, function, *operands, image_axes=0):
     sums = function(*[None if operand is None else operand.abs() for operand in operands])
     if image_axes and sums.numel():
         sums = sums.amax(tuple(range(-image_axes, 0)), keepdim=True)
-    assert_within(actual, function(*operands), 1e-5 * sums)
+    expected, bound = function(*operands), 1e-5 * sums
+    if isinstance(actual, torch.Tensor) and actual.dtype in (
+        torch.bfloat16,
+        torch.float16,
+    ):  # Rounded once.
+        limits = torch.finfo(actual.dtype)
+        bound = bound + limits.eps / 2 * expected.abs().clamp(min=limits.smallest_normal)
+    assert_within(actual, expected, bound)
 
 
 def run_python(code, **environment):

@@ -6,7 +6,15 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from support import arrays, assert_product, assert_within, float64, per_axis
+from support import (
+    arrays,
+    assert_product,
+    assert_within,
+    float64,
+    float_types,
+    per_axis,
+    rounded_to,
+)
 
 import ranvier as rv
 
@@ -26,7 +34,8 @@ def problems(draw, rank):
         output_padding.append(draw(st.integers(0, max(s, d) - 1)))
     x = draw(arrays((draw(st.integers(0, 2)), groups * inputs, *size)))
     w = draw(arrays((groups * inputs, outputs, *kernel)))
-    b = draw(st.none() | arrays((groups * outputs,)))
+    b = rounded_to(draw(float_types), draw(st.none() | arrays((groups * outputs,))))
+    x, w = map(partial(rounded_to, draw(float_types)), (x, w))
     return (
         x,
         w,
@@ -53,6 +62,7 @@ def test_matches_pytorch(rank, data):
     check = partial(assert_product, image_axes=rank)
     reference = partial(cut_result, **options)
     y = getattr(rv, f"conv_transpose{rank}d")(x, w, b, **options)
+    assert y.dtype == x.dtype
     check(y, reference, x, w, b)
     out = data.draw(arrays(y.shape))
     assert getattr(rv, f"ConvTranspose{rank}d")(w, b, **options)(x, out=out) is out

@@ -6,7 +6,15 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from support import arrays, assert_product, assert_within, float64, per_axis
+from support import (
+    arrays,
+    assert_product,
+    assert_within,
+    float64,
+    float_types,
+    per_axis,
+    rounded_to,
+)
 
 import ranvier as rv
 
@@ -26,7 +34,8 @@ def problems(draw, rank):
     ]
     x = draw(arrays((draw(st.integers(0, 3)), groups * inputs, *size)))
     w = draw(arrays((groups * outputs, inputs, *kernel)))
-    b = draw(st.none() | arrays((groups * outputs,)))
+    b = rounded_to(draw(float_types), draw(st.none() | arrays((groups * outputs,))))
+    x, w = map(partial(rounded_to, draw(float_types)), (x, w))
     stride = draw(per_axis(rank, 1, 3))
     return x, w, b, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
@@ -43,6 +52,7 @@ def test_matches_pytorch(rank, data):
     check = partial(assert_product, image_axes=rank)
     reference = partial(padded_conv, **options)
     y = getattr(rv, f"conv{rank}d")(x, w, b, **options)
+    assert y.dtype == x.dtype
     check(y, reference, x, w, b)
     out = data.draw(arrays(y.shape))
     assert getattr(rv, f"Conv{rank}d")(w, b, **options)(x, out=out) is out
@@ -53,6 +63,7 @@ def test_matches_pytorch(rank, data):
 def test_every_candidate_of_a_3x3(data, size, channels):
     x = data.draw(arrays((1, channels[0], *size)))
     w, b = data.draw(arrays((channels[1], channels[0], 3, 3))), data.draw(arrays(channels[1:]))
+    x, w, b = map(partial(rounded_to, data.draw(float_types)), (x, w, b))
     padding = data.draw(per_axis(2, 0, 2))
     check = partial(assert_product, image_axes=2)
     reference = partial(F.conv2d, padding=padding)
@@ -99,6 +110,26 @@ def test_a_call_reads_the_weights_as_they_are_and_a_layer_keeps_a_copy():
         w.numpy()[...] = np.random.default_rng(w.argmax().item()).standard_normal(w.shape)
     assert_product(layer(x), F.conv2d, x, original, image_axes=2)
     assert layer.nbytes >= w.nbytes
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("groups", [1, 40])
+def test_a_16_bit_residual_block_is_rounded_once(dtype, groups):
+    x, r = (rv.reorder(torch.randn(1, 40, 9, 9), "nhwc", dtype=dtype) for _ in range(2))
+    w, b = torch.randn(40, 40 // groups, 3, 3).to(dtype), torch.randn(40).to(dtype)
+    y = rv.conv2d(x, w, b, padding=1, groups=groups, residual=r, out=r.clone())
+
+    def reference(x, w, b, r):
+        return F.conv2d(x, w, b, padding=1, groups=groups) + r
+
+    assert_product(y, reference, x, w, b, r, image_axes=2)
+
+
+def test_input_and_weight_have_one_type():
+    with pytest.raises(
+        TypeError, match="conv1d: input has the type float16 and weight has float32"
+    ):
+        rv.conv1d(torch.ones(1, 2, 3).half(), torch.ones(4, 2, 1))
 
 
 def test_gaps_in_the_output_are_untouched():
