@@ -142,7 +142,7 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
 void Arrays::add_updated(nb::handle array, std::string_view argument,
                          std::span<const TensorDesc> results) {
   if (!out_ && gpu_) {
-    make_outputs(results);
+    make_outputs(*gpu_, results);
   } else if (!out_) {
     std::vector<Tensor> made(results.begin(), results.end());
     outputs_.assign(made.begin(), made.end());
@@ -162,6 +162,7 @@ void Arrays::require_cpu() const {
 
 void Arrays::move_scalars() {
   if (!gpu_) return;
+  const Gpu& gpu = *gpu_;
   // A GPU has no arithmetic for integers.
   const auto own = std::span(inputs_).first(std::min(input_count_, inputs_.size()));
   const bool as_floats = std::ranges::any_of(own, absorbs_integers);
@@ -169,11 +170,12 @@ void Arrays::move_scalars() {
     if (!input.desc.present() || !input.device.is_cpu()) continue;
     const DataType type =
         as_floats && input.desc.type() == DataType::int64 ? DataType::float32 : input.desc.type();
-    input = {hold(gpu_->copy_of(input, type)), TensorDesc(type, {}), gpu_->device()};
+    input = {hold(gpu.copy_of(input, type)), TensorDesc(type, {}), gpu.device()};
   }
 }
 
 nb::object Arrays::queue(const Plan& plan, const std::function<void(const Resources&)>& launch) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it throws if there is none.
   const Gpu& gpu = gpu_.value();
   const Problem& problem = plan.problem();
   if (!out_) {
@@ -181,7 +183,7 @@ nb::object Arrays::queue(const Plan& plan, const std::function<void(const Resour
       refuse(std::string(name(problem.op)) + ": epilogue",
              "has an accumulate step, so an output must be given");
     }
-    make_outputs(problem.outputs);
+    make_outputs(gpu, problem.outputs);
   }
   Resources resources;
   if (const std::size_t bytes = plan.scratch_bytes(); bytes > 0) {
@@ -197,8 +199,7 @@ nb::object Arrays::queue(const Plan& plan, const std::function<void(const Resour
   return result({});
 }
 
-void Arrays::make_outputs(std::span<const TensorDesc> results) {
-  const Gpu& gpu = gpu_.value();
+void Arrays::make_outputs(const Gpu& gpu, std::span<const TensorDesc> results) {
   const nb::object made = checked(PyTuple_New(std::ssize(results)));
   for (const TensorDesc& desc : results) {
     const bool like_first = first_.is(gpu.array()) && inputs_.front().desc == desc;

@@ -85,7 +85,7 @@ class Arrays {
                     std::string_view argument);
   /// Keeps an array that `gpu_` has made, and returns its memory.
   void* hold(nb::object array);
-  void make_outputs(std::span<const TensorDesc> results);
+  void make_outputs(const Gpu& gpu, std::span<const TensorDesc> results);
   void set_input(int position, nb::handle array, std::string_view argument, Access access);
   void add_input(std::size_t position, nb::handle array, std::string_view argument, Access access);
   void place(std::size_t position, const void* data, const TensorDesc& desc, Device device);

@@ -53,7 +53,7 @@ void set_fill_array(Call& call, nb::handle value, std::string_view argument) {
   const TensorDesc& input = call.arrays.inputs().back().desc;
   const TensorDesc& fill = call.arrays.inputs()[1].desc;
   const bool is_float = input.type() != DataType::int64 && input.type() != DataType::boolean;
-  if (fill.type() != input.type() && !(is_float && input.rank() > 0)) {
+  if (fill.type() != input.type() && (!is_float || input.rank() == 0)) {
     refuse(argument,
            "is on a GPU, so it must have the type of input, " + std::string(name(input.type())),
            Error::Kind::type);
