@@ -81,6 +81,15 @@ HWY_INLINE void add_column(Vector (&sums)[Rows][Open], const Filter<Side>& filte
   }
 }
 
+/// Stores each row's oldest sum. In a lambda this would make the compiler keep the sums in memory.
+template <int Side, int Rows, int Open, class Value>
+HWY_INLINE void close_windows(const Vector (&sums)[Rows][Open], const Filter<Side>& filter,
+                              Value* values, Index at, Index row_stride, auto count) {
+  HWY_UNROLL(8)
+  for (int row = 0; row < Rows; ++row, advance(at, row_stride))
+    store_rounded(math::clamp(sums[row][Open - 1], filter.lower, filter.upper), values + at, count);
+}
+
 template <int Vectors, class Element>
 HWY_INLINE void fetch_next(const Element* data, Index& offset) {
   constexpr Index line = 64 / sizeof(Element);
@@ -121,13 +130,6 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
   for (int i = 0; i < Rows * open; ++i) sums[i / open][i % open] = filter->bias;
   Index to = first_row * down.output_stride + channel;
   constexpr Index first_closing = Index{open - 1} * Stride;
-  const auto close_windows = [&](auto* values) HWY_ATTR {
-    Index at = to;
-    HWY_UNROLL(8)
-    for (int row = 0; row < Rows; ++row, advance(at, down.output_stride))
-      store_rounded(math::clamp(sums[row][open - 1], filter->lower, filter->upper), values + at,
-                    count);
-  };
   const auto step = [&](Index column) HWY_ATTR {
     // The compiler would otherwise load the whole filter before the loop, and spill it.
     if constexpr (!filter_fits) advance(filter, 0);
@@ -144,9 +146,9 @@ HWY_NOINLINE HWY_FLATTEN void sweep_band(DepthwiseRectangle& rectangle, const Fi
           sums[row][open - 1] = hn::Add(sums[row][open - 1], load(addend + at, count));
       }
       if (rounds) {
-        close_windows(static_cast<Element*>(output));
+        close_windows(sums, *filter, static_cast<Element*>(output), to, down.output_stride, count);
       } else {
-        close_windows(static_cast<float*>(output));
+        close_windows(sums, *filter, static_cast<float*>(output), to, down.output_stride, count);
       }
       to += across.output_stride;
       if (Stride == 1 && HWY_UNLIKELY(rectangle.next_outputs != 0)) {
