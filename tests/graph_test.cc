@@ -308,6 +308,22 @@ TEST(Graph, ChainsLargerThanTheCachesRunInBands) {
   }
 }
 
+TEST(Graph, RoundsALongSixteenBitKernelOnce) {
+  Random random(1);
+  const Array x = random.array({DataType::bfloat16, {1, 32, 80}});
+  const Array w = random.array({DataType::bfloat16, {32, 32, 10}});
+  const Graph graph([&](GraphBuilder& b, std::span<const Value> inputs) {
+    return std::vector{b.call(Operator::conv1d, ConvOptions{}, {inputs[0], inputs[1]})};
+  });
+  const std::vector<double> exact =
+      Case{Operator::conv1d, ConvOptions{}, {x, w}, Array(TensorDesc(float32, {1, 32, 71}))}
+          .run("reference")
+          .values();
+  EXPECT_TRUE(are_close(copy_of(graph.apply({x, w})[0]).values(), exact, [&](std::size_t i) {
+    return 1e-3 + rounding_error(DataType::bfloat16, exact[i]);
+  }));
+}
+
 TEST(Graph, RefusesBadArgumentsWithNothingWritten) {
   Residual model;
   const Array x = model.random.array({1, 16, 4, 4});

@@ -106,8 +106,8 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
           std::fill(shape.begin() + 2, shape.end(), size);
         }
         const bool channels_last = !is_product && input.stride(1) == 1;
-        problem.inputs[0] =
-            channels_last ? TensorDesc::channels_last(float32, shape) : TensorDesc(float32, shape);
+        problem.inputs[0] = channels_last ? TensorDesc::channels_last(input.type(), shape)
+                                          : TensorDesc(input.type(), shape);
         if (given.has_weights() && problem.inputs.size() > 3) problem.inputs[3] = {float32, {1}};
         problem.outputs = {};
         return Plan(problem, plan.candidate()).scratch_bytes(1);
