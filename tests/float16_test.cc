@@ -109,8 +109,8 @@ TEST(Float16, SumsAreKeptInFloat32) {
 
 TEST(Float16, ResultsPastItsRangeAreInfinite) {
   const Array large = filled(float16, {40}, 300);
-  expect_values({Operator::mul, MapOptions{}, {large, large}}, std::vector<double>(40, infinity));
-  expect_values({Operator::matmul, MatmulOptions{}, {large, large}}, {infinity});
+  expect_values({Operator::mul, MapOptions{}, {large, large}}, std::vector(40, HUGE_VAL));
+  expect_values({Operator::matmul, MatmulOptions{}, {large, large}}, {HUGE_VAL});
 }
 
 TEST(Float16, WithBFloat16GivesFloat32) {

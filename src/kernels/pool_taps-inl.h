@@ -24,7 +24,7 @@ class AcrossTaps {
         const PlaceIn<T> column = at_column(row, width, x);
         const int64_t taps = width.spans[x].count;
         for (int64_t channel = 0; channel < tile.channels; ++channel) {
-          reduce(at_channel(column, tile.channel_strides, channel), rows, taps, tile.indices);
+          reduce(at_channel(column, tile.channel_strides, channel), rows, taps, tile);
         }
       }
     });
@@ -43,7 +43,7 @@ class AcrossTaps {
   }
 
   static HWY_INLINE void reduce(const PlaceIn<T>& place, const WindowRows& rows, int64_t width_taps,
-                                int64_t* indices) {
+                                const PoolTile& tile) {
     const Vector identity = floats(Reduction::identity);
     // Two reductions take turns, to hide latency.
     Vector even = identity;
@@ -87,7 +87,7 @@ class AcrossTaps {
       *place.destination = result;
     }
     if constexpr (Reduction::indexed) {
-      indices[place.index_offset] = hn::GetLane(as_positions(even_note));
+      tile.indices[place.index_offset] = hn::GetLane(as_positions(even_note));
     }
   }
 };
