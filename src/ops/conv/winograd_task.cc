@@ -248,10 +248,9 @@ class Task {
     // Each tile changes only its own fields: copying all anew would wait on the stores to them.
     kernels::WinogradOutputs outputs{};
     outputs.point_stride = plan_.products_stride;
-    const Index row_stride = steps[row_dim] * plan_.down.window.dilation;
-    const Index column_stride = steps[column_dim] * plan_.across.window.dilation;
-    outputs.row_stride = row_stride;
-    outputs.column_stride = rounding ? Rounding::stride(columns.count) : column_stride;
+    outputs.row_stride = steps[row_dim] * plan_.down.window.dilation;
+    outputs.column_stride = rounding ? Rounding::stride(columns.count)
+                                     : steps[column_dim] * plan_.across.window.dilation;
     outputs.finish = target.finish;
 
     for (Index tile = 0; tile < std::ssize(places_); ++tile) {
@@ -264,8 +263,7 @@ class Task {
       outputs.rows = place.rows;
       outputs.columns = place.columns;
       if (rounding) outputs.row_stride = place.columns * outputs.column_stride;
-      const Index offset = offset_of(place, steps);
-      const Target values = target.moved(rounding ? 0 : offset, 0);
+      const Target values = target.moved(rounding ? 0 : offset_of(place, steps), 0);
       const auto transform = [&](Range channels) {
         const Target own = values.moved(0, channels.first);
         outputs.products = products + channels.first;
@@ -276,31 +274,42 @@ class Task {
         return plan_.form.transform_outputs(outputs);
       };
       if (!place.safe || !transform({0, columns.count})) [[unlikely]] {
-        if (direct.b == nullptr)
-          plan_.panels.select(
-              panel, {call_.input(weights_input), nullptr, plan_.direct_panel_slot.in(scratch_)},
-              direct);
+        select_plain_panel(panel, direct);
         // Channels whose filters are sound keep the bits that they would have had.
-        const Index part = !place.safe                   ? columns.count
-                           : plan_.product_tile.lanewise ? plan_.geometry.group_outputs()
-                                                         : 1;
+        const Index part = place.safe ? separable_channels() : columns.count;
+        const Dims tile_steps{0, 0, 0, outputs.row_stride, outputs.column_stride};
         for (Range channels{0, part}; channels.first < columns.count; channels.first += part) {
           if (!place.safe || !transform(channels))
-            redo_directly({phase,
-                           phase.positions,
-                           corner,
-                           {0, 0, 0, outputs.row_stride, outputs.column_stride}},
-                          place, channels, values, direct);
+            redo_directly({phase, phase.positions, corner, tile_steps}, place, channels, values,
+                          direct);
         }
       }
-      if (!rounding) continue;
-      std::array<Index, kernels::max_winograd_points> pixels;  // NOLINT(*-member-init)
-      for (Index i = 0; i < place.rows; ++i) {
-        for (Index j = 0; j < place.columns; ++j)
-          pixels[i * place.columns + j] = offset + i * row_stride + j * column_stride;
-      }
-      rounding.store(values.values, columns.count, pixels.data(), place.rows * place.columns);
+      if (rounding) round_tile(rounding, values.values, columns.count, place, steps);
     }
+  }
+
+  void select_plain_panel(Index panel, kernels::TileArguments& direct) const {
+    if (direct.b != nullptr) return;
+    plan_.panels.select(
+        panel, {call_.input(weights_input), nullptr, plan_.direct_panel_slot.in(scratch_)}, direct);
+  }
+
+  /// The fewest channels that can be redone directly by themselves.
+  Index separable_channels() const {
+    return plan_.product_tile.lanewise ? plan_.geometry.group_outputs() : 1;
+  }
+
+  void round_tile(const Rounding& rounding, const float* sums, Index channels,
+                  const TilePlace& tile, const Dims& steps) const {
+    const Index first = offset_of(tile, steps);
+    const Index row_stride = steps[row_dim] * plan_.down.window.dilation;
+    const Index column_stride = steps[column_dim] * plan_.across.window.dilation;
+    std::array<Index, kernels::max_winograd_points> pixels;  // NOLINT(*-member-init)
+    for (Index i = 0; i < tile.rows; ++i) {
+      for (Index j = 0; j < tile.columns; ++j)
+        pixels[i * tile.columns + j] = first + i * row_stride + j * column_stride;
+    }
+    rounding.store(sums, channels, pixels.data(), tile.rows * tile.columns);
   }
 
   /// `target` and the steps of `whole` are those of the tile's own outputs.
