@@ -25,7 +25,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${RANVIER_WERROR})
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+add_compile_options(-Wall -Wextra -Wshadow $<$<COMPILE_LANGUAGE:CXX>:-Wpedantic>)
 # GCC's generic tuning clears each shape and copies each view with a `rep` instruction, which is slow
 # to start on every CPU. This tuning uses plain stores, and needs no newer instruction.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -46,6 +46,7 @@ ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
 add_subdirectory(src)
 include(cmake/xsmm.cmake)
 include(cmake/acl.cmake)
+include(cmake/cuda.cmake)
 include(cmake/install.cmake)
 
 if(RANVIER_BUILD_TESTS)

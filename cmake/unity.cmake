@@ -5,7 +5,7 @@ function(ranvier_unite_folders directory)
   foreach(target IN LISTS targets)
     set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
     # GCC takes an included source file for a header.
-    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
     get_target_property(sources ${target} SOURCES)
     list(FILTER sources INCLUDE REGEX "\\.cc$")
     foreach(source IN LISTS sources)

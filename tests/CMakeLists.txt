@@ -44,8 +44,7 @@ if(RANVIER_HAS_CUDA)
   set_property(TARGET ranvier_cuda_objects PROPERTY CUDA_COMPILER_LAUNCHER
     ${PROJECT_SOURCE_DIR}/tools/keep_ptxas_report.sh ${CMAKE_CURRENT_BINARY_DIR}/ptxas
     ${CMAKE_CUDA_COMPILER_LAUNCHER})
-endif()
-if(RANVIER_HAS_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda_launch_test.cc)
+
   add_executable(ranvier_cuda_launch_tests cuda_launch_test.cc)
   target_link_libraries(ranvier_cuda_launch_tests PRIVATE
     ranvier_cuda_objects ranvier_objects GTest::gtest_main)

@@ -51,8 +51,8 @@ TEST_F(Refusals, ASingleCallChecksMemoryAlsoWhenItsPlanIsCached) {
   const ConstView null(nullptr, x.desc());
   const ConstView on_gpu(w.bytes().data(), w.desc(), {.kind = Device::Kind::cuda});
   EXPECT_TRUE(fails_with([&] { conv2d(null, w); }, {"conv2d", "input", "null"}));
-  EXPECT_TRUE(fails_with([&] { conv2d(x, on_gpu); }, {"conv2d", "weight", "GPU"}));
-  EXPECT_TRUE(fails_with([&] { const Conv2d layer(on_gpu); }, {"conv2d", "weight", "GPU"}));
+  EXPECT_TRUE(fails_with([&] { conv2d(x, on_gpu); }, {"conv2d", "weight", "cuda:0"}));
+  EXPECT_TRUE(fails_with([&] { const Conv2d layer(on_gpu); }, {"conv2d", "weight", "cuda:0"}));
   const Conv2d layer(w);
   EXPECT_TRUE(fails_with([&] { layer(null, output); }, {"conv2d", "input", "null"}));
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/integer.h"
-#include "support/check.h"
+#include "support/gpu.h"
 
 namespace ranvier::test::pool_test {
 namespace {
@@ -118,10 +118,16 @@ std::vector<std::vector<double>> results(const Problem& problem, const Array& in
 void expect_results(const Problem& problem, const Array& input,
                     const std::vector<std::vector<double>>& expected) {
   SCOPED_TRACE(to_string(problem));
-  for_each_isa([&] {
-    const auto actual = results(problem, input);
+  const auto check = [&](const std::vector<std::vector<double>>& actual) {
     ASSERT_EQ(actual.size(), expected.size());
     for (std::size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(are_equal(actual[i], expected[i]));
+  };
+  for_each_isa([&] { check(results(problem, input)); });
+  for_each_gpu_plan(problem, [&](const Plan& plan) {
+    std::vector<std::vector<double>> actual;
+    for (const Array& output : GpuCall({problem.op, problem.options, {input}}, plan).run())
+      actual.push_back(output.values());
+    check(actual);
   });
 }
 

@@ -186,9 +186,9 @@ RANVIER_FORMULA Real pow(Real x, Real exponent) {
 template <auto Function>
 struct Formula {
   static RANVIER_FORMULA Real apply(Real x, Real alpha, Real beta) {
-    if constexpr (std::is_invocable_v<decltype(Function), Real>) {
+    if constexpr (std::is_same_v<decltype(Function), Real (*)(Real)>) {
       return Function(x);
-    } else if constexpr (std::is_invocable_v<decltype(Function), Real, Real>) {
+    } else if constexpr (std::is_same_v<decltype(Function), Real (*)(Real, Real)>) {
       return Function(x, alpha);
     } else {
       return Function(x, alpha, beta);

@@ -19,7 +19,7 @@ namespace ranvier::runtime {
 struct GpuBackend {
   int (*count)();
   std::byte* (*allocate)(std::size_t bytes, Device device);
-  void (*release)(std::byte* memory, Device device) noexcept;
+  void (*release)(std::byte* memory) noexcept;
   /// Returns once all the GPU's streams are idle.
   void (*wait)(Device device);
   /// Empty for an operator that it lacks.

@@ -32,7 +32,7 @@ void Buffer::Free::operator()(std::byte* memory) const {
   if (device.is_cpu()) {
     ::operator delete(memory - skipped);
   } else {
-    runtime::gpu_backend().release(memory, device);
+    runtime::gpu_backend().release(memory);
   }
 }
 
