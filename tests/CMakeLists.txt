@@ -60,3 +60,6 @@ add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOU
   -P ${CMAKE_CURRENT_SOURCE_DIR}/xsmm_configuration.cmake)
 add_test(NAME acl.configuration
   COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/cmake/find_acl_test.cmake)
+add_test(NAME cuda.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
+  "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/cmake/cuda_test.cmake)

@@ -60,7 +60,7 @@ bool is_promised(const Problem& problem) {
     first = false;
   }
   const auto is_plain = [&](const TensorDesc& output) {
-    return !output.blocked() && !(converts && output.type() == DataType::int64);
+    return !output.blocked() && (!converts || output.type() != DataType::int64);
   };
   return is_promised(problem.op) && !updates_statistics(problem) &&
          std::ranges::all_of(problem.outputs.empty()
