@@ -20,7 +20,7 @@ HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c ^GPU | grep -v ^0
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 CXX_FILES = $(call sources,'*.h' '*.cc' '*.cuh' '*.cu')
-FILES = $(call sources,'*.cc')
+FILES = $(call sources,'*.cc' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
@@ -110,15 +110,21 @@ lint: .env/lint/installed .env/python/complete
 	$(MAKE) --no-print-directory tidy
 
 # clang-tidy reads the same standard library as the compiler does.
+TIDY := xargs --no-run-if-empty --max-procs=$(JOBS) -I{} $(LINT_BIN)/clang-tidy --quiet {} \
+  --extra-arg=--target=$(MACHINE)-conda-linux-gnu \
+  --extra-arg=--gcc-toolchain=$(CURDIR)/.env/build \
+  --extra-arg=-isystem$(CURDIR)/.env/build/include \
+  --extra-arg=-isystem$(CURDIR)/.env/acl/usr/include/aarch64-linux-gnu \
+  --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
+CUDA_ROOT = $(realpath $(dir $(realpath $(NVCC)))..)
+
+# Clang does not take nvcc's options, so the kernels get their own.
 tidy: .env/lint/installed .env/acl/installed cuda-toolkit configure-release
-	$(PYTHON) tools/units.py build/release $(FILES) >build/units.txt
-	xargs --arg-file=build/units.txt --max-args=1 --max-procs=$(JOBS) \
-	  $(LINT_BIN)/clang-tidy --quiet -p build/release \
-	  --extra-arg=--target=$(MACHINE)-conda-linux-gnu \
-	  --extra-arg=--gcc-toolchain=$(CURDIR)/.env/build \
-	  --extra-arg=-isystem$(CURDIR)/.env/build/include \
-	  --extra-arg=-isystem$(CURDIR)/.env/acl/usr/include/aarch64-linux-gnu \
-	  --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
+	$(if $(filter %.cc,$(FILES)),$(PYTHON) tools/units.py build/release $(filter %.cc,$(FILES))) >build/units.txt
+	$(TIDY) -p build/release <build/units.txt
+	printf '%s\n' $(filter %.cu,$(FILES)) | $(TIDY) -- -std=c++20 -Isrc -Iinclude \
+	  -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \
+	  --cuda-path=$(CUDA_ROOT) -isystem$(CUDA_ROOT)/include/cccl
 
 format: .env/lint/installed
 	$(LINT_BIN)/clang-format -i $(CXX_FILES)
