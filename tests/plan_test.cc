@@ -43,16 +43,17 @@ TEST_F(Refusals, MemoryThatCannotBeUsed) {
   EXPECT_TRUE(refuses({x, w}, {{nullptr, output.desc()}}, "output has a null data pointer"));
   EXPECT_TRUE(refuses({x, {w.bytes().data() + 2, w.desc()}}, {output}, "weight has data that is"));
   const Device gpu{.kind = Device::Kind::cuda};
-  EXPECT_TRUE(refuses({{x.bytes().data(), x.desc(), gpu}, w}, {output}, "input is on a GPU"));
+  EXPECT_TRUE(refuses({{x.bytes().data(), x.desc(), gpu}, w}, {output}, "input is on cuda:0"));
 }
 
 TEST_F(Refusals, ASingleCallChecksMemoryAlsoWhenItsPlanIsCached) {
   conv2d(x, w);
   const ConstView null(nullptr, x.desc());
-  const ConstView on_gpu(w.bytes().data(), w.desc(), {.kind = Device::Kind::cuda});
+  const ConstView on_gpu(w.bytes().data(), w.desc(), Device::cuda());
+  const ConstView bias(on_gpu.data, {DataType::float32, {w.shape()[0]}}, Device::cuda());
   EXPECT_TRUE(fails_with([&] { conv2d(null, w); }, {"conv2d", "input", "null"}));
   EXPECT_TRUE(fails_with([&] { conv2d(x, on_gpu); }, {"conv2d", "weight", "cuda:0"}));
-  EXPECT_TRUE(fails_with([&] { const Conv2d layer(on_gpu); }, {"conv2d", "weight", "cuda:0"}));
+  EXPECT_TRUE(fails_with([&] { const Conv2d layer(w, bias); }, {"conv2d", "bias", "cuda:0"}));
   const Conv2d layer(w);
   EXPECT_TRUE(fails_with([&] { layer(null, output); }, {"conv2d", "input", "null"}));
 }

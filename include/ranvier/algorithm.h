@@ -21,12 +21,13 @@ struct Names<Algorithm> {
 /// How much a product of float32 operands may round them, where the hardware is faster for it.
 enum class Precision : std::uint8_t {
   full,
-  tf32,  ///< To 11 significant bits.
+  tf32,      ///< To 11 significant bits.
+  bfloat16,  ///< To 8. Sums are still in float32.
 };
 
 template <>
 struct Names<Precision> {
-  static constexpr std::string_view values[] = {"full", "tf32"};
+  static constexpr std::string_view values[] = {"full", "tf32", "bfloat16"};
 };
 
 }  // namespace ranvier

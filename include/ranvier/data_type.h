@@ -16,17 +16,19 @@ enum class DataType : std::uint8_t {
   float16,
   int64,
   boolean,  ///< One byte. Any value but 0 is true, and results are 0 or 1.
+  int8,
+  uint8,
 };
 
 template <>
 struct Names<DataType> {
-  static constexpr std::string_view values[] = {"none",    "float32", "bfloat16",
-                                                "float16", "int64",   "bool"};
+  static constexpr std::string_view values[] = {"none",  "float32", "bfloat16", "float16",
+                                                "int64", "bool",    "int8",     "uint8"};
 };
 
 /// The bytes in one element.
 constexpr std::int64_t size_of(DataType type) {
-  constexpr std::int64_t sizes[] = {0, 4, 2, 2, 8, 1};
+  constexpr std::int64_t sizes[] = {0, 4, 2, 2, 8, 1, 1, 1};
   return sizes[static_cast<int>(type)];
 }
 
@@ -86,6 +88,8 @@ inline constexpr DataType data_type_of = std::is_same_v<T, float>          ? Dat
                                          : std::is_same_v<T, Float16>      ? DataType::float16
                                          : std::is_same_v<T, std::int64_t> ? DataType::int64
                                          : std::is_same_v<T, bool>         ? DataType::boolean
+                                         : std::is_same_v<T, std::int8_t>  ? DataType::int8
+                                         : std::is_same_v<T, std::uint8_t> ? DataType::uint8
                                                                            : DataType::none;
 
 /// A C++ type that a tensor can hold.

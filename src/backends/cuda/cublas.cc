@@ -58,7 +58,7 @@ cublasLtMatrixLayoutOpaque_t layout_of(const TensorDesc& desc) {
 }
 
 cublasLtMatmulDescOpaque_t describe(const BatchedProduct& product) {
-  const bool rounds = product.precision == Precision::tf32 && product.a.type() == DataType::float32;
+  const bool rounds = product.precision != Precision::full && product.a.type() == DataType::float32;
   cublasLtMatmulDescOpaque_t description{};
   check_cublas(cublasLtMatmulDescInit(
       &description, rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));

@@ -226,7 +226,7 @@ bool keeps_contracts(const Descriptor& configuration, const Convolution& convolu
          !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) &&
          !has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
          !has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) &&
-         (!rounds_operands || convolution.precision == Precision::tf32) &&
+         (!rounds_operands || convolution.precision != Precision::full) &&
          (!convolution.fusion.relu || has(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)) &&
          // That takes about a second for each new size.
          std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;

@@ -10,7 +10,7 @@ namespace {
 
 using kernels::MapFunction;
 
-constexpr Refusal no_integers = "no result but an index may be int64";
+constexpr Refusal no_integers = "no result but an index may be an integer";
 
 Action action_for(MapFunction function) {
   switch (function) {
@@ -67,13 +67,13 @@ Map binary_program(const Pipeline& pipeline) {
 }  // namespace
 
 Refusal build_elementwise(Pipeline& pipeline) {
-  if (pipeline.output().type() == DataType::int64) return no_integers;
+  if (is_integer(pipeline.output().type())) return no_integers;
   Map(pipeline.input(0)).apply_steps(pipeline).store(pipeline, pipeline.output());
   return {};
 }
 
 Refusal build_binary(Pipeline& pipeline) {
-  if (pipeline.output().type() == DataType::int64) return no_integers;
+  if (is_integer(pipeline.output().type())) return no_integers;
   binary_program(pipeline).apply_steps(pipeline).store(pipeline, pipeline.output());
   return {};
 }

@@ -126,8 +126,8 @@ ops::Offer offer_pipeline(const Problem& problem, Builder* build) {
   if (std::ranges::any_of(problem.inputs, &TensorDesc::blocked) ||
       std::ranges::any_of(problem.outputs, &TensorDesc::blocked))
     return ops::refuse("no layout may be blocked");
-  if (std::ranges::count(problem.inputs, DataType::int64, &TensorDesc::type) > 0)
-    return ops::refuse("no input may be int64");
+  if (std::ranges::any_of(problem.inputs, is_integer, &TensorDesc::type))
+    return ops::refuse("no input may hold integers");
 
   const OutsideCapture outside;
   const CurrentGpu current(problem.device);

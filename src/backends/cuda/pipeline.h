@@ -101,6 +101,10 @@ class Pipeline {
   Index bytes_ = 0;
 };
 
+constexpr bool is_integer(DataType type) {
+  return type == DataType::int64 || type == DataType::int8 || type == DataType::uint8;
+}
+
 /// Why a builder cannot compute a problem, as the end of "on this GPU, ...". Empty if it can.
 using Refusal = std::string_view;
 /// Adds the stages that compute a pipeline's problem.

@@ -36,7 +36,7 @@ FoldKind kind_of_reduction(Operator op, double order) {
 Refusal build_reduction(Pipeline& pipeline) {
   const ops::Reduction reduction(pipeline.problem());
   if (pipeline.output(reduction.values_output).type() == DataType::int64)
-    return "no result but an index may be int64";
+    return "no result but an index may be an integer";
   const double order = reduction.options.ord;
   Fold fold{kind_of_reduction(pipeline.problem().op, order), pipeline.input(0), reduction.reduces,
             order};
