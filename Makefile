@@ -15,6 +15,7 @@ python_in = $(PACKAGE_PATH) LD_PRELOAD=$(CURDIR)/.env/build/lib/libstdc++.so.6 .
 # The machine's CUDA toolkit, or else the one that `make cuda-toolkit` installs.
 SYSTEM_NVCC := $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 NVCC := $(or $(SYSTEM_NVCC),$(CURDIR)/.env/cuda/bin/nvcc)
+CUDA_ROOT = $(shell dirname $$(realpath -m $(NVCC)))/..
 WITH_NVCC := PATH=$$PATH:$(dir $(NVCC))
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c ^GPU | grep -v ^0)
 
@@ -116,7 +117,6 @@ TIDY := xargs --no-run-if-empty --max-procs=$(JOBS) -I{} $(LINT_BIN)/clang-tidy 
   --extra-arg=-isystem$(CURDIR)/.env/build/include \
   --extra-arg=-isystem$(CURDIR)/.env/acl/usr/include/aarch64-linux-gnu \
   --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
-CUDA_ROOT = $(realpath $(dir $(realpath $(NVCC)))..)
 
 # Clang does not take nvcc's options, so the kernels get their own.
 tidy: .env/lint/installed .env/acl/installed cuda-toolkit configure-release
@@ -143,7 +143,9 @@ configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING $(CONFIGURE_OPTIONS)
 
 configure-release: .env/python/complete .env/onnxruntime/installed
-configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && echo -DCMAKE_CUDA_COMPILER=$(NVCC))
+# CMake would prefer a stray CUDA library of the system's to the compiler's own.
+configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && \
+  echo -DCMAKE_CUDA_COMPILER=$(NVCC) -DCMAKE_LIBRARY_PATH=$(CUDA_ROOT)/lib64)
 configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
