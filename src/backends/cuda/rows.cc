@@ -36,7 +36,8 @@ class RowStage {
                   .rows = rows,
                   .length = static_cast<int>(length),
                   .input_count = 0,
-                  .groups = static_cast<int>(groups)};
+                  .groups = static_cast<int>(groups),
+                  .per_element = 1 / static_cast<float>(length)};
     arguments_.output = rows_of(output);
     places_.output = output.place;
   }

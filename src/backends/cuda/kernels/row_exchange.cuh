@@ -54,7 +54,7 @@ class RowExchange {
   }
 
  private:
-  static_assert(sizeof(Summary) % vector_bytes == 0 && sizeof(Summary) <= row_post_bytes);
+  static_assert(sizeof(Summary) == vector_bytes);
 
   static RANVIER_DEVICE std::uint64_t* barriers() {
     return reinterpret_cast<std::uint64_t*>(shared_memory());
@@ -76,10 +76,9 @@ class RowExchange {
           (__clusterRelativeBlockRank() * launch_.threads + threadIdx.x) / warp_size;
       auto* const to = static_cast<float*>(__cluster_map_shared_rank(posts + warp, block));
       auto* const signal = static_cast<std::uint64_t*>(__cluster_map_shared_rank(barrier, block));
-      float vectors[sizeof(Summary) / vector_bytes][4];
-      memcpy(vectors, &summary, sizeof(Summary));
-      unrolled<sizeof(Summary) / vector_bytes>(
-          [&](int i) { ptx::st_async(to + 4 * i, vectors[i], signal); });
+      float words[4];
+      memcpy(words, &summary, sizeof(words));
+      ptx::st_async(to, words, signal);
     }
     while (!ptx::mbarrier_try_wait_parity(ptx::sem_acquire, ptx::scope_cluster, barrier,
                                           round_ / 2 % 2)) {

@@ -44,7 +44,13 @@ class RowShare {
       const int skipped = max(-column(slot), 0);
       const int end = min(max(arguments.length - column(slot), skipped), size);
       columns_ |= ((1U << end) - (1U << skipped)) << (slot * size);
+      whole_ |= (end - skipped == size ? 1U : 0U) << slot;
+      touched_ |= (end > skipped ? 1U : 0U) << slot;
     });
+    // A warp's slots follow each other, so that they are a constant apart.
+    ring_ = reinterpret_cast<Slot*>(shared_memory() + launch.header_bytes()) +
+            threadIdx.x / warp_size * launch.slots * warp_size + warp_lane();
+#pragma unroll 1
     for (int turn = 0; turn < launch.depth; ++turn) fetch(turn, turn);
   }
 
@@ -55,6 +61,8 @@ class RowShare {
     for (; turn_ < launch.turns && __any_sync(whole_warp, has_row()); ++turn_) {
       __pipeline_wait_prior(launch.depth - 1);
       conceal(columns_);
+      conceal(whole_);
+      conceal(touched_);
       body();
       row_ += launch.step;
       stage_ = stage_ + 1 == launch.depth ? 0 : stage_ + 1;
@@ -64,11 +72,10 @@ class RowShare {
   /// After the last `read` of this row: its place goes to a later one.
   RANVIER_DEVICE void release() const { fetch(arguments_.launch.depth, stage_); }
 
-  /// False for a team past the last row, in a warp that has others. It computes, and writes
-  /// nothing.
+  /// False for a team past the last row, in a warp that has others. It computes on whatever the
+  /// shared memory holds, and writes nothing.
   RANVIER_DEVICE bool has_row() const { return row_ < arguments_.rows; }
   RANVIER_DEVICE unsigned team() const { return team_; }
-  RANVIER_DEVICE int count() const { return __popc(columns_); }
 
   /// Calls `visit(i)` for each value in the slots that are in use. Some may be outside the row.
   template <class Visit>
@@ -87,14 +94,16 @@ class RowShare {
   /// Calls `visit(i, value)` for the values of an input, as `each` does.
   template <class Visit>
   RANVIER_DEVICE void read(int input, const Visit& visit) const {
+    const Slot* const slots = place(stage_, input);
     each_slot([&](int slot) {
-      const Slot values = has_row() && inside(slot) != 0 ? *place(stage_, input, slot) : Slot{};
+      const Slot values = slots[slot * warp_size];
       unrolled<size>([&](int i) { visit(slot * size + i, values[i]); });
     });
   }
 
   /// Sets the values that are outside the row.
   RANVIER_DEVICE void pad(Values& values, float padding) const {
+    if (whole_ + 1 == 1U << arguments_.launch.slots) return;
     each_slot([&](int slot) {
       if (inside(slot) == whole_slot) return;
       unrolled<size>([&](int i) {
@@ -103,25 +112,21 @@ class RowShare {
     });
   }
 
-  /// One of the values inside the row, if this thread has any.
-  RANVIER_DEVICE float sample(const Values& values) const {
-    if (is_inside(0)) return values[0];
-    float found = 0;
-    unrolled<size>([&](int i) { found = is_inside(i) ? values[i] : found; });
-    return found;
-  }
-
   RANVIER_DEVICE void write(const RowArguments::Rows& to, const Values& values) const {
     if (!has_row()) return;
-    T* const row = static_cast<T*>(to.data) + row_ * to.stride;
-    each_slot([&](int slot) {
-      const Slot rounded = Slot::rounded(values + slot * size);
-      if (to.vectors && inside(slot) == whole_slot) {
-        rounded.store(row + column(slot));
-        return;
-      }
+    T* const first = static_cast<T*>(to.data) + row_ * to.stride + first_column_;
+    const unsigned vectors = to.vectors ? whole_ : 0;
+    Slot rounded[Slots];
+    unrolled<Slots>([&](int slot) {
+      rounded[slot] = Slot::rounded(values + slot * size);
+      if (has(vectors, slot)) rounded[slot].store(first + slot * slot_distance());
+    });
+    if (vectors == touched_) return;
+    unrolled<Slots>([&](int slot) {
+      if (!has(touched_ & ~vectors, slot)) return;
       unrolled<size>([&](int i) {
-        if (is_inside(slot * size + i)) row[column(slot) + i] = rounded.element(i);
+        if (is_inside(slot * size + i))
+          first[slot * slot_distance() + i] = rounded[slot].element(i);
       });
     });
   }
@@ -174,11 +179,12 @@ class RowShare {
   using Slot = Pack<T, size>;
   static constexpr unsigned whole_slot = (1U << size) - 1;
 
-  RANVIER_DEVICE int column(int slot) const {
-    return first_column_ + slot * arguments_.launch.team * size;
-  }
+  static RANVIER_DEVICE bool has(unsigned bits, int index) { return (bits >> index & 1) != 0; }
+
+  RANVIER_DEVICE int slot_distance() const { return arguments_.launch.team * size; }
+  RANVIER_DEVICE int column(int slot) const { return first_column_ + slot * slot_distance(); }
   RANVIER_DEVICE unsigned inside(int slot) const { return columns_ >> (slot * size) & whole_slot; }
-  RANVIER_DEVICE bool is_inside(int i) const { return (columns_ >> i & 1) != 0; }
+  RANVIER_DEVICE bool is_inside(int i) const { return has(columns_, i); }
 
   template <class Visit>
   RANVIER_DEVICE void each_slot(const Visit& visit) const {
@@ -187,11 +193,15 @@ class RowShare {
     });
   }
 
-  RANVIER_DEVICE Slot* place(int stage, int input, int slot) const {
+  RANVIER_DEVICE Slot* place(int stage, int input) const {
     const RowLaunch& launch = arguments_.launch;
-    return reinterpret_cast<Slot*>(shared_memory() + launch.header_bytes()) +
-           ((stage * arguments_.input_count + input) * launch.slots + slot) * launch.threads +
-           threadIdx.x;
+    return ring_ + (stage * arguments_.input_count + input) * launch.slots * launch.threads;
+  }
+
+  /// Whether a slot that juts out of this row reaches only the rows beside it.
+  RANVIER_DEVICE bool may_overhang(const RowArguments::Rows& from, Index row) const {
+    return from.stride == arguments_.length && arguments_.length >= size && row > 0 &&
+           row + 1 < arguments_.rows;
   }
 
   /// Starts to copy the row that is `ahead` turns after this one.
@@ -201,19 +211,23 @@ class RowShare {
 #pragma unroll 1
     for (int input = 0; exists && input < arguments_.input_count; ++input) {
       const RowArguments::Rows& from = arguments_.inputs[input];
-      const T* const data = static_cast<const T*>(from.data) + row * from.stride;
-      // A slot may overhang its row, where that reaches no further than the next row.
-      const bool may_overhang = from.stride == arguments_.length && arguments_.length >= size &&
-                                row > 0 && row + 1 < arguments_.rows;
-      each_slot([&](int slot) {
-        if (inside(slot) == 0) return;
-        if (from.vectors && (inside(slot) == whole_slot || may_overhang)) {
-          __pipeline_memcpy_async(place(stage, input, slot), data + column(slot), vector_bytes);
-        } else {
-          *place(stage, input, slot) = Slot::gathered(
-              [&](int i) { return is_inside(slot * size + i) ? data[column(slot) + i] : T{}; });
-        }
+      const T* const first = static_cast<const T*>(from.data) + row * from.stride + first_column_;
+      Slot* const slots = place(stage, input);
+      unsigned vectors = from.vectors ? whole_ : 0;
+      if (vectors != touched_ && from.vectors && may_overhang(from, row)) vectors = touched_;
+      unrolled<Slots>([&](int slot) {
+        if (has(vectors, slot))
+          __pipeline_memcpy_async(slots + slot * warp_size, first + slot * slot_distance(),
+                                  vector_bytes);
       });
+      if (vectors == touched_) continue;
+#pragma unroll 1
+      for (int slot = 0; slot < Slots; ++slot) {
+        if (!has(touched_ & ~vectors, slot)) continue;
+        slots[slot * warp_size] = Slot::gathered([&](int i) {
+          return is_inside(slot * size + i) ? first[slot * slot_distance() + i] : T{};
+        });
+      }
     }
     __pipeline_commit();
   }
@@ -223,6 +237,9 @@ class RowShare {
   unsigned team_;
   int first_column_;
   unsigned columns_ = 0;  // A bit for each value that is inside the row.
+  unsigned whole_ = 0;    // A bit for each slot that is.
+  unsigned touched_ = 0;  // And for each that is at least in part.
+  Slot* ring_;
   int turn_ = 0;
   int stage_ = 0;
 };

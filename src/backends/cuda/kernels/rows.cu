@@ -17,52 +17,55 @@ RANVIER_DEVICE void read_sum(const RowArguments& arguments, const Share& share,
 }
 
 /// What turns a row into one of mean 0 and variance 1.
-template <class Summary>
+template <int Count>
 struct Standardizer {
-  Summary total;
-  float offset;   // From the pivot to the mean.
+  Sums<Count> total;  // Of the values and of their squares, and then the caller's.
+  float mean;
   float inverse;  // Of the deviation.
-  float factor;   // What the row was first multiplied by.
+  float factor;   // What the row has been multiplied by.
 
-  RANVIER_DEVICE float operator()(float x) const {
-    return fmaf(x - total.pivot, inverse, -offset * inverse);
-  }
+  RANVIER_DEVICE float operator()(float x) const { return fmaf(x, inverse, -mean * inverse); }
 };
 
-/// Measures a row, with `measure(summary, i, d)` for any sums beyond its moments. A row whose
-/// squares leave float32's range is scaled, and measured again.
-template <class Summary, class Share, class Measure>
-RANVIER_DEVICE Standardizer<Summary> measure_row(const RowArguments& arguments, const Share& share,
-                                                 RowExchange<Summary>& exchange,
-                                                 typename Share::Values& x,
-                                                 const Measure& measure) {
+/// Measures a row, with `measure(sums, i)` for any sums beyond its moments. Plain sums do for most
+/// rows. One whose variance would cancel is first moved by its mean, and one whose squares would
+/// leave float32's range is scaled.
+template <int Count, class Share, class Measure>
+RANVIER_DEVICE Standardizer<Count> measure_row(const RowArguments& arguments, const Share& share,
+                                               RowExchange<Sums<Count>>& exchange,
+                                               typename Share::Values& x, const Measure& measure) {
+  constexpr float most_cancelled = 8;
   constexpr float shrink = 0x1p-80F;
   constexpr float enlarge = 0x1p80F;
-  const float per_element = __frcp_rn(static_cast<float>(arguments.length));
+  constexpr int most_rounds = 5;  // To shrink, move twice, enlarge, and be done.
   auto eps = static_cast<float>(arguments.eps);
   float factor = 1;
-  for (bool rescaled = false;; rescaled = true) {
-    Summary own{};
-    own.count = static_cast<float>(share.count());
-    own.pivot = arguments.centered ? share.sample(x) : 0;
-    share.pad(x, own.pivot);
+  for (int round = 1;; ++round) {
+    Sums<Count> own{};
+    share.pad(x, 0);
     share.each([&](int i) {
-      const float distance = x[i] - own.pivot;
-      own.sum += distance;
-      own.squares = fmaf(distance, distance, own.squares);
-      measure(own, i, distance);
+      own.values[0] += x[i];
+      own.values[1] = fmaf(x[i], x[i], own.values[1]);
+      measure(own.values + 2, i);
     });
-    if (!arguments.centered) own.sum = 0;  // This keeps every pivot at zero.
-    const Summary total = exchange(own);
-    const float offset = total.sum * per_element;
-    const float variance = fmaf(total.squares, per_element, -offset * offset);
+    const Sums<Count> total = exchange(own);
+    const float mean = arguments.centered ? total.values[0] * arguments.per_element : 0;
+    const float mean_square = total.values[1] * arguments.per_element;
+    const float spread = fmaxf(fmaf(-mean, mean, mean_square), 0) + eps;
 
-    if (!rescaled && !isfinite(variance)) factor = shrink;
-    // Values any larger differ by enough, if they differ at all.
-    if (!rescaled && variance + eps < shrink && fabsf(total.pivot) < 0x1p-10F) factor = enlarge;
-    if (rescaled || !__any_sync(whole_warp, factor != 1))
-      return {total, offset, rsqrtf((variance < 0 ? 0 : variance) + eps), factor};
-    share.each([&](int i) { x[i] *= factor; });
+    const bool overflows = factor == 1 && mean_square == INFINITY;
+    const bool vanishes = factor <= 1 && mean_square + eps < shrink;
+    const bool cancels = mean * mean > most_cancelled * spread;
+    const bool again = (overflows || vanishes || cancels) && share.has_row();
+    if (round == most_rounds || !__any_sync(whole_warp, again))
+      return {total, mean, isnan(mean_square) ? NAN : rsqrtf(spread), factor};
+
+    const float scale = overflows ? shrink : (vanishes ? enlarge : 1);
+    // A true division, so that a second move takes equal values to zero exactly.
+    const float shift =
+        cancels && scale == 1 ? total.values[0] / static_cast<float>(arguments.length) : 0;
+    share.each([&](int i) { x[i] = (x[i] - shift) * scale; });
+    factor *= scale;
     eps = static_cast<float>(arguments.eps * factor * factor);
   }
 }
@@ -74,13 +77,13 @@ __global__ __launch_bounds__(max_row_threads,
   Share share(arguments);
   auto weight = share.template parameters<P>(arguments.weight, 1);
   auto bias = share.template parameters<P>(arguments.bias, -0.0F);
-  RowExchange<Moments> exchange(arguments.launch);
+  RowExchange<Sums<2>> exchange(arguments.launch);
   share.for_each_row([&] {
-    typename Share::Values x;
+    typename Share::Values x{};
     read_sum(arguments, share, x);
     share.release();
     if (arguments.sum.data != nullptr) share.write(arguments.sum, x);
-    const auto standard = measure_row(arguments, share, exchange, x, [](Moments&, int, float) {});
+    const auto standard = measure_row(arguments, share, exchange, x, [](float*, int) {});
     weight.keep_packed();
     bias.keep_packed();
     share.each([&](int i) { x[i] = fmaf(standard(x[i]), weight[i], bias[i]); });
@@ -101,29 +104,27 @@ __global__ __launch_bounds__(max_row_threads, 1) void norm_backward_kernel(
   using Share = ShareOf<RowKind::norm_backward, T, P>;
   Share share(arguments);
   auto weight = share.template parameters<P>(arguments.weight, 1);
-  RowExchange<Slopes> exchange(arguments.launch);
+  RowExchange<Sums<4>> exchange(arguments.launch);
   typename Share::Values grad_weight{};
   typename Share::Values grad_bias{};
   share.for_each_row([&] {
-    typename Share::Values x;
+    typename Share::Values x{};
     typename Share::Values grad;
     read_sum(arguments, share, x);
     share.read(arguments.grad_output, [&](int i, float value) { grad[i] = value; });
     if (arguments.grad_sum == 0) share.release();
     share.pad(grad, 0);
     weight.keep_packed();
-    const auto standard =
-        measure_row(arguments, share, exchange, x, [&](Slopes& own, int i, float distance) {
-          const float weighted = grad[i] * weight[i];
-          own.gradient += weighted;
-          own.slope = fmaf(weighted, distance, own.slope);
-        });
+    const auto standard = measure_row(arguments, share, exchange, x, [&](float* sums, int i) {
+      const float weighted = grad[i] * weight[i];
+      sums[0] += weighted;
+      sums[1] = fmaf(weighted, x[i], sums[1]);
+    });
 
-    const Slopes& total = standard.total;
-    const float per_element = __frcp_rn(static_cast<float>(arguments.length));
-    const float shift = arguments.centered ? total.gradient * per_element : 0;
-    const float slope =
-        fmaf(-total.gradient, standard.offset, total.slope) * standard.inverse * per_element;
+    const float mean_grad = standard.total.values[2] * arguments.per_element;
+    const float mean_product = standard.total.values[3] * arguments.per_element;
+    const float shift = arguments.centered ? mean_grad : 0;
+    const float slope = fmaf(-mean_grad, standard.mean, mean_product) * standard.inverse;
     const float inverse = standard.inverse * standard.factor;
     share.each([&](int i) { x[i] = standard(x[i]); });
     if (share.has_row()) {
@@ -156,7 +157,7 @@ __global__ __launch_bounds__(max_row_threads, 2) void softmax_kernel(
   Share share(arguments);
   RowExchange<Exponentials> exchange(arguments.launch);
   share.for_each_row([&] {
-    typename Share::Values x;
+    typename Share::Values x{};
     share.read(0, [&](int i, float value) { x[i] = value; });
     share.release();
     share.pad(x, -INFINITY);
@@ -169,7 +170,7 @@ __global__ __launch_bounds__(max_row_threads, 2) void softmax_kernel(
     }
     const Exponentials total = exchange(own);
     if (arguments.kind == RowKind::softmax) {
-      const float factor = __expf(own.peak - total.peak) * __frcp_rn(total.sum);
+      const float factor = __expf(own.peak - total.peak) / total.sum;
       share.each([&](int i) { x[i] *= factor; });
     } else {
       const float log_sum = logf(total.sum);

@@ -19,8 +19,6 @@ enum class RowKind : std::uint8_t { norm, norm_backward, softmax, log_softmax };
 
 /// With more, a thread would have fewer than 128 registers.
 inline constexpr int max_row_threads = 512;
-/// The most that a warp posts for the others in its team.
-inline constexpr int row_post_bytes = 32;
 
 /// The slots that a thread has registers for, beside its weights and their gradients.
 constexpr int max_row_slots(RowKind kind, Index element_bytes, Index parameter_bytes) {
@@ -44,7 +42,7 @@ struct RowLaunch {
   constexpr Index teams() const { return Index{blocks} / cluster * teams_per_cluster(); }
   /// Shared memory has two barriers, two rounds of posts, and then the rows.
   constexpr int header_bytes() const {
-    return team <= warp_size ? 0 : vector_bytes + 2 * team / warp_size * row_post_bytes;
+    return team <= warp_size ? 0 : (1 + 2 * team / warp_size) * vector_bytes;
   }
   constexpr int stage_bytes(int inputs) const { return inputs * slots * threads * vector_bytes; }
   constexpr int shared_bytes(int inputs) const {
@@ -84,6 +82,7 @@ struct RowArguments {
   int groups = 1;
   int repeat = 1;
   bool centered = true;
+  float per_element = 0;  ///< One over the length.
   double eps = 0;
   Activation activation = Activation::none;  ///< Or relu, or silu.
   /// Each team's share of the weight's gradient and then of the bias's: (teams, 2, length).
