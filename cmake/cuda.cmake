@@ -42,7 +42,8 @@ function(ranvier_find_cuda variable)
 endfunction()
 
 if(NOT CMAKE_CUDA_HOST_COMPILER AND NOT DEFINED ENV{CUDAHOSTCXX})
-  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+  # Through the environment, since check_language ignores the variable.
+  set(ENV{CUDAHOSTCXX} ${CMAKE_CXX_COMPILER})
 endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   # Later GPUs compile the second's portable code when they first load it.
