@@ -22,8 +22,7 @@ constexpr DataType float32 = DataType::float32;
 constexpr DataType float16 = DataType::float16;
 constexpr DataType bfloat16 = DataType::bfloat16;
 
-class Cuda : public testing::Test {
- protected:
+struct Cuda : testing::Test {
   void SetUp() override {
     if (!tests_gpu()) GTEST_SKIP() << "no GPU is being tested, so no kernel can run";
   }
@@ -247,7 +246,7 @@ TEST_F(Cuda, AnUnusualRowLeavesTheOthersAlone) {
 
 TEST_F(Cuda, SoftmaxOfARowThatIsMostlyMasked) {
   for (const Index length : {64, 4096, 70'000}) {
-    const Array x({3, length}, {-INFINITY});
+    const Array x({3, length}, {-HUGE_VAL});
     x.set({0, length - 1}, 2);
     x.set({1, 0}, -1e30);
     for (const Operator op : {Operator::softmax, Operator::log_softmax})
