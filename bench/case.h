@@ -51,6 +51,7 @@ struct Case {
   Call call = Call::plan;
   Window window;
   Epilogue epilogue;
+  Precision precision = Precision::full;
   /// The inputs from this one on are the epilogue's operands.
   std::size_t first_operand = 1;
   /// No layout was asked for, so a peer may use the one that suits it.
@@ -76,6 +77,11 @@ struct Case {
 
   const TensorDesc& output() const { return problem.outputs.front(); }
   const TensorDesc& input(std::size_t position) const { return problem.inputs[position]; }
+  /// The narrowest type that the products may be in.
+  DataType product_type() const {
+    const bool rounds = precision == Precision::bfloat16 && input(0).type() == DataType::float32;
+    return rounds ? DataType::bfloat16 : input(0).type();
+  }
   template <class OptionsType>
   const OptionsType& options() const {
     return std::get<OptionsType>(problem.options);

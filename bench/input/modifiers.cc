@@ -22,6 +22,7 @@ constexpr Modifier all_modifiers[] = {
     {"wtag", &Modifiers::wtag, "The layout that the weights arrive in"},
     {"dtag", &Modifiers::dtag, "The output's layout"},
     {"attr-post-ops", &Modifiers::post_ops, "Fused steps, such as add:f32:per_tensor+relu"},
+    {"attr-fpmath", &Modifiers::fpmath, "What f32 operands may be rounded to: strict, tf32 or bf16"},
     {"weights", &Modifiers::weights,
      "packed (ahead of time), raw (nothing is kept), planned or unchecked (raw, with a plan)"},
     {"axis", &Modifiers::axis, "The dimension of a softmax or a concat"},

@@ -18,7 +18,7 @@ struct Modifiers {
   std::string alg, alpha, beta, mb;
   std::string dt, sdt, ddt, bia_dt;
   std::string stag, wtag, dtag;
-  std::string post_ops, weights;
+  std::string post_ops, fpmath, weights;
   std::string axis, flags, skip, scales, group, p, mask, direction, set;
 };
 

@@ -18,6 +18,7 @@ Case parse_conv(std::string_view text, const Modifiers& modifiers) {
   auto options = window_options<ConvOptions>(window);
   options.groups = groups;
   options.epilogue = c.epilogue;
+  options.precision = c.precision;
   options.algorithm = parse_conv_algorithm(modifiers.alg);
   c.problem.options = options;
   c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
@@ -98,7 +99,7 @@ std::string draw_conv(Random& random, Modifiers& /*modifiers*/) {
 const Kind conv_kind{
     .name = "conv",
     .help = "Convolutions, such as mb1ic64ih56oc64kh3ph1",
-    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops weights",
+    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
     .parse = parse_conv,
     .expect = expect_conv,
     .draw = draw_conv,

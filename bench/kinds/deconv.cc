@@ -36,6 +36,7 @@ Case parse_deconv(std::string_view text, const Modifiers& modifiers) {
   auto options = transposed_options(window);
   options.groups = groups;
   options.epilogue = c.epilogue;
+  options.precision = c.precision;
   options.algorithm = parse_conv_algorithm(modifiers.alg);
   c.problem.options = options;
   c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
@@ -113,7 +114,7 @@ std::string draw_deconv(Random& random, Modifiers& /*modifiers*/) {
 const Kind deconv_kind{
     .name = "deconv",
     .help = "Transposed convolutions, such as mb1ic128ih28oc64kh4sh2ph1",
-    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops weights",
+    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
     .parse = parse_deconv,
     .expect = expect_deconv,
     .draw = draw_deconv,

@@ -32,6 +32,9 @@ void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_l
   c.has_weights = true;
   c.first_operand = c.problem.inputs.size();
   append_post_ops(modifiers.post_ops, channel_dim, c);
+  constexpr Choice<Precision> precisions[] = {
+      {"strict", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bfloat16}};
+  c.precision = parse_choice(modifiers.fpmath, precisions, "--attr-fpmath").value;
 
   if (modifiers.weights == "raw") {
     c.call = Call::one_call;
@@ -96,6 +99,7 @@ std::string describe_formats(const Modifiers& modifiers) {
   };
   describe(modifiers.stag, modifiers.dtag);
   describe(modifiers.sdt.empty() ? modifiers.dt : modifiers.sdt, modifiers.ddt);
+  if (!modifiers.fpmath.empty()) text += concat(" fpmath=", modifiers.fpmath);
   return text;
 }
 

@@ -44,7 +44,7 @@ Case parse_matmul(std::string_view text, const Modifiers& modifiers) {
   c.depth = a.back();
   finish_weighted_case(modifiers, /*channel_dim=*/shape.size() - 1, is_layer, c);
   // Linear's own weights are NxK.
-  c.problem.options = MatmulOptions{.transpose_b = is_layer, .epilogue = c.epilogue};
+  c.problem.options = MatmulOptions{.transpose_b = is_layer, .epilogue = c.epilogue, .precision = c.precision};
   c.shape = concat(text, describe_formats(modifiers));
   return c;
 }
@@ -98,7 +98,7 @@ std::string draw_matmul(Random& random, Modifiers& /*modifiers*/) {
 const Kind matmul_kind{
     .name = "matmul",
     .help = "Products, such as 128x768:768x3072 or 12x128x64:12x64x128",
-    .modifiers = "dt bia-dt stag wtag dtag attr-post-ops weights",
+    .modifiers = "dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
     .parse = parse_matmul,
     .expect = expect_matmul,
     .draw = draw_matmul,

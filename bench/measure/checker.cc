@@ -101,6 +101,8 @@ Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Stand
   sample_suspects(output, second_opinion);
   const TensorDesc& desc = case_.output();
   const double slack = slack_for(standard, desc.type());
+  // Rounding moves each of a product's two factors by up to 2^-8 of itself, in either direction.
+  const double rounding = case_.product_type() == case_.input(0).type() ? 0 : 0x1p-6;
   Verdict verdict;
   double largest = std::numeric_limits<double>::min();
   for (const auto& [offset, sum] : samples_) {
@@ -108,7 +110,7 @@ Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Stand
     Bounded expected;  // Block padding is zero.
     if (index) {
       expected =
-          apply_epilogue(case_, data_, *index, {sum.value, (sum_tolerance + slack) * scale_});
+          apply_epilogue(case_, data_, *index, {sum.value, (sum_tolerance + rounding + slack) * scale_});
       expected.radius += slack * (1 + std::abs(expected.value));
     }
     const double actual = load(output, offset);

@@ -110,7 +110,7 @@ Result Runner::run(const Case& c) {
   const std::vector<double> seconds = time_contenders(contenders, method_.schedule);
   for (std::size_t i = 0; i < seconds.size(); ++i) timing(i).seconds = seconds[i];
   contenders.clear();
-  result.limit_seconds = std::max(result.flops / peak_flops(c.problem.inputs.front().type()),
+  result.limit_seconds = std::max(result.flops / peak_flops(c.product_type()),
                                   measure_copy_seconds(bytes_moved(c)));
   return result;
 }

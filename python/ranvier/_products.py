@@ -2,7 +2,8 @@
 
 Beyond PyTorch's arguments, each gives `activation(epilogue(result) + residual)`, in `out` if that
 is given. Each "add" and "mul" step of the epilogue takes the next of `operands`.
-`precision="tf32"` lets a GPU round float32 operands to 11 significant bits.
+`precision="tf32"` lets a GPU round float32 operands to 11 significant bits, and
+`precision="bfloat16"` also lets a CPU round them to 8. Sums are in float32.
 """
 
 from collections.abc import Sequence

@@ -13,6 +13,6 @@ ArrayT = TypeVar("ArrayT")
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | tuple[int, int]] | Literal["valid", "same", "same_lower"]
 Algorithm: TypeAlias = Literal["auto", "direct", "winograd"]
-Precision: TypeAlias = Literal["full", "tf32"]
+Precision: TypeAlias = Literal["full", "tf32", "bfloat16"]
 ActivationLike: TypeAlias = str | Activation
 Epilogue: TypeAlias = Sequence[ActivationLike | Accumulate]

@@ -89,7 +89,7 @@ def test_a_missing_gpu_is_a_runtime_error(pretended):
     assert x.streams == [-1] * 3
 
 
-def test_precision_changes_nothing_on_the_cpu():
+def test_tf32_changes_nothing_on_the_cpu():
     x = np.random.default_rng(0).standard_normal((2, 8, 8, 8), np.float32)
     for function, layer, weight in [
         (rv.linear, rv.Linear, x[0, 0]),

@@ -77,7 +77,7 @@ TensorDesc preferred_weights(Operator op, const Options& options, const TensorDe
 class Layer::State {
  public:
   State(Operator op, Options options, const ConstView& weight, const ConstView& bias)
-      : op_(op), options_(std::move(options)) {
+      : op_(op), options_(std::move(options)), given_type_(weight.desc.type()) {
     const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
     dispatch::naming(op, [&] {
       const ops::Family& family = dispatch::family_of(op);
@@ -97,6 +97,11 @@ class Layer::State {
   template <class Use>
   auto with_program(const ConstView& input, List<View> outputs, List<ConstView> operands,
                     const Use& use) const {
+    // Weights that `precision` let it round must not change which inputs it takes.
+    if (weights_.desc().type() != given_type_ && input.desc.type() != given_type_) {
+      fail_type(op_, ": input has the type ", input.desc.type(), " and weight has ", given_type_,
+                ", but they must be the same");
+    }
     const auto call = [&](List<ConstView> inputs) {
       return use(dispatch::cached_program(op_, options_, inputs, outputs, true), inputs);
     };
@@ -139,6 +144,7 @@ class Layer::State {
 
   Operator op_;
   Options options_;
+  DataType given_type_;
   Tensor weights_;
   Tensor bias_;
   DerivedForms forms_;

@@ -1,5 +1,6 @@
 #include "loops/panels.h"
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -127,11 +128,11 @@ std::uint64_t Panels::form() const {
 
 double Panels::pack_cycles() const {
   if (use_ == Use::in_place) return 0;
-  const auto panels = static_cast<double>(count());
-  return panels *
-         copy_cycles(isa_,
-                     static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.b_type)),
-                     operand_.layout, operand_.column_dim);
+  const double elements =
+      static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.b_type));
+  const double gathering = copy_cycles(isa_, elements, operand_.layout, operand_.column_dim);
+  const double pairing = packs_in_pairs() ? copy_cycles(isa_, elements / 2, read_, operand_.run_dim) : 0;
+  return static_cast<double>(count()) * (gathering + pairing);
 }
 
 Box Panels::box_of(Index panel) const {
@@ -148,7 +149,59 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
       box.extent[operand_.run_dim] % tile_.step_elements() != 0) {
     std::memset(to, 0, static_cast<std::size_t>(panel_bytes_));
   }
-  copy(isa_, box.extent, {source, operand_.layout, box.origin}, {to, read_});
+  if (packs_in_pairs()) {
+    pack_pairs(source, box, to);
+  } else {
+    copy(isa_, box.extent, {source, operand_.layout, box.origin}, {to, read_});
+  }
+}
+
+/// One copy moves rows of pairs, or interleaves rows of columns, if they have its own type. Any
+/// other source it would move an element or two at a time.
+bool Panels::packs_in_pairs() const {
+  const Layout& source = operand_.layout;
+  const Index column_stride = source.offset(operand_.column_dim, 1);
+  const bool in_rows = column_stride == 1 || (column_stride == 2 && source.offset(operand_.run_dim, 1) == 1);
+  return tile_.type == DataType::bfloat16 && (source.type != tile_.type || !in_rows);
+}
+
+/// Takes a piece at a time through L1, where it is converted. A piece whose runs are contiguous is
+/// then transposed with each pair as one word. Any other arrives as rows, and is interleaved.
+void Panels::pack_pairs(const std::byte* source, const Box& panel, std::byte* to) const {
+  if (product(panel.extent) == 0) return;
+  constexpr Index capacity = 8192;
+  alignas(64) std::array<std::byte, 2 * capacity> piece;  // NOLINT(*-member-init)
+  const int run = operand_.run_dim;
+  const int column = operand_.column_dim;
+  const bool as_words = operand_.layout.offset(run, 1) == 1 && panel.extent[run] % 2 == 0;
+
+  Dims others = panel.extent;
+  others[run] = others[column] = 1;
+  const Index most_rows = capacity / width_;
+  Dims block = trailing_block(others, most_rows / (as_words ? std::min(panel.extent[run], most_rows) : 2));
+  block[run] = most_rows / product(block) / 2 * 2;
+  block[column] = width_;
+  Dims pieces = block;
+  for (int dim = 0; dim < block.size(); ++dim) pieces[dim] = ceil_div(panel.extent[dim], block[dim]);
+
+  for_each_index(pieces, [&](const Dims& index) {
+    Box box = panel;
+    Dims from = panel.origin;
+    for (int dim = 0; dim < block.size(); ++dim) {
+      box.origin[dim] = index[dim] * block[dim];
+      box.extent[dim] = std::min(block[dim], panel.extent[dim] - box.origin[dim]);
+      from[dim] += box.origin[dim];
+    }
+    const Layout staged = Layout::dense(tile_.b_type, box.extent, as_words ? run : column);
+    copy(isa_, box.extent, {source, operand_.layout, from}, {piece.data(), staged});
+    if (!as_words) return copy(isa_, box.extent, {piece.data(), staged}, {to, read_, box.origin});
+    Layout words(DataType::float32, read_.strides);
+    for (Index& stride : words.strides) stride /= 2;
+    box.origin[run] /= 2;
+    box.extent[run] /= 2;
+    copy(isa_, box.extent, {piece.data(), Layout::dense(DataType::float32, box.extent, run)},
+         {to, words, box.origin});
+  });
 }
 
 void Panels::rehearse(FunctionRef<void(kernels::TileArguments&)> multiply) const {

@@ -77,7 +77,9 @@ class Panels {
   Box box_of(Index panel) const;
   bool readable_in_place() const;
   void lay_out_packed(bool in_source_order);
+  bool packs_in_pairs() const;
   void pack(const std::byte* source, Index panel, std::byte* to) const;
+  void pack_pairs(const std::byte* source, const Box& panel, std::byte* to) const;
 
   kernels::Tile tile_;
   Isa isa_;

@@ -27,7 +27,7 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
   check_floating("input", input);
   check_weights(problem);
-  check_same_type(problem);
+  check_operand_types(problem, "weight");
   const Geometry geometry(problem);
   Dims shape;
   for (int dim = 0; dim < geometry.image_dims.size(); ++dim) {
@@ -45,12 +45,12 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   const Index outputs = std::max<Index>(weights.size(0) / groups, 1);
   const auto lanes = lane_groups(groups, weights.size(1), outputs, cpu.isa);
   const kernels::Tile tile = lanes ? kernels::lanewise_tile(cpu.isa, *lanes)
-                                   : kernels::broadcast_tile(cpu.isa, weights.type());
+                                   : weights_tile(problem, cpu.isa, weights.size(1));
   Index width = loops::panel_width(tile, lanes ? weights.size(0) : outputs);
   if (!lanes && groups > 1 && outputs % width != 0) width = outputs;
   Dims order = all_dims(weights.rank());
   std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return TensorDesc::ordered(weights.type(), weights.shape(), order,
+  return TensorDesc::ordered(kept_type(tile, weights.type()), weights.shape(), order,
                              panel_blocks(tile, weights, filter_dim, width));
 }
 
@@ -121,6 +121,7 @@ constexpr Candidate candidates[] = {
 void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
                   const Padding& padding) {
   const int rank = spatial_rank(problem.op);
+  check_precision(problem);
   check_per_axis("stride", stride, rank, 1);
   check_per_axis("dilation", dilation, rank, 1);
   check_per_axis("padding", padding.before, rank, 0);
@@ -136,6 +137,12 @@ void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& 
   }
 }
 
+kernels::Tile weights_tile(const Problem& problem, Isa isa, Index group_inputs) {
+  const DataType type = problem.inputs[weights_input].type();
+  const kernels::Tile tile = fastest_tile(problem, isa, type);
+  return group_inputs % tile.step_elements() == 0 ? tile : kernels::broadcast_tile(isa, type);
+}
+
 Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int filters_dim,
                     Index width) {
   const int inputs_dim = 1 - filters_dim;
@@ -144,15 +151,6 @@ Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int fi
   if (step > 1 && weights.size(inputs_dim) % step == 0)
     blocks.push_back({inputs_dim, static_cast<int>(step)});
   return blocks;
-}
-
-void check_same_type(const Problem& problem) {
-  const DataType input = problem.inputs[0].type();
-  const DataType weights = problem.inputs[weights_input].type();
-  if (input != weights) {
-    fail_type("input has the type ", input, " and weight has ", weights,
-              ", but they must be the same");
-  }
 }
 
 void check_bias(const TensorDesc& bias, Index filters) {

@@ -3,6 +3,7 @@
 #include "kernels/tile.h"
 #include "ops/conv/geometry.h"
 #include "ops/operator.h"
+#include "ops/precision.h"
 
 namespace ranvier::ops::conv {
 
@@ -33,20 +34,25 @@ Planner plan_winograd_6;
 Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
                      int outputs);
 
-/// Whether this type's products have a tile other than float32's.
-inline bool has_own_tile(Isa isa, DataType type) {
-  return kernels::broadcast_tile(isa, type).type != DataType::float32;
+/// The tile of the direct candidate.
+inline kernels::Tile direct_tile(const Problem& problem, Isa isa) {
+  return fastest_tile(problem, isa, problem.inputs[0].type());
+}
+inline bool has_own_tile(const Problem& problem, Isa isa) {
+  return direct_tile(problem, isa).type != DataType::float32;
 }
 inline constexpr std::string_view direct_is_float32 =
     "the direct candidate multiplies in float32 already";
 
-/// Checks these options, and the weights' type, rank and kernel.
+/// Checks these options and the precision, and the weights' type, rank and kernel.
 void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
                   const Padding& padding);
-/// Checks that the input has the weights' type.
-void check_same_type(const Problem& problem);
 /// The bias may be left out.
 void check_bias(const TensorDesc& bias, Index filters);
+
+/// The tile that weights with this many inputs to a group are kept for. Float32 weights are rounded
+/// only if the tile can then read them in place.
+kernels::Tile weights_tile(const Problem& problem, Isa isa, Index group_inputs);
 
 /// The blocks in which `tile` reads weights: `width` filters, each with the inputs of one step.
 /// `filters_dim` is 0 or 1, and the inputs are along the other.

@@ -137,7 +137,7 @@ class Direct final : public Computation {
         patch_.cycles() * (tile_.lanewise ? panels : static_cast<double>(g_.groups));
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
     const double packing =
-        problem.constant_weights ? 0 : g_.pack_cycles(panels_, tile_) * (by_task ? boxes : 1);
+        problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
     return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) +
            packing;
   }
@@ -209,11 +209,11 @@ Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const r
 }
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer_direct_on(kernels::broadcast_tile(cpu.isa, problem.inputs[0].type()), problem, cpu);
+  return offer_direct_on(direct_tile(problem, cpu.isa), problem, cpu);
 }
 
 Offer plan_direct_widened(const Problem& problem, const runtime::Cpu& cpu) {
-  if (!has_own_tile(cpu.isa, problem.inputs[0].type())) return refuse(direct_is_float32);
+  if (!has_own_tile(problem, cpu.isa)) return refuse(direct_is_float32);
   return offer_direct_on(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
 }
 
@@ -226,7 +226,7 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
     return refuse("the padding is too narrow to be worth storing");
   return offer<Direct>(
       problem, cpu, g,
-      narrow_groups_tile(g, cpu.isa).value_or(kernels::broadcast_tile(cpu.isa, g.input.type)),
+      narrow_groups_tile(g, cpu.isa).value_or(direct_tile(problem, cpu.isa)),
       true);
 }
 

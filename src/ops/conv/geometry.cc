@@ -98,16 +98,6 @@ Dims Geometry::pixel_shape() const {
   return shape;
 }
 
-double Geometry::pack_cycles(const loops::Panels& panels, const kernels::Tile& tile) const {
-  // Pairs are gathered one by one, unless they can be made by interleaving rows of filters.
-  const bool gathers = tile.type == DataType::bfloat16 &&
-                       panels.use() != loops::Panels::Use::in_place &&
-                       weights.offset(filter_dim, 1) != 1;
-  const double per_weight = weights.offset(channel_dim, 1) == 1 ? 0.7 : 3.5;
-  return panels.pack_cycles() +
-         (gathers ? per_weight * static_cast<double>(product(weights_shape)) : 0);
-}
-
 void Geometry::foresee_inputs(kernels::Lookahead& lookahead, const void* data,
                               const loops::Box& outputs, loops::Range channels,
                               bool only_new_rows) const {

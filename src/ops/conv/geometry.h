@@ -69,8 +69,6 @@ struct Geometry {
   loops::Panels::Operand weights_for(const kernels::Tile& tile, bool constant) const {
     return {weights, weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : groups, constant};
   }
-  /// The expected cycles to pack them once.
-  double pack_cycles(const loops::Panels& panels, const kernels::Tile& tile) const;
   kernels::LaneGroups lanes() const {
     return {static_cast<int>(group_inputs()), static_cast<int>(group_outputs())};
   }

@@ -60,7 +60,7 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& weights = problem.inputs[weights_input];
   check_floating("input", input);
   check_weights(problem);
-  conv::check_same_type(problem);
+  check_operand_types(problem, "weight");
   const int rank = spatial_rank(problem.op);
   const int channels = channel_dim(input, rank);
   if (input.size(channels) != weights.size(0)) {
@@ -80,14 +80,14 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   check_weights(problem);
   const TensorDesc& weights = problem.inputs[weights_input];
   Dims order = all_dims(weights.rank());
-  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, weights.type());
+  const kernels::Tile tile = conv::weights_tile(problem, cpu.isa, weights.size(0));
   if (options_of<ConvTransposeOptions>(problem).groups > 1 || weights.size(1) <= tile.lanes / 2) {
     std::ranges::rotate(order, order.begin() + 2);
     return TensorDesc::ordered(weights.type(), weights.shape(), order);
   }
   std::ranges::rotate(order, order.begin() + 1);
   const Index width = loops::panel_width(tile, weights.size(1));
-  return TensorDesc::ordered(weights.type(), weights.shape(), order,
+  return TensorDesc::ordered(kept_type(tile, weights.type()), weights.shape(), order,
                              conv::panel_blocks(tile, weights, 1, width));
 }
 
@@ -156,11 +156,11 @@ Offer by_phases(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer direct(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, g.input.type));
+  return offer_direct(problem, cpu, g, conv::direct_tile(problem, cpu.isa));
 }
 
 Offer direct_widened(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  if (!conv::has_own_tile(cpu.isa, g.input.type)) return refuse(conv::direct_is_float32);
+  if (!conv::has_own_tile(problem, cpu.isa)) return refuse(conv::direct_is_float32);
   return offer_direct(problem, cpu, g, kernels::broadcast_tile(cpu.isa, DataType::float32));
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "loops/copy.h"
+#include "ops/conv/conv.h"
 #include "ops/conv/foresight.h"
 #include "ops/conv/phases.h"
 #include "ops/conv_transpose/conv_transpose.h"
@@ -135,7 +136,7 @@ class Direct final : public Computation {
                                         (pixels < values ? 4 * pixels * finisher_.passes() : 0);
     return std::max(products, traffic) + unstacking + finisher_.cycles(values) +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
-           (problem.constant_weights ? 0 : packings * g_.pack_cycles(panels_, tile_));
+           (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
   }
 
   void run_panel(const Call& call, const loops::ProductTasks& tasks, Index task, Index panel,
@@ -242,7 +243,7 @@ Offer offer_stacked(const Problem& problem, const runtime::Cpu& cpu,
   if (axis.stride == 1 || axis.dilation > 1 || axis.kernel % axis.stride != 0)
     return refuse("the phases along the width do not share their windows");
   const Index filters = geometry.group_outputs();
-  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, geometry.input.type);
+  const kernels::Tile tile = conv::direct_tile(problem, cpu.isa);
   const auto spaces_evenly = [&](const Layout::Digit& digit) {
     return digit.dim == channel_dim || (digit.dim == conv::filter_dim && digit.base >= filters);
   };

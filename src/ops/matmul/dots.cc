@@ -15,6 +15,8 @@ namespace {
 
 enum class Method : std::uint8_t { dot_products, scaled_rows };
 
+constexpr std::string_view two_types = "the operands have different types";
+
 class Dots final : public Computation {
  public:
   Dots(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry, Method method)
@@ -99,6 +101,7 @@ class Dots final : public Computation {
 
 Offer offer_dots(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
   const Geometry& g = geometry;
+  if (g.a.type != g.b.type) return refuse(two_types);
   const bool contiguous =
       g.depth <= 1 || (g.a.strides[g.column_dim()] == 1 && g.b.strides[g.row_dim()] == 1);
   if (g.a.blocked() || g.b.blocked() || !contiguous)
@@ -113,6 +116,7 @@ Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
 
 Offer plan_scaled_rows(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
+  if (g.a.type != g.b.type) return refuse(two_types);
   if (g.a.blocked() || g.b.blocked() || g.a.strides[g.column_dim()] != 1 || g.b.strides.back() != 1)
     return refuse("the operands are not both row-major");
   if (product(g.row_extent(g.shape)) != 1) return refuse("the first operand is not a vector");

@@ -5,6 +5,7 @@
 #include "loops/panels.h"
 #include "ops/checks.h"
 #include "ops/matmul/geometry.h"
+#include "ops/precision.h"
 #include "ops/reference.h"
 
 namespace ranvier::ops::matmul {
@@ -16,6 +17,7 @@ constexpr std::string_view linear_inputs[] = {"input", "weight", "bias"};
 void check_weights(const Problem& problem) {
   const TensorDesc& weights = problem.inputs[1];
   const bool linear = problem.op == Operator::linear;
+  check_precision(problem);
   check_floating(linear ? "weight" : "other", weights);
   if (linear && weights.rank() != 1 && weights.rank() != 2) {
     fail("weight has the shape ", weights.shape(), ", but must have 1 or 2 dimensions");
@@ -27,11 +29,7 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const DataType type = problem.inputs[0].type();
   check_floating("input", problem.inputs[0]);
   check_weights(problem);
-  if (problem.inputs[1].type() != type) {
-    fail_type("input has the type ", type, " and ",
-              problem.op == Operator::linear ? "weight" : "other", " has ",
-              problem.inputs[1].type(), ", but they must be the same");
-  }
+  check_operand_types(problem, problem.op == Operator::linear ? "weight" : "other");
   return {TensorDesc(type, Geometry(problem).output_shape())};
 }
 
@@ -51,13 +49,13 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   Dims order = all_dims(weights.rank() - 2);
   order.push_back(column_dim);
   order.push_back(depth_dim);
-  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, weights.type());
+  const kernels::Tile tile = fastest_tile(problem, cpu.isa, weights.type());
   // So few columns would leave a panel mostly empty; they run as dot products.
   if (columns <= tile.lanes / 4) return TensorDesc::ordered(weights.type(), weights.shape(), order);
   Blocks blocks{{column_dim, static_cast<int>(loops::panel_width(tile, columns))}};
   if (tile.step_elements() > 1)
     blocks.push_back({depth_dim, static_cast<int>(tile.step_elements())});
-  return TensorDesc::ordered(weights.type(), weights.shape(), order, blocks);
+  return TensorDesc::ordered(kept_type(tile, weights.type()), weights.shape(), order, blocks);
 }
 
 class Reference final : public ElementReference {

@@ -293,7 +293,7 @@ Offer plan_small(const Problem& problem, const runtime::Cpu& cpu) {
     return refuse("the matrices are not small");
   }
   if (!tiles.masks && g.columns() < tiles.lanes) return refuse("a row is shorter than a vector");
-  if (g.a.type != DataType::float32) return offer<SmallWidened>(problem, cpu, g, tiles);
+  if (g.b.type != DataType::float32) return offer<SmallWidened>(problem, cpu, g, tiles);
   if (g.a.blocked() || !has_plain_rows(g))
     return refuse("the second operand's columns are not side by side");
   loops::Finisher finisher(problem, cpu.isa, g.frame());

@@ -1,6 +1,7 @@
 // The blocked product. A task takes a box of rows, which stays in L2, through a range of panels.
 
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "loops/copy.h"
@@ -9,6 +10,7 @@
 #include "loops/tasks.h"
 #include "ops/matmul/geometry.h"
 #include "ops/matmul/matmul.h"
+#include "ops/precision.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::matmul {
@@ -23,10 +25,10 @@ Index most_box_rows(const kernels::Tile& tile, const Geometry& g, const runtime:
   return std::clamp<Index>(cpu.l2_bytes / 2 / row_bytes, 16 * tile.max_rows, 384);
 }
 
-/// Where the CPU has no product of 16-bit floats, B is widened: into a panel if a box has enough
-/// rows to repay that, and otherwise in registers.
-kernels::Tile choose_tile(const Geometry& g, const runtime::Cpu& cpu) {
-  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, g.a.type);
+/// For products in float32. A 16-bit B is widened: into a panel if a box has enough rows to repay
+/// that, and otherwise in registers.
+kernels::Tile float_tile(const Geometry& g, const runtime::Cpu& cpu) {
+  const kernels::Tile tile = kernels::broadcast_tile(cpu.isa, DataType::float32);
   const Index rows = std::min(product(g.row_extent(g.shape)), most_box_rows(tile, g, cpu));
   if (tile.b_type == g.b.type || rows > 40 * tile.max_rows) return tile;
   return kernels::widening_tile(cpu.isa, g.b.type).value_or(tile);
@@ -34,9 +36,6 @@ kernels::Tile choose_tile(const Geometry& g, const runtime::Cpu& cpu) {
 
 class Tiled final : public Computation {
  public:
-  Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry)
-      : Tiled(problem, cpu, geometry, choose_tile(geometry, cpu)) {}
-
   Tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
         const kernels::Tile& tile)
       : g_(geometry),
@@ -59,7 +58,7 @@ class Tiled final : public Computation {
     const Dims largest = loops::Grid(row_shape, block).largest();
     const Index boxes = loops::Grid(row_shape, block).count();
     // A layer would keep what is packed ahead, and in float32 that is twice its weights.
-    const bool enlarges = problem.constant_weights && tile_.b_type != g_.b.type;
+    const bool enlarges = problem.constant_weights && size_of(tile_.b_type) > size_of(g_.b.type);
     const bool can_pack_ahead = matrices == 1 && g_.b_input == weights_input && !enlarges;
     panels_.choose_use(product(row_shape), boxes, can_pack_ahead);
 
@@ -238,7 +237,16 @@ class Tiled final : public Computation {
 }  // namespace
 
 Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
-  return offer<Tiled>(problem, cpu, geometry);
+  const kernels::Tile fastest = fastest_tile(problem, cpu.isa, problem.inputs[0].type());
+  const auto in_float32 = [&] {
+    return offer<Tiled>(problem, cpu, geometry, float_tile(geometry, cpu));
+  };
+  if (fastest.type == DataType::float32) return in_float32();
+  Offer native = offer<Tiled>(problem, cpu, geometry, fastest);
+  if (problem.inputs[weights_input].type() == fastest.type) return native;
+  // Rounding both operands may cost more than it saves.
+  Offer full = in_float32();
+  return std::move(full.computation->needs().cycles <= native.computation->needs().cycles ? full : native);
 }
 
 Offer offer_tiled_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
@@ -246,13 +254,13 @@ Offer offer_tiled_on(const kernels::Tile& tile, const Problem& problem, const ru
 }
 
 Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer<Tiled>(problem, cpu, Geometry(problem));
+  return offer_tiled(problem, cpu, Geometry(problem));
 }
 
 Offer plan_tiled_swapped(const Problem& problem, const runtime::Cpu& cpu) {
   if (problem.inputs[weights_input].blocked())
     return refuse("the second operand is in panels already");
-  return offer<Tiled>(problem, cpu, Geometry(problem).swapped());
+  return offer_tiled(problem, cpu, Geometry(problem).swapped());
 }
 
 }  // namespace ranvier::ops::matmul
