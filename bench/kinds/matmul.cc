@@ -44,7 +44,8 @@ Case parse_matmul(std::string_view text, const Modifiers& modifiers) {
   c.depth = a.back();
   finish_weighted_case(modifiers, /*channel_dim=*/shape.size() - 1, is_layer, c);
   // Linear's own weights are NxK.
-  c.problem.options = MatmulOptions{.transpose_b = is_layer, .epilogue = c.epilogue, .precision = c.precision};
+  c.problem.options =
+      MatmulOptions{.transpose_b = is_layer, .epilogue = c.epilogue, .precision = c.precision};
   c.shape = concat(text, describe_formats(modifiers));
   return c;
 }

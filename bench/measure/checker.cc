@@ -109,8 +109,8 @@ Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Stand
     const auto index = index_at(desc, offset);
     Bounded expected;  // Block padding is zero.
     if (index) {
-      expected =
-          apply_epilogue(case_, data_, *index, {sum.value, (sum_tolerance + rounding + slack) * scale_});
+      expected = apply_epilogue(case_, data_, *index,
+                                {sum.value, (sum_tolerance + rounding + slack) * scale_});
       expected.radius += slack * (1 + std::abs(expected.value));
     }
     const double actual = load(output, offset);

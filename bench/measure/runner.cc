@@ -110,8 +110,8 @@ Result Runner::run(const Case& c) {
   const std::vector<double> seconds = time_contenders(contenders, method_.schedule);
   for (std::size_t i = 0; i < seconds.size(); ++i) timing(i).seconds = seconds[i];
   contenders.clear();
-  result.limit_seconds = std::max(result.flops / peak_flops(c.product_type()),
-                                  measure_copy_seconds(bytes_moved(c)));
+  result.limit_seconds =
+      std::max(result.flops / peak_flops(c.product_type()), measure_copy_seconds(bytes_moved(c)));
   return result;
 }
 

@@ -134,7 +134,8 @@ dnnl::primitive_attr attributes(const Case& c) {
   dnnl::primitive_attr attr;
   attr.set_post_ops(post_ops);
   if (c.precision != Precision::full) {
-    attr.set_fpmath_mode(c.precision == Precision::tf32 ? dnnl::fpmath_mode::tf32 : dnnl::fpmath_mode::bf16);
+    attr.set_fpmath_mode(c.precision == Precision::tf32 ? dnnl::fpmath_mode::tf32
+                                                        : dnnl::fpmath_mode::bf16);
   }
   return attr;
 }

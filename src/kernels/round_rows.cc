@@ -27,13 +27,29 @@ HWY_INLINE void round_two_vectors(const float* from, To* to) {
 }
 
 template <class To>
+HWY_NOINLINE HWY_FLATTEN void add_and_round_rows(const RoundedRows& given) {
+  const RoundedRows rows = given;
+  for (Index row = 0; row < rows.rows; ++row) {
+    const float* const sums = rows.sums + row * rows.stride;
+    const To* const addend =
+        reinterpret_cast<const To*>(rows.output.addend) + rows.output.rows[row];
+    To* const to = reinterpret_cast<To*>(rows.output.values) + rows.output.rows[row];
+    for_each_vector(rows.columns, [&](Index at, auto count) HWY_ATTR {
+      const Vector sum = hn::Add(load(sums + at, count), load(addend + at, count));
+      store_rounded(clamp(sum, rows.clamp), to + at, count);
+    });
+  }
+}
+
+template <class To>
 HWY_FLATTEN void round_rows(const RoundedRows& given) {
+  if (given.output.addend != nullptr) return add_and_round_rows<To>(given);
   const RoundedRows rows = given;
   const auto down_column = [&](Index column, const auto& round) HWY_ATTR {
     const float* from = rows.sums + column;
-    To* const to = reinterpret_cast<To*>(rows.output) + column;
+    To* const to = reinterpret_cast<To*>(rows.output.values) + column;
     for (Index row = 0; row < rows.rows; ++row, from += rows.stride)
-      round(from, to + rows.output_rows[row]);
+      round(from, to + rows.output.rows[row]);
   };
   constexpr Index pair = Index{2} * fixed_lanes;
   Index column = 0;

@@ -3,19 +3,29 @@
 #include <cstdint>
 
 #include "core/integer.h"
+#include "kernels/finish.h"
 #include "ranvier/data_type.h"
 #include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 
-/// Evenly spaced rows of float32 sums, and where each goes in an output of a 16-bit type.
+/// Where rows of float32 sums go in an output of a 16-bit type.
+struct RoundedOutput {
+  std::uint16_t* values = nullptr;
+  /// Of the same type, to add before any clamp. It is laid out as the output is, and may be the
+  /// output.
+  const std::uint16_t* addend = nullptr;
+  const Index* rows = nullptr;  ///< Each row's offset from both.
+};
+
+/// Evenly spaced rows of sums, of which the output gets round(clamp(sum + addend)).
 struct RoundedRows {
   const float* sums;
   Index stride;
   Index rows;
   Index columns;
-  std::uint16_t* output;
-  const Index* output_rows;  ///< Each row's offset from `output`.
+  RoundedOutput output;
+  Finish clamp;  ///< Only with an addend.
 };
 
 using RoundRows = void (*)(const RoundedRows& rows);

@@ -29,6 +29,10 @@ concept TakesBlocks = Step::block_steps > 1;
 template <class Step>
 concept NeedsPadding = Step::needs_padding;
 
+/// A policy may have `finish_rounded`, which ends a tile in `TileArguments::rounded`.
+template <class Step>
+concept Rounds = Step::rounds;
+
 /// Whether the sums are so short that their stores take a good part of the time.
 inline bool is_shallow(const TileArguments& arguments) { return arguments.steps < 64; }
 
@@ -77,7 +81,7 @@ HWY_INLINE auto lanes_of(Count last) {
   }
 }
 
-template <int Vectors, class Count, int... I, class... Sums>
+template <class Step, int Vectors, class Count, int... I, class... Sums>
 HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count last,
                             std::integer_sequence<int, I...> /*indices*/, Sums... sums) {
   const Finish& finish = arguments.finish;
@@ -92,6 +96,10 @@ HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count las
     ((sums = hn::Add(sums, load(addend + rows[I / Vectors] + I % Vectors * lanes,
                                 lanes_of<I % Vectors, Vectors>(last)))),
      ...);
+  }
+  if constexpr (Rounds<Step>) {
+    if (arguments.rounded.values != nullptr)
+      return Step::template finish_rounded<Vectors>(arguments, row, last, std::array{sums...});
   }
   if (finish.clamps) ((sums = clamp(sums, finish)), ...);
   float* const c = arguments.c;
@@ -142,9 +150,19 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   constexpr bool hides_its_stores = HWY_ARCH_X86 && vector_registers == 32 && Vectors < 4;
   if (Step::prefetches && !hides_its_stores && is_shallow(arguments)) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
-    (__builtin_prefetch(
-         arguments.c + arguments.c_rows[row + I / Vectors] + I % Vectors * float_lanes(), 1, 3),
-     ...);
+    const auto fetch = [&](const auto* output, const Index* offsets) HWY_ATTR {
+      constexpr int vectors_per_line = sizeof(float) / sizeof(*output);
+      ((I % Vectors % vectors_per_line == 0
+            ? __builtin_prefetch(output + offsets[row + I / Vectors] + I % Vectors * float_lanes(),
+                                 1, 3)
+            : void()),
+       ...);
+    };
+    if (Rounds<Step> && arguments.rounded.values != nullptr) {
+      fetch(arguments.rounded.values, arguments.rounded.rows);
+    } else {
+      fetch(arguments.c, arguments.c_rows);
+    }
   }
   const Index b_stride = arguments.b_stride;
   const LaneGroups groups = arguments.groups;
@@ -181,13 +199,16 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   if constexpr (Step::words > 1) {
     const std::array all{sums...};
     [&]<int... R>(std::integer_sequence<int, R...> row_indices) HWY_ATTR {
-      finish_tile<1>(arguments, row, arguments.columns, row_indices,
-                     Step::template columns_of<Vectors>(&all[R * Vectors])...);
+      finish_tile<Step, 1>(arguments, row, arguments.columns, row_indices,
+                           Step::template columns_of<Vectors>(&all[R * Vectors])...);
     }(std::make_integer_sequence<int, sizeof...(I) / Vectors>());
+  } else if constexpr (Rounds<Step>) {
+    // Its CPUs' masks cost nothing, and it has two endings to compile already.
+    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
   } else if (std::is_same_v<Count, Whole> && last == float_lanes()) {
-    finish_tile<Vectors>(arguments, row, Whole{}, indices, sums...);
+    finish_tile<Step, Vectors>(arguments, row, Whole{}, indices, sums...);
   } else {
-    finish_tile<Vectors>(arguments, row, last, indices, sums...);
+    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
   }
 }
 

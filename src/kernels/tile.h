@@ -13,6 +13,7 @@
 #include "core/integer.h"
 #include "kernels/finish.h"
 #include "kernels/lookahead.h"
+#include "kernels/round_rows.h"
 #include "ranvier/data_type.h"
 #include "ranvier/isa.h"
 
@@ -53,6 +54,8 @@ struct TileArguments {
   Lookahead* lookahead = nullptr;
   /// The call is a rehearsal for a `GeneratedTile`: it has its sizes and offsets, but no data.
   bool rehearsal = false;
+  /// If set, a tile that `rounds_to` its type stores there in place of C.
+  RoundedOutput rounded{};
 };
 
 /// A kernel whose code is generated for each shape of call. Running may not generate any, so a plan
@@ -84,6 +87,7 @@ struct Tile {
   int vectors_per_load = 1;  ///< That share one load of A.
   /// If set, `loops::multiply` runs this in place of `run`. It must outlive the plan.
   GeneratedTile* generated = nullptr;
+  DataType rounds_to = DataType::none;  ///< The 16-bit type that it can store from its registers.
 
   bool widens() const { return b_type != type; }
   Index max_columns() const { return Index{lanes} * max_vectors; }

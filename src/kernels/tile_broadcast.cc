@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/tile_broadcast.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/round-inl.h"
 #include "kernels/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,7 +23,20 @@ HWY_INLINE Vector broadcast_step(const StepPlace& place) {
 
 #if HWY_TARGET == HWY_AVX3_ZEN4 && HWY_NATIVE_DOT_BF16
 
+/// For sums that the CPU's own rounding would flush to zero.
+HWY_NOINLINE void round_exactly(const Vector* sums, Index rows, const TileArguments& arguments,
+                                Index first_row) {
+  const RoundedOutput& output = arguments.rounded;
+  for (Index row = first_row; row < first_row + rows; ++row) {
+    BFloat16* const to = reinterpret_cast<BFloat16*>(output.values) + output.rows[row];
+    for_each_vector(arguments.columns,
+                    [&](Index at, auto count) HWY_ATTR { store(*sums++, to + at, count); });
+  }
+}
+
 struct BFloat16Step : BroadcastShape {
+  static constexpr bool rounds = true;
+
   template <class Count>
   static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
                                  Count count, Vector sum) {
@@ -32,9 +46,61 @@ struct BFloat16Step : BroadcastShape {
     return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(pairs, broadcast_step(place)),
                                          hn::BitCast(pairs, b), sum, unused);
   }
+
+  template <int Vectors, std::size_t Count>
+  static HWY_INLINE void finish_rounded(const TileArguments& arguments, Index first_row, Index last,
+                                        std::array<Vector, Count> sums) {
+    constexpr int rows = Count / Vectors;
+    constexpr int lanes = hn::MaxLanes(Floats());
+    const RoundedOutput output = arguments.rounded;
+    const Index* const offsets = output.rows + first_row;
+    if (const auto* const addend = reinterpret_cast<const BFloat16*>(output.addend)) {
+      HWY_UNROLL(32)
+      for (int i = 0; i < rows * Vectors; ++i) {
+        const BFloat16* const from = addend + offsets[i / Vectors] + i % Vectors * lanes;
+        sums[i] = hn::Add(sums[i], i % Vectors + 1 < Vectors ? load(from) : load(from, last));
+      }
+    }
+    if (arguments.finish.clamps) {
+      HWY_UNROLL(32)
+      for (Vector& sum : sums) sum = clamp(sum, arguments.finish);
+    }
+    __mmask16 subnormals = 0;
+    HWY_UNROLL(32)
+    for (const Vector sum : sums) subnormals = _kor_mask16(subnormals, subnormal_lanes(sum));
+    if (HWY_UNLIKELY(subnormals != 0)) {
+      Vector spilled[Count];
+      HWY_UNROLL(32)
+      for (int i = 0; i < rows * Vectors; ++i) spilled[i] = sums[i];
+      return round_exactly(spilled, rows, arguments, first_row);
+    }
+    // One instruction rounds two vectors.
+    const hn::Repartition<std::uint16_t, Floats> halves;
+    const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
+    HWY_UNROLL(8)
+    for (int row = 0; row < rows; ++row) {
+      std::uint16_t* const to = output.values + offsets[row];
+      HWY_UNROLL(2)
+      for (int vector = 0; vector < Vectors; vector += 2) {
+        const int second = std::min(vector + 1, Vectors - 1);
+        const auto both =
+            hn::BitCast(halves, hn::OrderedDemote2To(pairs, sums[row * Vectors + vector],
+                                                     sums[row * Vectors + second]));
+        if (second + 1 < Vectors) {
+          store_lanes(both, halves, to + vector * lanes, Whole{});
+        } else {
+          store_lanes(both, halves, to + vector * lanes, (second - vector) * lanes + last);
+        }
+      }
+    }
+  }
 };
 
-Tile best_tile() { return tile_of<BFloat16Step>(DataType::bfloat16); }
+Tile best_tile() {
+  Tile tile = tile_of<BFloat16Step>(DataType::bfloat16);
+  tile.rounds_to = DataType::bfloat16;
+  return tile;
+}
 
 #else
 

@@ -27,6 +27,19 @@ void with_unit_columns(const kernels::Plane& plane, Index source_bytes, const Vi
   }
 }
 
+std::optional<kernels::Finish> as_clamp(const Step& step) {
+  if (step.kind != StepKind::activation) return std::nullopt;
+  const ActivationFn& activation = step.activation;
+  if (activation.kind == Activation::relu) return kernels::Finish{.clamps = true, .lower = 0};
+  if (activation.kind == Activation::clip && activation.alpha <= activation.beta)
+    return kernels::Finish{.clamps = true, .lower = activation.alpha, .upper = activation.beta};
+  return std::nullopt;
+}
+
+bool is_plain_sum(const Step& step) {
+  return step.kind != StepKind::activation && step.kind != StepKind::mul && step.scale == 1;
+}
+
 }  // namespace
 
 Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
@@ -80,6 +93,20 @@ Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
     passes_.clear();
     plan_steps();
   }
+  if (frame.kernel_finishes) ending_ = find_ending(shape);
+}
+
+std::optional<Finisher::Ending> Finisher::find_ending(const Dims& shape) const {
+  if (size_of(output_.type) != 2 || output_.blocked() || output_.strides[column_dim_] != 1)
+    return std::nullopt;
+  if (passes_.empty()) return Ending{};
+  const Pass& residual = passes_.front();
+  const auto clamp = passes_.size() == 1 ? kernels::Finish{} : as_clamp(passes_.back().step);
+  if (passes_.size() > 2 || !clamp || clamp_.clamps || !is_plain_sum(residual.step) ||
+      !lies_as_output(residual.operand, shape)) {
+    return std::nullopt;
+  }
+  return Ending{residual.input, *clamp};
 }
 
 bool Finisher::lies_as_output(const Layout& operand, const Dims& shape) const {
@@ -92,17 +119,11 @@ bool Finisher::lies_as_output(const Layout& operand, const Dims& shape) const {
 
 bool Finisher::fuse(const Pass& pass, const Dims& shape) {
   if (clamp_.clamps) return false;
-  const ActivationFn& activation = pass.step.activation;
-  if (pass.step.kind == StepKind::activation) {
-    if (activation.kind == Activation::relu) {
-      clamp_ = {.clamps = true, .lower = 0};
-    } else if (activation.kind == Activation::clip && activation.alpha <= activation.beta) {
-      clamp_ = {.clamps = true, .lower = activation.alpha, .upper = activation.beta};
-    }
-    return clamp_.clamps;
+  if (const auto clamp = as_clamp(pass.step)) {
+    clamp_ = *clamp;
+    return true;
   }
-  if (pass.step.kind == StepKind::mul || pass.step.scale != 1 || addend_input_ != nothing)
-    return false;
+  if (!is_plain_sum(pass.step) || addend_input_ != nothing) return false;
 
   bool per_column = pass.operand.type == DataType::float32 && !pass.operand.blocked();
   for (int dim = 0; dim < shape.size(); ++dim) {
@@ -137,8 +158,8 @@ Finisher::Target Finisher::target(const runtime::Call& call, const Dims& origin,
 
 void Finisher::foresee(kernels::Lookahead& lookahead, const runtime::Call& call,
                        const Box& box) const {
-  if (addend_input_ >= 0)
-    loops::foresee(lookahead, box.extent, {call.input(addend_input_), output_, box.origin});
+  const int addend = ending_ ? ending_->addend_input : addend_input_;
+  if (addend >= 0) loops::foresee(lookahead, box.extent, {call.input(addend), output_, box.origin});
   loops::foresee(lookahead, box.extent, {call.output(), output_, box.origin});
 }
 

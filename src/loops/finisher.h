@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "kernels/activation.h"
@@ -61,6 +63,20 @@ class Finisher {
     return finish;
   }
 
+  /// The steps after the kernel's own, if they are only these: a residual that lies as the output
+  /// does, with or without a clamp, and rounding whole rows to a 16-bit type.
+  struct Ending {
+    int addend_input = nothing;
+    kernels::Finish clamp{};
+
+    const std::uint16_t* addend(const runtime::Call& call, Index offset) const {
+      if (addend_input == nothing) return nullptr;
+      return offset + (addend_input == own_output ? call.output<std::uint16_t>()
+                                                  : call.input<std::uint16_t>(addend_input));
+    }
+  };
+  std::optional<Ending> ending() const { return ending_; }
+
   /// Adds a box of the output, and of a residual.
   void foresee(kernels::Lookahead& lookahead, const runtime::Call& call, const Box& box) const;
 
@@ -88,6 +104,7 @@ class Finisher {
   };
 
   bool fuse(const Pass& pass, const Dims& shape);
+  std::optional<Ending> find_ending(const Dims& shape) const;
   bool lies_as_output(const Layout& operand, const Dims& shape) const;
   void finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box, float* values,
                    const Layout& layout) const;
@@ -102,6 +119,7 @@ class Finisher {
   int addend_input_ = nothing;
   kernels::Finish clamp_;
   std::vector<Pass> passes_;
+  std::optional<Ending> ending_;
 };
 
 }  // namespace ranvier::loops

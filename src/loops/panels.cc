@@ -131,7 +131,8 @@ double Panels::pack_cycles() const {
   const double elements =
       static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.b_type));
   const double gathering = copy_cycles(isa_, elements, operand_.layout, operand_.column_dim);
-  const double pairing = packs_in_pairs() ? copy_cycles(isa_, elements / 2, read_, operand_.run_dim) : 0;
+  const double pairing =
+      packs_in_pairs() ? copy_cycles(isa_, elements / 2, read_, operand_.run_dim) : 0;
   return static_cast<double>(count()) * (gathering + pairing);
 }
 
@@ -161,7 +162,8 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
 bool Panels::packs_in_pairs() const {
   const Layout& source = operand_.layout;
   const Index column_stride = source.offset(operand_.column_dim, 1);
-  const bool in_rows = column_stride == 1 || (column_stride == 2 && source.offset(operand_.run_dim, 1) == 1);
+  const bool in_rows =
+      column_stride == 1 || (column_stride == 2 && source.offset(operand_.run_dim, 1) == 1);
   return tile_.type == DataType::bfloat16 && (source.type != tile_.type || !in_rows);
 }
 
@@ -178,11 +180,13 @@ void Panels::pack_pairs(const std::byte* source, const Box& panel, std::byte* to
   Dims others = panel.extent;
   others[run] = others[column] = 1;
   const Index most_rows = capacity / width_;
-  Dims block = trailing_block(others, most_rows / (as_words ? std::min(panel.extent[run], most_rows) : 2));
+  Dims block =
+      trailing_block(others, most_rows / (as_words ? std::min(panel.extent[run], most_rows) : 2));
   block[run] = most_rows / product(block) / 2 * 2;
   block[column] = width_;
   Dims pieces = block;
-  for (int dim = 0; dim < block.size(); ++dim) pieces[dim] = ceil_div(panel.extent[dim], block[dim]);
+  for (int dim = 0; dim < block.size(); ++dim)
+    pieces[dim] = ceil_div(panel.extent[dim], block[dim]);
 
   for_each_index(pieces, [&](const Dims& index) {
     Box box = panel;

@@ -109,6 +109,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
 /// Sums the next chains, up to the most that float32 allows, in C itself.
 void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   const kernels::Finish finish = arguments.finish;
+  std::uint16_t* const rounded = arguments.rounded.values;
   const std::uintptr_t next_panel = arguments.next_b;
   const float* addend = finish.addend;
   for (Index chain = 1;; ++chain) {
@@ -119,6 +120,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     const bool last = chains.done() || chain == max_float_chains;
     arguments.finish = last ? finish : kernels::Finish{};
     arguments.finish.addend = addend;
+    arguments.rounded.values = last ? rounded : nullptr;
     run_tile(tile, arguments);
     if (last) break;
     addend = arguments.c;
@@ -147,6 +149,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     part.c = batch.data();
     part.c_rows = batch_rows.data();
     part.finish = {};
+    part.rounded = {};
     const Index count = rows.count * columns;
     std::fill_n(totals.begin(), count, 0.0);
     for (Chains chains(tile, depth, whole.b_stride); !chains.done();) {

@@ -149,7 +149,8 @@ class Small final : public ops::Computation {
 
 ops::Offer plan_small(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
-  if (g.a.type != DataType::float32 || g.b.type != DataType::float32) return ops::refuse("it takes float32 only");
+  if (g.a.type != DataType::float32 || g.b.type != DataType::float32)
+    return ops::refuse("it takes float32 only");
   // One kernel sums the whole depth, so that is no more than one chain.
   if (g.depth == 0 || g.depth > loops::max_chain_steps || g.columns() > max_side)
     return ops::refuse("the second operand must have 1 to 128 rows and columns");

@@ -1,7 +1,6 @@
 #include "ops/conv/depthwise_boxes.h"
 
 #include "kernels/tile.h"
-#include "ops/conv/rounding.h"
 
 namespace ranvier::ops::conv {
 
@@ -15,8 +14,8 @@ DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
                                const Geometry& geometry, DataType type, ChooseBlock choose_block)
     : g_(geometry),
       finisher_(problem, cpu.isa, g_.frame()),
-      writes_output_(!finisher_.buffered() ||
-                     (only_rounds(finisher_) && finisher_.output().type == type)),
+      writes_output_(!finisher_.buffered() || (finisher_.ending() && finisher_.passes() == 0 &&
+                                               finisher_.output().type == type)),
       panels_(kernels::lanewise_tile(cpu.isa, {}), cpu.isa,
               {g_.weights, g_.weights_shape, filter_dim, channel_dim, 1, problem.constant_weights}),
       grid_(choose_grid(cpu, type, choose_block)),

@@ -36,7 +36,8 @@ class Direct final : public Computation {
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         // A generated tile must get the calls that were rehearsed.
-        rounding_(tile.generated == nullptr ? Rounding(finisher_, cpu.isa) : Rounding()),
+        rounding_(tile.generated == nullptr ? loops::Rounding(finisher_, cpu.isa)
+                                            : loops::Rounding()),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
@@ -60,7 +61,7 @@ class Direct final : public Computation {
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     if (finisher_.buffered())
-      buffer_ = scratch.reserve<float>(pixels * Rounding::stride(panels_.width()));
+      buffer_ = scratch.reserve<float>(pixels * loops::Rounding::stride(panels_.width()));
     needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
               finisher_.heap_bytes()};
     if (tile.generated != nullptr) rehearse();
@@ -138,8 +139,8 @@ class Direct final : public Computation {
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
     const double packing =
         problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
-    return boxes * (300 + std::max(products, traffic) + staging + finisher_.cycles(values)) +
-           packing;
+    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(values);
+    return boxes * (300 + std::max(products, traffic) + staging + finishing) + packing;
   }
 
   void run_task(const Call& call, const loops::ProductTasks& tasks, Index task, bool prepared,
@@ -188,7 +189,7 @@ class Direct final : public Computation {
   bool staged_;
   kernels::Tile tile_;
   loops::Finisher finisher_;
-  Rounding rounding_;
+  loops::Rounding rounding_;
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;
@@ -224,10 +225,9 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   };
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");
-  return offer<Direct>(
-      problem, cpu, g,
-      narrow_groups_tile(g, cpu.isa).value_or(direct_tile(problem, cpu.isa)),
-      true);
+  return offer<Direct>(problem, cpu, g,
+                       narrow_groups_tile(g, cpu.isa).value_or(direct_tile(problem, cpu.isa)),
+                       true);
 }
 
 Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {

@@ -2,9 +2,9 @@
 
 #include <functional>
 
+#include "loops/rounding.h"
 #include "loops/tasks.h"
 #include "ops/conv/geometry.h"
-#include "ops/conv/rounding.h"
 #include "runtime/cpu.h"
 
 namespace ranvier::ops::conv {
@@ -15,7 +15,7 @@ struct Foresight {
   bool outputs;
 
   /// The CPU's own prefetcher follows the short runs of `rounding`, unless they come from memory.
-  Foresight(const Problem& problem, const runtime::Cpu& cpu, const Rounding& rounding = {})
+  Foresight(const Problem& problem, const runtime::Cpu& cpu, const loops::Rounding& rounding = {})
       : inputs(problem.inputs[0].byte_count() > cpu.l2_bytes / 2),
         outputs(problem.outputs[0].byte_count() >
                 (rounding ? 4 * cpu.l2_bytes : cpu.l2_bytes / 2)) {}

@@ -44,7 +44,7 @@ Phase Phases::operator[](Index which) const {
 
 void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                     Index tap_steps, const PhasePart& part, const PixelRows& rows,
-                    kernels::TileArguments arguments, const Rounding& rounding) {
+                    kernels::TileArguments arguments, const loops::Rounding& rounding) {
   loops::Windows windows;
   TapSpacing spacing;
   Index corner = part.corner_offset;

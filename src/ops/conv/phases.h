@@ -46,6 +46,6 @@ struct PhasePart {
 /// One panel's products. `arguments` has the patch, the panel and the part's first value.
 void multiply_phase(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                     Index tap_steps, const PhasePart& part, const PixelRows& rows,
-                    kernels::TileArguments arguments, const Rounding& rounding = {});
+                    kernels::TileArguments arguments, const loops::Rounding& rounding = {});
 
 }  // namespace ranvier::ops::conv

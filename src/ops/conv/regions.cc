@@ -19,31 +19,6 @@ void for_each_run(const loops::Windows& windows, const loops::Box& box, int axis
   }
 }
 
-/// `arguments.c` is room for the sums, and `arguments.c_rows` are offsets in the output.
-void multiply_and_round(const kernels::Tile& tile, const loops::Depth& depth,
-                        kernels::TileArguments arguments, const Rounding& rounding) {
-  // Tiles of every height divide this. A deep sum takes more rows, to stream its panel less often.
-  constexpr Index granule = 24;
-  constexpr Index floats_in_l1 = 6144;
-  const Index fitting =
-      std::clamp(floats_in_l1 / Rounding::stride(arguments.columns) / granule * granule, granule,
-                 Rounding::max_rows);
-  const Index most = depth.steps() > loops::max_chain_steps ? Rounding::max_rows : fitting;
-  const Index rows = arguments.rows;
-  const Index part = std::min(rows, round_up(ceil_div(rows, ceil_div(rows, most)), granule));
-  std::array<Index, Rounding::max_rows> sum_rows;  // NOLINT(*-member-init)
-  for (Index row = 0; row < part; ++row) sum_rows[row] = row * Rounding::stride(arguments.columns);
-  const Index* const a_rows = arguments.a_rows;
-  const Index* const output_rows = std::exchange(arguments.c_rows, sum_rows.data());
-  for (Index first = 0; first < rows; first += part) {
-    arguments.a_rows = a_rows + first;
-    arguments.rows = std::min(part, rows - first);
-    loops::multiply(tile, depth, arguments);
-    rounding.store(arguments.c, arguments.columns, output_rows + first, arguments.rows);
-    arguments.next_b = 0;
-  }
-}
-
 }  // namespace
 
 void list_regions(const loops::Windows& windows, const Patch& patch, Index corner_offset,
@@ -85,7 +60,7 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                       Index tap_steps, const PixelRows& rows, kernels::TileArguments& arguments,
-                      const Rounding& rounding, const TapSpacing& spacing) {
+                      const loops::Rounding& rounding, const TapSpacing& spacing) {
   const std::byte* const panel = arguments.b;
   loops::Depth depth{.run_steps = tap_steps};
   for (int axis = 0; axis < 3; ++axis) {
@@ -102,7 +77,7 @@ void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops
     arguments.c_rows = rows.output_offsets + region->rows.first;
     arguments.rows = region->rows.count;
     if (rounding) {
-      multiply_and_round(tile, depth, arguments, rounding);
+      rounding.multiply(tile, depth, arguments);
     } else {
       loops::multiply(tile, depth, arguments);
     }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "loops/product.h"
+#include "loops/rounding.h"
 #include "ops/conv/patch.h"
-#include "ops/conv/rounding.h"
 
 namespace ranvier::ops::conv {
 
@@ -35,7 +35,7 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
 /// with `rounding`, those are only room for its sums.
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
                       Index tap_steps, const PixelRows& rows, kernels::TileArguments& arguments,
-                      const Rounding& rounding = {}, const TapSpacing& spacing = {});
+                      const loops::Rounding& rounding = {}, const TapSpacing& spacing = {});
 
 /// The expected cycles of `multiply_regions` on an average box, whose extent is about `largest`.
 double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, const Dims& largest,

@@ -81,7 +81,7 @@ void WinogradPlan::lay_out_scratch() {
   Dims largest = geometry.most_outputs(positions_of(grid.box(0)).extent);
   largest[channel_dim] = panels.width();
   values_layout = rounding ? finisher.output() : finisher.values_layout(largest);
-  if (rounding) largest = {form.points(), Rounding::stride(panels.width())};
+  if (rounding) largest = {form.points(), loops::Rounding::stride(panels.width())};
   // A slice's last vector may spill past its channels.
   tile_stride =
       odd_lines((geometry.windows[0].kernel - 1) * panel_inputs + round_up(panel_inputs, 16));

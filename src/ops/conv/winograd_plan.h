@@ -1,8 +1,8 @@
 #pragma once
 
+#include "loops/rounding.h"
 #include "ops/conv/foresight.h"
 #include "ops/conv/patch.h"
-#include "ops/conv/rounding.h"
 #include "ops/conv/winograd_tiles.h"
 #include "ops/operator.h"
 #include "runtime/scratch.h"
@@ -44,7 +44,7 @@ struct WinogradPlan {
   TileAxis across;
   kernels::Tile product_tile;
   loops::Finisher finisher;
-  Rounding rounding;
+  loops::Rounding rounding;
   loops::Panels panels;  // Of the plain weights.
   Index panel_inputs;    // That one panel reads.
   Index depth;

@@ -239,7 +239,7 @@ class Task {
   /// `direct` keeps the plain panel, once a tile has needed it. With `rounding`, `target` is only
   /// room for one tile.
   void transform_outputs(Index panel, const Phase& phase, const Dims& steps, const Target& target,
-                         const Rounding& rounding, kernels::TileArguments& direct) const {
+                         const loops::Rounding& rounding, kernels::TileArguments& direct) const {
     const Range columns = plan_.panels.columns(panel);
     Dims first = phase.positions.origin;
     for (int dim = 0; dim < first.size(); ++dim) first[dim] -= box_.origin[dim];
@@ -249,7 +249,7 @@ class Task {
     kernels::WinogradOutputs outputs{};
     outputs.point_stride = plan_.products_stride;
     outputs.row_stride = steps[row_dim] * plan_.down.window.dilation;
-    outputs.column_stride = rounding ? Rounding::stride(columns.count)
+    outputs.column_stride = rounding ? loops::Rounding::stride(columns.count)
                                      : steps[column_dim] * plan_.across.window.dilation;
     outputs.finish = target.finish;
 
@@ -299,7 +299,7 @@ class Task {
     return plan_.product_tile.lanewise ? plan_.geometry.group_outputs() : 1;
   }
 
-  void round_tile(const Rounding& rounding, const float* sums, Index channels,
+  void round_tile(const loops::Rounding& rounding, const float* sums, Index channels,
                   const TilePlace& tile, const Dims& steps) const {
     const Index first = offset_of(tile, steps);
     const Index row_stride = steps[row_dim] * plan_.down.window.dilation;

@@ -49,7 +49,7 @@ class Direct final : public Computation {
         g_(stacked ? stack_phases(geometry) : geometry),
         tile_(tile),
         finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
-        rounding_(stacked ? conv::Rounding() : conv::Rounding(finisher_, cpu.isa)),
+        rounding_(stacked ? loops::Rounding() : loops::Rounding(finisher_, cpu.isa)),
         panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, conv::Patch::Format::of(tile), grid_.largest(), inputs_of(0).count),
@@ -61,7 +61,7 @@ class Direct final : public Computation {
     values_ = stacked     ? Layout::dense(DataType::float32, outputs, channel_dim)
               : rounding_ ? finisher_.output()
                           : finisher_.values_layout(outputs);
-    if (rounding_) outputs = {positions, conv::Rounding::stride(panels_.width())};
+    if (rounding_) outputs = {positions, loops::Rounding::stride(panels_.width())};
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<conv::Region>(positions + 1);
@@ -134,7 +134,8 @@ class Direct final : public Computation {
                                   ? 0
                                   : loops::copy_cycles(isa, values, values_, channel_dim) +
                                         (pixels < values ? 4 * pixels * finisher_.passes() : 0);
-    return std::max(products, traffic) + unstacking + finisher_.cycles(values) +
+    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(values);
+    return std::max(products, traffic) + unstacking + finishing +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
            (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
   }
@@ -217,7 +218,7 @@ class Direct final : public Computation {
   conv::Geometry g_;  // Of the products: `whole_`, or its stacked form.
   kernels::Tile tile_;
   loops::Finisher finisher_;
-  conv::Rounding rounding_;
+  loops::Rounding rounding_;
   loops::Panels panels_;
   loops::Grid grid_;  // Of positions.
   conv::Patch patch_;

@@ -7,6 +7,7 @@
 #include "loops/copy.h"
 #include "loops/panels.h"
 #include "loops/product.h"
+#include "loops/rounding.h"
 #include "loops/tasks.h"
 #include "ops/matmul/geometry.h"
 #include "ops/matmul/matmul.h"
@@ -42,6 +43,9 @@ class Tiled final : public Computation {
         isa_(cpu.isa),
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
+        // A generated tile must get the calls that were rehearsed.
+        rounding_(tile.generated == nullptr ? loops::Rounding(finisher_, cpu.isa)
+                                            : loops::Rounding()),
         panels_(tile_, cpu.isa, b_operand(problem, geometry)),
         steps_(ceil_div(geometry.depth, tile_.step_elements())) {
     const int columns = g_.column_dim();
@@ -123,8 +127,9 @@ class Tiled final : public Computation {
     c_rows_ = scratch.reserve<Index>(rows);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     largest[g_.column_dim()] = panels_.width();
-    values_ = finisher_.values_layout(largest);
-    if (finisher_.buffered()) buffer_ = scratch.reserve<float>(product(largest));
+    values_ = rounding_ ? finisher_.output() : finisher_.values_layout(largest);
+    if (finisher_.buffered())
+      buffer_ = scratch.reserve<float>(rows * loops::Rounding::stride(panels_.width()));
     if (stages_a_) {
       largest[g_.column_dim()] = odd_lines(steps_) * tile_.step_elements();
       staged_ = Layout::dense(tile_.type, largest, g_.column_dim());
@@ -169,7 +174,8 @@ class Tiled final : public Computation {
             : 0;
     const double traffic = loops::traffic_cycles(
         (rows + columns) * static_cast<double>(g_.depth * size_of(g_.b.type)));
-    return 100 + std::max(products, traffic) + staging + finisher_.cycles(rows * columns) +
+    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(rows * columns);
+    return 100 + std::max(products, traffic) + staging + finishing +
            (packs ? panels_.pack_cycles() : 0);
   }
 
@@ -212,8 +218,12 @@ class Tiled final : public Computation {
       kernels::Lookahead lookahead;
       panels_.foresee_after(panel, lookahead, b.source);
       arguments.lookahead = loops::paced(lookahead, tile_, arguments.rows, steps_);
-      loops::multiply(tile_, {.run_steps = steps_}, arguments);
-      finisher_.finish(call, box, values, values_);
+      if (rounding_) {
+        rounding_.at(call, values_, box.origin).multiply(tile_, {.run_steps = steps_}, arguments);
+      } else {
+        loops::multiply(tile_, {.run_steps = steps_}, arguments);
+        finisher_.finish(call, box, values, values_);
+      }
     }
   }
 
@@ -221,6 +231,7 @@ class Tiled final : public Computation {
   Isa isa_;
   kernels::Tile tile_;
   loops::Finisher finisher_;
+  loops::Rounding rounding_;
   loops::Panels panels_;
   Index steps_;
   bool stages_a_ = false;
@@ -246,7 +257,8 @@ Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometr
   if (problem.inputs[weights_input].type() == fastest.type) return native;
   // Rounding both operands may cost more than it saves.
   Offer full = in_float32();
-  return std::move(full.computation->needs().cycles <= native.computation->needs().cycles ? full : native);
+  return std::move(full.computation->needs().cycles <= native.computation->needs().cycles ? full
+                                                                                          : native);
 }
 
 Offer offer_tiled_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
