@@ -723,7 +723,7 @@ TEST_F(Cuda, WhatTheBackEndLacksIsNamed) {
   const GpuArray blocked(random.array(TensorDesc::from_tag(float32, {1, 8, 2, 2}, "nChw8c")));
   EXPECT_TRUE(fails_with([&] { softmax(blocked); }, {"softmax", "cuda:0", "blocked"}));
   const GpuArray integers(random.array({DataType::int64, {4}}));
-  EXPECT_TRUE(fails_with([&] { sum(integers); }, {"sum", "cuda:0", "int64"}));
+  EXPECT_TRUE(fails_with([&] { sum(integers); }, {"sum", "cuda:0", "integers"}));
 }
 
 TEST_F(Cuda, AGpuThatDoesNotExistIsNamed) {

@@ -28,8 +28,10 @@ SUITE = (
     "Cuda*:Conv*:Winograd.*:Matmul.*:Elementwise.*:Map.*:Norm*:Softmax.*:Reduce.*:Pool.*"
     ":Reorder.*:Cast.*:Float16*"
 )
+# Each of these takes up to 35 GB, so they run in turn.
+HUGE = "CudaHuge.*:*FarApart"
 # The sanitizer makes launches wait, and is too slow for the largest tensors.
-UNSANITIZED = "CudaStream.*:CudaGraph.*:CudaHuge.*:*FarApart:*HundredsOfLongOnes*"
+UNSANITIZED = f"CudaStream.*:CudaGraph.*:{HUGE}:*HundredsOfLongOnes*"
 SHARED_MEMORY = (
     "CudaFamily.TwoRuns*/kernels:Cuda.GroupNorm*:Cuda.AnUnusualRow*"
     ":CudaRows.OfAWarpOrABlock/*_float32:CudaRows.SoMany*_float16"
@@ -78,7 +80,8 @@ class Steps:
 
     def suite(self) -> Faults:
         """The conformance suite and the GPU's own tests, at full size."""
-        faults = self._run_shards("suite", f"{SUITE}-CudaGraph.*", 90, 2 * self.jobs)
+        faults = self._run_shards("suite", f"{SUITE}-CudaGraph.*:{HUGE}", 90, 2 * self.jobs)
+        faults += self._run_shards("huge", HUGE, 90, 1)
         # With a process for each test, what they capture is the first call of all.
         faults += self._run_shards("graphs", "CudaGraph.*", 40, 6)
         return faults + self._check_tally("suite")

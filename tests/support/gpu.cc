@@ -51,6 +51,11 @@ bool updates_statistics(const Problem& problem) {
   return computes && problem.inputs.size() > 1 && problem.inputs[1].present();
 }
 
+bool has_huge_padding(const Problem& problem) {
+  const auto* const options = std::get_if<ConvTransposeOptions>(&problem.options);
+  return options != nullptr && options->padding.before[0] > 4096;
+}
+
 bool is_promised(const Problem& problem) {
   const bool converts = problem.op == Operator::reorder || problem.op == Operator::cast;
   for (bool first = true; const TensorDesc& input : problem.inputs) {
@@ -62,7 +67,7 @@ bool is_promised(const Problem& problem) {
   const auto is_plain = [&](const TensorDesc& output) {
     return !output.blocked() && (!converts || output.type() != DataType::int64);
   };
-  return is_promised(problem.op) && !updates_statistics(problem) &&
+  return is_promised(problem.op) && !updates_statistics(problem) && !has_huge_padding(problem) &&
          std::ranges::all_of(problem.outputs.empty()
                                  ? infer_outputs(problem.op, problem.options, problem.inputs)
                                  : problem.outputs,
@@ -109,7 +114,7 @@ GpuArray::GpuArray(const Array& array, std::optional<Index> shift) : desc_(array
   const auto address = reinterpret_cast<std::uintptr_t>(array.bytes().data());
   const Index skipped = shift ? *shift * size_of(desc_.type()) % vector_bytes
                               : static_cast<Index>(address % vector_bytes);
-  allocation_ = gpu_memory::allocate(skipped + desc_.byte_count(), is_sparse(desc_));
+  allocation_ = gpu_memory::allocate(skipped + desc_.byte_count());
   span_ = {allocation_.get() + skipped, array.bytes().size()};
   gpu_memory::copy(allocation_.get(), std::vector(skipped, unwritten).data(), skipped);
   assign(array);

@@ -20,10 +20,9 @@ void check(cudaError_t status) {
 
 }  // namespace
 
-std::shared_ptr<std::byte> allocate(std::int64_t bytes, bool sparse) {
+std::shared_ptr<std::byte> allocate(std::int64_t bytes) {
   void* memory = nullptr;
-  check(sparse ? cudaMallocManaged(&memory, bytes, cudaMemAttachGlobal)
-               : cudaMalloc(&memory, bytes));
+  check(cudaMalloc(&memory, bytes));
   return {static_cast<std::byte*>(memory), cudaFree};
 }
 
@@ -37,7 +36,7 @@ void wait() { check(cudaDeviceSynchronize()); }
 
 #else
 
-std::shared_ptr<std::byte> allocate(std::int64_t /*bytes*/, bool /*sparse*/) {
+std::shared_ptr<std::byte> allocate(std::int64_t /*bytes*/) {
   throw std::logic_error("these tests were built without CUDA");
 }
 void copy(void* /*to*/, const void* /*from*/, std::int64_t /*bytes*/) {}

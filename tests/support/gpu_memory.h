@@ -8,8 +8,8 @@
 
 namespace ranvier::test::gpu_memory {
 
-/// Exactly `bytes`. Of a `sparse` allocation, only the pages that are used take memory.
-std::shared_ptr<std::byte> allocate(std::int64_t bytes, bool sparse = false);
+/// Exactly `bytes`.
+std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 
 /// In either direction. It returns when the copy is done.
 void copy(void* to, const void* from, std::int64_t bytes);

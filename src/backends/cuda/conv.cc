@@ -1,7 +1,9 @@
 // Convolution and transposed convolution on cuDNN. What it cannot read or fuse goes through the map
 // kernel.
 
+#include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "backends/cuda/builders.h"
 #include "backends/cuda/cudnn.h"
@@ -89,6 +91,7 @@ class ConvBuilder {
 
   Refusal build() {
     if (input_.desc.element_count() == 0) return finish(zeros(pipeline_, {DataType::float32, {}}));
+    if (!has_modest_options()) return "the padding, stride and dilation may not dwarf the tensors";
     convolution_.input = packed(convolution_.transposed ? input_ : framed(input_), input_.type());
     convolution_.weights = packed(weights_, weights_.type());
     if (add_fused()) return {};
@@ -117,6 +120,18 @@ class ConvBuilder {
   Operand packed(const Operand& operand, DataType type) {
     if (const std::optional<Operand> same = as_packed(operand, type)) return *same;
     return Map(operand).store(pipeline_, layout(type, operand.shape()));
+  }
+
+  /// cuDNN counts in 32 bits, and a frame is written out in full.
+  bool has_modest_options() const {
+    for (int dim = 2; const ConvAxis& axis : axes_) {
+      const Index sizes = input_.desc.size(dim) + weights_.desc.size(dim) + output_.desc.size(dim);
+      ++dim;
+      if (std::max({axis.stride, axis.dilation, axis.padding}) >= Index{1} << 30 ||
+          std::abs(axis.before) + std::abs(axis.after) > 4 * sizes + 4096)
+        return false;
+    }
+    return true;
   }
 
   bool has_frame() const {
@@ -157,7 +172,10 @@ class ConvBuilder {
     fused.output = *output;
     fused.fusion = *fusion;
     if (bias_.present()) fused.bias = packed(bias_, bias_.type());
-    return fused.add_to(pipeline_);
+    if (fused.add_to(pipeline_)) return true;
+    if (!std::exchange(fused.fusion.relu, false) || !fused.add_to(pipeline_)) return false;
+    add_relu_in_place(pipeline_, *output);
+    return true;
   }
 
   /// For 16-bit operands that no engine sums into float32. TF32 holds them exactly.

@@ -69,12 +69,9 @@ cublasLtMatmulDescOpaque_t describe(const BatchedProduct& product) {
       transposition(product.b));
   set(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_TRANSB,
       transposition(product.a));
-  const cublasLtEpilogue_t with_bias =
-      product.fusion.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-  const cublasLtEpilogue_t without =
-      product.fusion.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-  set(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_EPILOGUE,
-      product.bias.present() ? with_bias : without);
+  if (product.bias.present())
+    set(cublasLtMatmulDescSetAttribute, description, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        CUBLASLT_EPILOGUE_BIAS);
   return description;
 }
 
@@ -155,6 +152,8 @@ bool BatchedProduct::add_to(Pipeline& pipeline) const {
   if (found == 0) return false;
   stage.workspace = pipeline.scratch(static_cast<Index>(stage.kernel.workspaceSize));
   pipeline.add(stage);
+  // cuBLASLt's own relu is max(x, 0), which need not keep a NaN.
+  if (fusion.relu) add_relu_in_place(pipeline, output);
   return true;
 }
 

@@ -4,7 +4,7 @@
 
 namespace ranvier::backends::cuda {
 
-/// relu(a b + bias + scale residual), as one call of cuBLASLt.
+/// relu(a b + bias + scale residual), on cuBLASLt.
 struct BatchedProduct {
   /// Each is (batch, rows, columns), and `is_matrix`. The output's columns are neighbours.
   Operand a;

@@ -1,5 +1,6 @@
 #include "backends/cuda/fusion.h"
 
+#include "backends/cuda/map.h"
 #include "core/overlap.h"
 #include "core/steps.h"
 
@@ -26,6 +27,10 @@ std::optional<Fusion> Fusion::of(const Pipeline& pipeline) {
                           same_arrangement(fusion.residual.desc, problem.outputs[0]);
                  });
   return fits ? std::optional(fusion) : std::nullopt;
+}
+
+void add_relu_in_place(Pipeline& pipeline, const Operand& output) {
+  Map(output).activate(Activation::relu).store(pipeline, output);
 }
 
 }  // namespace ranvier::backends::cuda

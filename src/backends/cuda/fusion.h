@@ -17,4 +17,7 @@ struct Fusion {
   static std::optional<Fusion> of(const Pipeline& pipeline);
 };
 
+/// A pass of its own adds no error, since relu and rounding commute.
+void add_relu_in_place(Pipeline& pipeline, const Operand& output);
+
 }  // namespace ranvier::backends::cuda

@@ -77,7 +77,10 @@ void deal_rows_among(RowArguments& arguments, int clusters) {
   const Index unit = least_step(arguments);
   const Index step =
       std::max<Index>(clusters * arguments.launch.teams_per_cluster() / unit, 1) * unit;
-  set_turns(arguments, step, ceil_div(arguments.rows, step));
+  // A team sums its rows in float32, which would drift over more.
+  constexpr Index most_turns = 128;
+  const Index turns = ceil_div(arguments.rows, step);
+  set_turns(arguments, step, ceil_div(turns, ceil_div(turns, most_turns)));
 }
 
 FoldLaunch choose_fold_launch(Index lines, Index length, Index group, bool across, const Gpu& gpu) {

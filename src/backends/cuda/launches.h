@@ -16,7 +16,8 @@ std::optional<RowLaunch> choose_team(const RowArguments& arguments, const Gpu& g
 
 /// Gives each team a few rows, on as many blocks as that takes.
 void deal_rows(RowArguments& arguments, const Gpu& gpu);
-/// Gives all rows to about `clusters` clusters, for work that has a cost for each team.
+/// Gives all rows to about `clusters` clusters, or a multiple, for work that has a cost for each
+/// team.
 void deal_rows_among(RowArguments& arguments, int clusters);
 
 FoldLaunch choose_fold_launch(Index lines, Index length, Index group, bool across, const Gpu& gpu);

@@ -51,10 +51,11 @@ __global__ __launch_bounds__(fold_threads) void along_kernel(
   Packs<size, count> packs{.limit = part_start(arguments, blockIdx.y + 1)};
   const Index base = arguments.other.offset(line);
   auto state = fold.start(line);
-  for (Index start = part_start(arguments, blockIdx.y) + lane * size; start < packs.limit;
-       start += team * size * count) {
+  const Index apart = Index{team} * size;
+  for (Index start = part_start(arguments, blockIdx.y) + Index{lane} * size; start < packs.limit;
+       start += apart * count) {
     unrolled<count>([&](int pack) {
-      packs.first[pack] = start + pack * team * size;
+      packs.first[pack] = start + pack * apart;
       packs.base[pack] = base;
     });
     float values[count * size];
@@ -76,7 +77,7 @@ __global__ __launch_bounds__(fold_threads) void across_kernel(
     const __grid_constant__ FoldArguments arguments) {
   constexpr int size = FoldLaunch::across_pack;
   constexpr int count = FoldLaunch::across_packs;
-  using State = typename Fold::State;
+  using State = Fold::State;
   const Fold fold{{arguments}};
   const int team = arguments.launch.team;
   const int width = fold_threads / team;  // Neighbouring threads have neighbouring lines.
@@ -86,17 +87,19 @@ __global__ __launch_bounds__(fold_threads) void across_kernel(
   Packs<size, count> packs{.limit = arguments.lines};
   State states[size];
   unrolled<size>([&](int i) { states[i] = fold.start(min(first_line + i, arguments.lines - 1)); });
+  const Index apart = team;
   const Index end = part_start(arguments, blockIdx.y + 1);
-  for (Index start = part_start(arguments, blockIdx.y) + lane; start < end; start += team * count) {
+  for (Index start = part_start(arguments, blockIdx.y) + lane; start < end;
+       start += apart * count) {
     unrolled<count>([&](int pack) {
       packs.first[pack] = first_line;
-      packs.base[pack] = arguments.other.offset(min(start + pack * team, end - 1));
+      packs.base[pack] = arguments.other.offset(min(start + pack * apart, end - 1));
     });
     float values[count * size];
     packs.load(arguments.input, values);
     fold.prepare(values);
     unrolled<count>([&](int pack) {
-      const Index position = start + pack * team;
+      const Index position = start + pack * apart;
       if (position >= end) return;
       unrolled<size>([&](int i) { fold.add(states[i], values[pack * size + i], position); });
     });
@@ -118,7 +121,7 @@ __global__ __launch_bounds__(fold_threads) void across_kernel(
 template <class Fold>
 __global__ __launch_bounds__(fold_threads) void merge_kernel(
     const __grid_constant__ FoldArguments arguments) {
-  using State = typename Fold::State;
+  using State = Fold::State;
   const Fold fold{{arguments}};
   const int team = arguments.launch.merging_team;
   const int lane = static_cast<int>(threadIdx.x) & (team - 1);

@@ -90,13 +90,14 @@ template <bool Narrow>
 __global__ __launch_bounds__(map_threads) void map_kernel(
     const __grid_constant__ MapArguments arguments) {
   constexpr int size = Narrow ? 8 : 4;
-  const Index first = Index{blockIdx.x} * arguments.turns * map_tile;
-  const Index end = min(first + arguments.turns * map_tile, arguments.count);
+  const Index first = blockIdx.x * arguments.per_block();
+  const Index end = min(first + arguments.per_block(), arguments.count);
   fetch_ahead(arguments, first, end);
 
-  for (Index start = first + threadIdx.x * size; start < end; start += map_tile) {
+  for (Index start = first + Index{threadIdx.x} * size; start < end; start += map_tile) {
     Packs<size, per_thread / size> packs{.limit = arguments.count};
-    unrolled<per_thread / size>([&](int i) { packs.first[i] = start + i * size * map_threads; });
+    unrolled<per_thread / size>(
+        [&](int i) { packs.first[i] = start + Index{i} * size * map_threads; });
     Values x{};
     unsigned marks = 0;
     for (int index = 0; index < arguments.instruction_count; ++index) {
@@ -122,7 +123,7 @@ __global__ __launch_bounds__(map_threads) void map_kernel(
 }  // namespace
 
 cudaError_t launch(const MapArguments& arguments, cudaStream_t stream) {
-  const auto blocks = static_cast<unsigned>(ceil_div(arguments.count, arguments.turns * map_tile));
+  const auto blocks = static_cast<unsigned>(ceil_div(arguments.count, arguments.per_block()));
   (arguments.narrow ? map_kernel<true>
                     : map_kernel<false>)<<<blocks, map_threads, 0, stream>>>(arguments);
   return cudaGetLastError();

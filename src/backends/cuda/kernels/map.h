@@ -48,6 +48,9 @@ struct Instruction {
   ActivationFn activation{};
 };
 
+inline constexpr int map_threads = 128;
+inline constexpr int map_tile = 16 * map_threads;
+
 struct MapArguments {
   static constexpr int max_instructions = 16;
   static constexpr int max_operands = 8;
@@ -61,11 +64,9 @@ struct MapArguments {
   std::array<Instruction, max_instructions> instructions{};
   std::array<Strided, max_operands> operands{};
 
+  constexpr Index per_block() const { return Index{turns} * map_tile; }
   constexpr int pack() const { return narrow ? 8 : 4; }
 };
-
-inline constexpr int map_threads = 128;
-inline constexpr int map_tile = 16 * map_threads;
 
 cudaError_t launch(const MapArguments& arguments, cudaStream_t stream);
 
