@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "core/steps.h"
+#include "dispatch/catalog.h"
 #include "graph/match.h"
 #include "graph/passes.h"
+#include "ops/checks.h"
 
 namespace ranvier::graph {
 namespace {
@@ -18,11 +20,28 @@ bool is_conv(const Node& node) { return node.kind == Kind::call && node.op <= Op
 /// Whether `id` is computed for one reader alone, by an operator that has room for more steps.
 bool takes_steps(const Model& model, Id id, int count) {
   const Node& node = model[id];
-  if (node.kind != Kind::call || node.uses != 1 || node.type != DataType::float32) return false;
-  if (node.is(Operator::elementwise) && model[node.inputs[0]].type != DataType::float32)
-    return false;
+  if (node.kind != Kind::call || node.uses != 1 || !ops::is_floating(node.type)) return false;
+  if (node.is(Operator::elementwise) && !ops::is_floating(model[node.inputs[0]].type)) return false;
   const Steps steps(node.options);
   return steps.epilogue != nullptr && steps.size() + count <= max_epilogue_steps;
+}
+
+/// Whether `node` can write its result in `type`, with no other rounding.
+bool can_give(const Node& node, DataType type) {
+  return node.type == type || (!node.rounds && dispatch::family_of(node.op).converts_output);
+}
+
+/// What a fusion works out for itself is float32, so that it adds no rounding.
+Id in_float32(Model& model, Operator op, Id a, Id b) {
+  return model.call(op, MapOptions{},
+                    {model.cast(a, DataType::float32), model.cast(b, DataType::float32)});
+}
+
+/// The float32 values of weights, if they can be scaled with no more rounding than they get now.
+/// Scaled weights might leave float16's range.
+Id scalable(const Model& model, Id weight) {
+  if (model[weight].type == DataType::bfloat16) weight = cast_source(model, weight);
+  return weight != absent && model[weight].type == DataType::float32 ? weight : absent;
 }
 
 /// `operand` as a vector, if it varies along `dim` of `node` and no other.
@@ -48,16 +67,17 @@ bool absorb_in_product(Model& model, Node& node, StepKind kind, Id operand) {
   if (vector == absent || (bias != absent && model[bias].shape != model[vector].shape))
     return false;
   if (kind == StepKind::add) {
-    bias = bias == absent ? vector : model.call(Operator::add, MapOptions{}, {bias, vector});
+    bias = bias == absent ? vector : in_float32(model, Operator::add, bias, vector);
     return true;
   }
   // Scaling weights that may change would cost a pass over them on every run.
-  if (!weight.fixed || !model[vector].fixed) return false;
+  const Id unrounded = scalable(model, node.inputs[weight_input]);
+  if (!weight.fixed || !model[vector].fixed || unrounded == absent) return false;
   Dims per_filter = Dims::filled(weight.rank(), 1);
   per_filter[0] = weight.shape[0];
-  node.inputs[weight_input] = model.call(
-      Operator::mul, MapOptions{}, {node.inputs[weight_input], model.reshape(vector, per_filter)});
-  if (bias != absent) bias = model.call(Operator::mul, MapOptions{}, {bias, vector});
+  node.inputs[weight_input] = model.cast(
+      in_float32(model, Operator::mul, unrounded, model.reshape(vector, per_filter)), weight.type);
+  if (bias != absent) bias = in_float32(model, Operator::mul, bias, vector);
   return true;
 }
 
@@ -177,7 +197,7 @@ void absorb_batch_norm(Model& model, Id id) {
       steps.pop_back();
       operands.pop_back();
     }
-    operands.insert(operands.begin(), first);
+    operands.insert(operands.begin(), model.cast(first, DataType::float32));
     return model.call(Operator::elementwise, ElementwiseOptions{std::move(steps)},
                       std::move(operands));
   };
@@ -201,15 +221,17 @@ void absorb_step(Model& model, Id id) {
     const int count = Steps(node.options).size() + 1;
     // What is fixed is computed once, so it must not take in work that is not.
     if (!takes_steps(model, input, count) || model[input].shape != node.shape ||
-        model[input].fixed != node.fixed)
+        model[input].fixed != node.fixed || !can_give(model[input], node.type) ||
+        (node.fixed && model[input].type != node.type))
       return false;
     Node fused = model[input];
+    fused.type = node.type;
     if (step) append(model, fused, *step, operand);
     append_steps_of(model, fused, node);
     model.replace(id, std::move(fused));
     return true;
   };
-  if (node.type != DataType::float32) return;
+  if (!ops::is_floating(node.type)) return;
   if (node.op == Operator::elementwise) {
     absorb(node.inputs[0], {}, absent);
   } else if (const auto affine = affine_of(model, id); affine && is_exact(node, *affine)) {
@@ -219,7 +241,7 @@ void absorb_step(Model& model, Id id) {
   } else if (is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul)) {
     const Step step = node.op == Operator::add ? Step::add() : Step::mul();
     either_way(node, [&](Id input, Id operand) {
-      return model[operand].type == DataType::float32 && absorb(input, step, operand);
+      return ops::is_floating(model[operand].type) && absorb(input, step, operand);
     });
   }
 }
@@ -259,6 +281,39 @@ void absorb_skip(Model& model, Id id) {
   norm.inputs[0] = model[sum].inputs[0];
   norm.inputs[skip_input] = model[sum].inputs[1];
   model.replace(id, std::move(norm));
+}
+
+void absorb_cast(Model& model, Id id) {
+  const Id source = cast_source(model, id);
+  if (source == absent || model[id].fixed || !can_give(model[source], model[id].type)) return;
+  Node fused = model[source];
+  const bool has_no_steps = fused.is(Operator::softmax) || fused.is(Operator::log_softmax) ||
+                            fused.is(Operator::scaled_dot_product_attention);
+  if (has_no_steps ? fused.uses != 1 : !takes_steps(model, source, 0)) return;
+  fused.type = model[id].type;
+  fused.rounds = ops::is_narrow(fused.type);
+  model.replace(id, std::move(fused));
+}
+
+void absorb_widenings(Model& model, Id id) {
+  const auto is_widening = [&](Id input) {
+    // A fixed value is widened only once.
+    return input != absent && cast_source(model, input) != absent && !model[input].fixed &&
+           model[input].type == DataType::float32;
+  };
+  if (!ops::is_floating(model[id].type) || std::ranges::none_of(model[id].inputs, is_widening))
+    return;
+  Node node = model[id];
+  const auto* norm = std::get_if<LayerNormOptions>(&node.options);
+  constexpr Operator mixing[] = {Operator::elementwise, Operator::add,     Operator::sub,
+                                 Operator::mul,         Operator::softmax, Operator::log_softmax};
+  const bool all =
+      std::ranges::count(mixing, node.op) > 0 || (norm != nullptr && !norm->return_sum);
+  const auto operands = static_cast<std::size_t>(Steps(node.options).operand_count());
+  for (Id& input : std::span(node.inputs).last(all ? node.inputs.size() : operands)) {
+    if (is_widening(input)) input = model[input].inputs[0];
+  }
+  model.replace(id, std::move(node));
 }
 
 }  // namespace ranvier::graph

@@ -85,7 +85,14 @@ Id band_of(Model& model, std::span<const Link> chain, Range images, Range rows) 
   padding = Padding::asymmetric({read.first - first, padding.before[1]},
                                 {end - read.end(), padding.after[1]});
   model.continue_label_of(link.id);
-  return model.call(node.op, node.options, node.inputs);
+  const Id band = model.cast(model.call(node.op, node.options, node.inputs), node.type);
+  // The link may have taken in a cast.
+  if (model[band].is(Operator::cast)) {
+    Node converting = model[model[band].inputs[0]];
+    converting.type = node.type;
+    model.replace(band, std::move(converting));
+  }
+  return band;
 }
 
 /// Concatenates `part(range)` over `size` indices of `dim`, cut evenly into `count` ranges.

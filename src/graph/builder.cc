@@ -111,7 +111,8 @@ std::vector<Value> GraphBuilder::call_all(Operator op, const Options& options, L
 }
 
 Value GraphBuilder::call(Operator op, const Options& options, List<Value> inputs) {
-  return {model_.call(op, options, checked_inputs(model_, op, options, inputs))};
+  const graph::Id id = model_.call(op, options, checked_inputs(model_, op, options, inputs));
+  return {op == Operator::cast ? model_.cast(inputs[0].id, model_[id].type) : id};
 }
 
 Value GraphBuilder::reshape(Value value, const Dims& shape) {

@@ -7,6 +7,7 @@
 #include "core/layout.h"
 #include "graph/match.h"
 #include "graph/passes.h"
+#include "ops/checks.h"
 
 namespace ranvier::graph {
 namespace {
@@ -23,9 +24,8 @@ bool is_bare_product(const Model& model, Id id) {
     return operand.rank() == node.rank() &&
            std::equal(node.shape.begin(), node.shape.end() - 2, operand.shape.begin());
   };
-  return node.type == DataType::float32 && node.rank() >= 2 && !options.transpose_a &&
-         !options.transpose_b && node.inputs[2] == absent && same_batch(node.inputs[0]) &&
-         same_batch(node.inputs[1]);
+  return node.rank() >= 2 && !options.transpose_a && !options.transpose_b &&
+         node.inputs[2] == absent && same_batch(node.inputs[0]) && same_batch(node.inputs[1]);
 }
 
 /// Whether both are batches of matrices of one size.
@@ -80,6 +80,7 @@ std::optional<Scores> scores_of(Model& model, Id id) {
   if (is_bare_product(model, id)) return Scores{id};
   if (const Id source = before_rebatching(model, id); source != absent)
     return scores_of(model, source);
+  if (const Id source = cast_source(model, id); source != absent) return scores_of(model, source);
   if (const auto affine = affine_of(model, id); affine && affine->shift == 0) {
     auto scores = scores_of(model, affine->input);
     if (!scores || !scores->masks.empty()) return {};
@@ -89,7 +90,7 @@ std::optional<Scores> scores_of(Model& model, Id id) {
   if (is_plain(model, id, Operator::where)) return filled_scores(model, node);
   if (!is_plain(model, id, Operator::add)) return {};
   return either_way(node, [&](Id input, Id mask) -> std::optional<Scores> {
-    if (model[input].shape != node.shape || model[mask].type != DataType::float32) return {};
+    if (model[input].shape != node.shape || !ops::is_floating(model[mask].type)) return {};
     auto scores = scores_of(model, input);
     return scores && scores->add_mask(mask, node.shape) ? scores : std::nullopt;
   });
@@ -114,6 +115,12 @@ Id transposed(Model& model, Id id) {
   return merged.kind == Kind::permute && same_matrices(node.shape, merged.shape)
              ? model.reshape(transposed(model, node.inputs[0]), select(node.shape, order))
              : model.permute(id, order);
+}
+
+/// `id` before any cast. A 16-bit model often takes its softmax in float32.
+Id uncast(const Model& model, Id id) {
+  const Id source = cast_source(model, id);
+  return source != absent && model[id].uses == 1 ? source : id;
 }
 
 /// What `id` is with each NaN made zero. That is how a model spells zeros for a hidden row.
@@ -146,15 +153,16 @@ Id unrepeated(Model& model, Id id) {
 void find_attention(Model& model, Id id) {
   if (!is_bare_product(model, id) || product(model[id].shape) == 0) return;
   const Id value = model[id].inputs[1];
-  const Id guarded = unguarded(model, model[id].inputs[0]);
-  const Node& weights = model[guarded == absent ? model[id].inputs[0] : guarded];
+  const Id left = uncast(model, model[id].inputs[0]);
+  const Id guarded = unguarded(model, left);
+  const Node& weights = model[guarded == absent ? left : guarded];
   if (!weights.is(Operator::softmax) || weights.uses != (guarded == absent ? 1 : 2) ||
       weights.shape.back() == 0)
     return;
   const Index dim = std::get<SoftmaxOptions>(weights.options).dim;
   if (dim != -1 && dim != weights.rank() - 1) return;
   const auto scores = scores_of(model, weights.inputs[0]);
-  if (!scores) return;
+  if (!scores || model[scores->product].type != model[id].type) return;
   const std::vector<Id>& operands = model[scores->product].inputs;
   double scale = scores->scale;
   const Id query = unscaled(model, operands[0], scale);
@@ -173,8 +181,12 @@ void find_attention(Model& model, Id id) {
   };
 
   Id mask = absent;
-  for (const Id each : scores->masks)
-    mask = mask == absent ? each : model.call(Operator::add, MapOptions{}, {mask, each});
+  for (const Id each : scores->masks) {
+    mask = mask == absent ? each
+                          : model.call(Operator::add, MapOptions{},
+                                       {model.cast(mask, DataType::float32),
+                                        model.cast(each, DataType::float32)});
+  }
   if (mask != absent && model[mask].rank() < 2)
     mask = model.reshape(mask, {1, product(model[mask].shape)});
   // The parts give NaN for a row that is all -infinity, and the fused operator gives zeros. That
@@ -183,7 +195,8 @@ void find_attention(Model& model, Id id) {
     const Id highest =
         model.call(Operator::amax, ReduceOptions{.dim = -1, .keepdim = true}, {mask});
     const Id nan_or_zero = model.call(Operator::mul, MapOptions{}, {highest, model.number(0)});
-    return model.call(Operator::add, MapOptions{}, {rows, nan_or_zero});
+    return model.call(Operator::add, MapOptions{},
+                      {rows, model.cast(nan_or_zero, model[rows].type)});
   };
   const bool needs_nans = mask != absent && guarded == absent;
   const bool in_mask = needs_nans && product(model[mask].shape) <= product(model[id].shape);

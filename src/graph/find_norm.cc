@@ -41,7 +41,7 @@ Dims averaged_dims(const Model& model, Id id) {
 }
 
 bool try_norm(Model& model, Id id, Id x, Id variance) {
-  if (variance == absent || model[x].type != DataType::float32) return false;
+  if (variance == absent || model[x].type != model[id].type) return false;
   const auto with_eps = affine_of(model, variance);
   if (!with_eps || with_eps->scale != 1 || !(with_eps->shift > 0)) return false;
   const Dims dims = averaged_dims(model, with_eps->input);
@@ -51,7 +51,7 @@ bool try_norm(Model& model, Id id, Id x, Id variance) {
   const std::vector<Id>& parts = model[x].inputs;
   const bool centred =
       is_plain(model, x, Operator::sub) && averaged_dims(model, parts[1]) == dims &&
-      model[parts[1]].inputs[0] == parts[0] && model[parts[0]].type == DataType::float32;
+      model[parts[1]].inputs[0] == parts[0] && model[parts[0]].type == model[x].type;
   // The norms work on the last dimensions, which a view can make these.
   Dims order;
   for (const Index dim : all_dims(model[x].rank())) {

@@ -25,8 +25,8 @@ bool is_worth_splitting(const Model& model, const Node& conv) {
   const Algorithm wanted =
       options.algorithm == Algorithm::automatic ? algorithm() : options.algorithm;
   // The parts' sums would each be rounded to a 16-bit type.
-  return conv.type == DataType::float32 && taps >= min_taps && taps <= max_taps &&
-         product(weight) == weight[0] * weight[1] * taps &&
+  return conv.type == DataType::float32 && model[conv.inputs[0]].type == conv.type &&
+         taps >= min_taps && taps <= max_taps && product(weight) == weight[0] * weight[1] * taps &&
          options.stride[weight.size() - 3] == 1 && wanted != Algorithm::direct &&
          std::min(weight[0] / options.groups, weight[1]) >= min_channels &&
          conv.rank() == weight.size() && product(conv.shape) >= min_positions * weight[0] &&

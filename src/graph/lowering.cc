@@ -303,15 +303,18 @@ class Lowering {
     const auto plan_for = [&](List<View> outputs) {
       return dispatch::cached_program(node.op, node.options, views_, outputs, fixed_weights);
     };
-    if (is_free(id) && !is_batched_conv(model_, node)) return plan_for({});
-    if (node.op <= Operator::linear) {
+    if (is_free(id) ? is_batched_conv(model_, node) : node.op <= Operator::linear) {
       return plan_for({{nullptr, is_free(id) ? TensorDesc::channels_last(node.type, node.shape)
                                              : places_[id].desc}});
     }
-    const auto natural = plan_for({});
+    auto natural = plan_for({});
+    const TensorDesc& first = natural->problem().outputs[0];
+    if (is_free(id) && first.type() == node.type) return natural;
     std::vector<View> outputs;
     for (const TensorDesc& desc : natural->problem().outputs) outputs.emplace_back(nullptr, desc);
-    outputs[0].desc = places_[id].desc;
+    outputs[0].desc = is_free(id)
+                          ? TensorDesc(node.type, node.shape, first.strides(), first.blocks())
+                          : places_[id].desc;
     return plan_for(outputs);
   }
 

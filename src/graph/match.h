@@ -15,15 +15,19 @@ bool is_plain(const Model& model, Id id, Operator op);
 /// The value of a scalar, seen through any views.
 std::optional<double> scalar_of(const Model& model, Id id);
 
-/// The function of a float32 node that is one activation of its input.
+/// What `id` is a cast of, from one float type to another, or else `absent`.
+Id cast_source(const Model& model, Id id);
+
+/// The function of a floating-point node that is one activation of its input.
 std::optional<ActivationFn> activation_of(const Model& model, Id id);
 bool is_activation(const Model& model, Id id, Activation kind);
 
-/// A float32 node that is `scale * input + shift`, for scalars.
+/// A floating-point node that is `scale * input + shift`, for scalars.
 struct Affine {
   Id input;
   double scale = 1;
   double shift = 0;
+  DataType scalar_type = DataType::float32;
 };
 std::optional<Affine> affine_of(const Model& model, Id id);
 

@@ -8,6 +8,8 @@
 #include "core/layout.h"
 #include "dispatch/catalog.h"
 #include "dispatch/key.h"
+#include "ops/checks.h"
+#include "ops/reference.h"
 
 namespace ranvier::graph {
 namespace {
@@ -146,6 +148,22 @@ std::vector<Id> Model::call_all(Operator op, const Options& options, std::vector
   for (Id next = ids[0] + 1; next < size() && at(next).kind == Kind::extra; ++next)
     ids.push_back(next);
   return ids;
+}
+
+Id Model::cast(Id id, DataType type) {
+  // A widening loses nothing, so a cast after it can start from its input.
+  if (const Node& node = at(id); node.is(Operator::cast) && node.type == DataType::float32 &&
+                                 ops::is_narrow(at(node.inputs[0]).type) && ops::is_narrow(type))
+    id = node.inputs[0];
+  if (at(id).type == type) return id;
+  const Node& source = at(at(id).kind == Kind::reshape ? at(id).inputs[0] : id);
+  if (source.kind != Kind::scalar || !ops::is_floating(source.type) || !ops::is_floating(type))
+    return call(Operator::cast, CastOptions{type}, {id});
+  alignas(float) std::byte value[sizeof(float)];
+  ops::store_element(
+      value, type, 0,
+      ops::load_element(static_cast<const std::byte*>(source.data->data()), source.type, 0));
+  return reshape(scalar(type, value), at(id).shape);
 }
 
 Id Model::view(Kind kind, Id id, const Dims& shape, const Dims& numbers) {

@@ -36,7 +36,10 @@ enum class Kind : std::uint8_t {
 
 struct Node {
   Kind kind = Kind::call;
+  /// A pass may give a call another float type than its inputs imply.
   DataType type = DataType::none;
+  /// It ends in a rounding that the model spelled out as a cast, which no later cast may undo.
+  bool rounds = false;
   /// It depends on constants and scalars alone.
   bool fixed = false;
   /// It depends on no input. Only the builder reads this, so the passes do not keep it up.
@@ -85,6 +88,8 @@ class Model {
   /// Checks the call, and returns one node for each output.
   std::vector<Id> call_all(Operator op, const Options& options, std::vector<Id> inputs);
   Id call(Operator op, const Options& options, std::vector<Id> inputs);
+  /// It drops a cast that changes nothing, and keeps a scalar one, for the patterns to find.
+  Id cast(Id id, DataType type);
 
   // Their arguments are valid. They drop a view that changes nothing, and join two of a kind.
   Id reshape(Id id, const Dims& shape);

@@ -39,13 +39,15 @@ void fuse(Model& model) {
   // A pattern is sought before its parts vanish into epilogues.
   sweep({find_activation, find_norm, find_attention, find_repeated_heads});
   sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_step_past_reshape,
-         absorb_skip, separate_gates});
+         absorb_skip, absorb_cast, separate_gates});
   sweep({split_long_kernel});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();
   for (const Id id : std::views::reverse(order)) {
     if (model[id].uses > 0) cut_into_bands(model, id);
   }
+  // Last, since the other passes take a node's type to follow from its inputs.
+  sweep({absorb_widenings});
 }
 
 }  // namespace ranvier::graph

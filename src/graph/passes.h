@@ -22,6 +22,10 @@ void absorb_batch_norm(Model& model, Id id);
 void absorb_step(Model& model, Id id);
 void absorb_step_past_reshape(Model& model, Id id);
 void absorb_skip(Model& model, Id id);
+/// A cast between floats, as the type of the output before it.
+void absorb_cast(Model& model, Id id);
+/// Reads 16-bit inputs as they are, where they were cast to float32 for this node.
+void absorb_widenings(Model& model, Id id);
 
 /// Gives the gates of fixed recurrent matrices a dimension of their own, so that they can be
 /// packed.
