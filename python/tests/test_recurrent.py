@@ -129,6 +129,34 @@ def test_dropout_is_idle_outside_training():
     assert torch.equal(rv.rnn_tanh(x, None, params, False, 2, 0.0, True)[0], expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("layers", "bidirectional"), [(1, False), (3, False), (2, True), (4, True)]
+)
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_16_bit_results_are_rounded_once(kind, layers, bidirectional, dtype):
+    module = getattr(torch.nn, kind)(5, 19, layers, bidirectional=bidirectional).to(dtype)
+    params = [each.detach().clone() for each in module.parameters()]
+    x, name = torch.randn(12, 3, 5).to(dtype), {"RNN": "rnn_tanh"}.get(kind, kind.lower())
+    expected = flat(module.double().requires_grad_(False)(x.double()))
+    call = (x, None, params, True, layers, 0.0, False, bidirectional)
+    results = [getattr(rv, name)(*call, candidate=each) for each in ("tiled", "reference")]
+    for result in (*results, flat(layer_of(name, params, True, layers, bidirectional)(x))):
+        for one, wanted in zip(result, expected, strict=True):
+            assert one.dtype == dtype
+            assert_within(one, wanted, 1e-5 + torch.finfo(dtype).eps / 2 * wanted.abs())
+
+
+def test_a_16_bit_stream_may_keep_float32_states():
+    layer = rv.GRU([each.detach().bfloat16() for each in torch.nn.GRU(5, 19).parameters()])
+    x, state = torch.randn(6, 2, 5).bfloat16(), torch.zeros(1, 2, 19)
+    _, expected = layer(x.float())
+    for step in x:
+        y, state = layer(step[None], state)
+    assert (y.dtype, state.dtype) == (torch.bfloat16, torch.float32)
+    assert_within(state, expected.double(), 1e-5)
+
+
 def zeros(*shape):
     return np.zeros(shape, np.float32)
 

@@ -36,7 +36,7 @@ std::string describe(const Network& network, Index cell, Param param) {
 
 void check_state(std::string_view argument, const TensorDesc& state, const Dims& shape) {
   if (!state.present()) return;
-  check_type(argument, state, DataType::float32);
+  check_floating(argument, state);
   if (state.shape() != shape)
     fail(argument, " has the shape ", state.shape(), ", but must have ", shape);
 }
@@ -77,8 +77,7 @@ void Network::check_count(std::span<const TensorDesc> params) {
 void Network::check_shapes(std::span<const TensorDesc> params) const {
   const auto check = [&](Index cell, Param param, const Dims& shape, const Dims& other_shape) {
     const TensorDesc& desc = params[position(cell, param)];
-    if (desc.type() != DataType::float32)
-      check_type(describe(*this, cell, param), desc, DataType::float32);
+    if (!is_floating(desc.type())) check_floating(describe(*this, cell, param), desc);
     if (desc.shape() != shape && desc.shape() != other_shape)
       fail(describe(*this, cell, param), " has the shape ", desc.shape(), ", but must have ",
            shape);
@@ -116,7 +115,7 @@ Geometry::Geometry(const Problem& problem)
       batched(problem.inputs[sequence_place].rank() == 3),
       batch_first(batched && options_of<RecurrentOptions>(problem).batch_first) {
   const TensorDesc& input = problem.inputs[sequence_place];
-  check_type("input", input, DataType::float32);
+  check_floating("input", input);
   if (!batched && input.rank() != 2)
     fail("input has the shape ", input.shape(), ", but must have 2 or 3 dimensions");
   if (input.size(-1) != input_size)

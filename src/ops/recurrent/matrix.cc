@@ -18,8 +18,9 @@ TensorDesc preferred_matrix(Isa isa, const Dims& shape) {
   return TensorDesc::ordered(DataType::float32, shape, {1, 0, 2}, {panel});
 }
 
-bool Matrix::has_contiguous_rows(const TensorDesc& desc) {
-  return !desc.blocked() && (desc.size(-1) <= 1 || desc.stride(-1) == 1);
+bool Matrix::suits_dots(const TensorDesc& desc) {
+  return desc.type() == DataType::float32 && !desc.blocked() &&
+         (desc.size(-1) <= 1 || desc.stride(-1) == 1);
 }
 
 Matrix::Matrix(const TensorDesc& desc, const Dims& shape, const Use& use, const runtime::Cpu& cpu)
@@ -73,7 +74,7 @@ void Matrix::estimate_cycles(const Use& use) {
 void Matrix::pack(const std::byte* source, std::byte* packed, const runtime::Team& team) const {
   if (packed_bytes() == 0) return;
   for (Index array = 0; array < arrays_; ++array) {
-    panels_.pack_ahead(source + layout_.offset(0, array) * kernels::step_bytes,
+    panels_.pack_ahead(source + layout_.offset(0, array) * size_of(layout_.type),
                        packed + array * panels_.packed_bytes(), team);
   }
 }
@@ -81,7 +82,7 @@ void Matrix::pack(const std::byte* source, std::byte* packed, const runtime::Tea
 Matrix::Panel Matrix::find(const Panels::Memory& memory, Index gate, Index block) const {
   if (arrays_ == 1) return {gate * blocks_ + block, memory};
   return {block,
-          {memory.source + layout_.offset(0, gate) * kernels::step_bytes,
+          {memory.source + layout_.offset(0, gate) * size_of(layout_.type),
            memory.packed + gate * panels_.packed_bytes(), memory.buffer}};
 }
 

@@ -35,7 +35,8 @@ class Matrix {
     float* c;  ///< The gates of a row lie `width()` apart.
   };
 
-  static bool has_contiguous_rows(const TensorDesc& desc);
+  /// Whether its rows are float32 and contiguous.
+  static bool suits_dots(const TensorDesc& desc);
 
   /// `shape` is (gates, units, depth).
   Matrix(const TensorDesc& desc, const Dims& shape, const Use& use, const runtime::Cpu& cpu);

@@ -14,10 +14,14 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const Geometry g(problem);
   Dims shape = problem.inputs[sequence_place].shape();
   shape.back() = g.output_size();
-  std::vector<TensorDesc> outputs{{DataType::float32, shape},
-                                  {DataType::float32, g.state_shape(g.state_size)}};
+  // A stream of 16-bit inputs may keep its states in float32.
+  const auto type_at = [&](int place) {
+    return problem.inputs[problem.inputs[place].present() ? place : sequence_place].type();
+  };
+  std::vector<TensorDesc> outputs{{type_at(sequence_place), shape},
+                                  {type_at(hidden_place), g.state_shape(g.state_size)}};
   if (g.kind == kernels::Cell::lstm)
-    outputs.emplace_back(DataType::float32, g.state_shape(g.hidden_size));
+    outputs.emplace_back(type_at(memory_place), g.state_shape(g.hidden_size));
   return outputs;
 }
 

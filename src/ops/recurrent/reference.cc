@@ -7,6 +7,7 @@
 #include "ops/activation_reference.h"
 #include "ops/recurrent/geometry.h"
 #include "ops/recurrent/recurrent.h"
+#include "ops/reference.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::recurrent {
@@ -42,20 +43,24 @@ class Reference final : public Computation {
       double* to = sequences_[1].in(worker.scratch);
       for_each_index({g_.steps, g_.input_size}, [&](const Dims& at) {
         from[at[0] * g_.input_size + at[1]] =
-            call.input<float>(sequence_place)[input.offset({at[0], row, at[1]})];
+            load(call, sequence_place, input.offset({at[0], row, at[1]}));
       });
       for (Index cell = 0; cell < g_.cells(); ++cell) {
         sweep(call, cell, row, from, to, worker.scratch);
         if (cell % g_.directions == g_.directions - 1) std::swap(from, to);
       }
       for_each_index({g_.steps, g_.output_size()}, [&](const Dims& at) {
-        call.output<float>()[output.offset({at[0], row, at[1]})] =
-            static_cast<float>(from[at[0] * g_.output_size() + at[1]]);
+        store_element(call.output(sequence_place), output.type, output.offset({at[0], row, at[1]}),
+                      from[at[0] * g_.output_size() + at[1]]);
       });
     });
   }
 
  private:
+  double load(const Call& call, int place, Index offset) const {
+    return load_element(call.input(place), problem_.inputs[place].type(), offset);
+  }
+
   void sweep(const Call& call, Index cell, Index row, const double* from, double* to,
              std::byte* scratch) const {
     double* const hidden = hidden_.in(scratch);
@@ -84,7 +89,7 @@ class Reference final : public Computation {
       if (!g_.has_biases) return sum;
       const int place = first_param + g_.position(cell, bias);
       const Index offset = problem_.inputs[place].offset(0, gate * g_.hidden_size + unit);
-      return sum + call.input<float>(place)[offset];
+      return sum + load(call, place, offset);
     };
     const auto x = [&](Index gate) { return part(Param::weight_ih, Param::bias_ih, gate, input); };
     const auto h = [&](Index gate) { return part(Param::weight_hh, Param::bias_hh, gate, hidden); };
@@ -109,7 +114,7 @@ class Reference final : public Computation {
                                          : matrix.offset(0, gate * g_.hidden_size + unit);
     double sum = 0;
     for (Index k = 0; k < matrix.size(-1); ++k)
-      sum += call.input<float>(place)[row + matrix.offset(matrix.rank() - 1, k)] * vector[k];
+      sum += load(call, place, row + matrix.offset(matrix.rank() - 1, k)) * vector[k];
     return sum;
   }
 
@@ -119,13 +124,13 @@ class Reference final : public Computation {
     if (!problem_.inputs[place].present()) return;
     const Layout layout = g_.state_layout(problem_.inputs[place]);
     for (Index i = 0; i < std::ssize(state); ++i)
-      state[i] = call.input<float>(place)[layout.offset({cell, row, i})];
+      state[i] = load(call, place, layout.offset({cell, row, i}));
   }
 
   void store_state(const Call& call, int place, Index cell, Index row, const double* state) const {
     const Layout layout = g_.state_layout(problem_.outputs[place]);
     for (Index i = 0; i < problem_.outputs[place].size(-1); ++i)
-      call.output<float>(place)[layout.offset({cell, row, i})] = static_cast<float>(state[i]);
+      store_element(call.output(place), layout.type, layout.offset({cell, row, i}), state[i]);
   }
 
   const Problem& problem_;

@@ -61,8 +61,11 @@ Schedule::Schedule(const Problem& given, const runtime::Cpu& cpu, bool dots)
   runtime::ScratchLayout shared;
   shared.reserve<std::byte>(packed_bytes);
   shared_sweep = shared.reserve<std::byte>(sweep_bytes);
-  if (g.layers > 1 && g.directions > 1)
-    between_layers = shared.reserve<float>(problem.outputs[sequence_place].element_count());
+  // With one direction a layer overwrites its input. With two, the other still needs it.
+  const TensorDesc& output = problem.outputs[sequence_place];
+  const Index own_sequences = g.directions - (output.type() == DataType::float32 ? 1 : 0);
+  for (Index i = 0; i < std::min(own_sequences, g.layers - 1); ++i)
+    between_layers.push_back(shared.reserve<float>(output.element_count()));
   shared_bytes_ = shared.bytes();
 
   runtime::ScratchLayout worker;
@@ -78,7 +81,7 @@ CellWeights Schedule::plan_cell(Index cell, const runtime::Cpu& cpu, bool dots,
     const int place = first_param + g.position(cell, param);
     const TensorDesc& desc = problem.inputs[place];
     const Dims shape = g.matrix_shape(cell, param);
-    use.dots &= Matrix::has_contiguous_rows(desc);
+    use.dots &= Matrix::suits_dots(desc);
     Matrix matrix(desc, shape, use, cpu);
     if (use.dots && param == Param::weight_ih) {
       use.dots = false;

@@ -53,7 +53,9 @@ struct Schedule {
   std::array<Layout, 3> output_layouts;
 
   // In the shared scratch memory.
-  runtime::Slot<float> between_layers;  ///< A whole sequence, if there are two directions.
+  /// Whole sequences. The layers take turns with one for each direction, and a float32 output
+  /// counts as one.
+  std::vector<runtime::Slot<float>> between_layers;
   runtime::Slot<std::byte> shared_sweep;
 
   // In a worker's.

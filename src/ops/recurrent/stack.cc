@@ -22,9 +22,11 @@ class Stack final : public Computation {
     const void* from = call.input(sequence_place);
     const Layout* from_layout = &s_.input_layouts[sequence_place];
     for (Index layer = 0; layer < g.layers; ++layer) {
-      // With one direction a layer overwrites its input. With two, the other still needs it.
-      const bool aside = g.directions == 2 && (g.layers - layer) % 2 == 0;
-      void* const to = aside ? s_.between_layers.in(call.shared) : call.output<float>();
+      const Index later = g.layers - 1 - layer;
+      const Index turn = (later + g.directions - 1) % g.directions;
+      const bool aside = later > 0 && turn < std::ssize(s_.between_layers);
+      void* to = call.output(sequence_place);
+      if (aside) to = s_.between_layers[turn].in(call.shared);
       const Layout& to_layout = aside ? between_ : s_.output_layouts[sequence_place];
       run_layer(call, {layer * g.directions, {0, g.batch}, from, *from_layout, to, to_layout});
       from = to;
@@ -91,8 +93,8 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
 }
 
 Offer plan_dots(const Problem& problem, const runtime::Cpu& cpu) {
-  if (!Matrix::has_contiguous_rows(problem.inputs[first_param + 1]))
-    return refuse("the rows of weight_hh are not contiguous");
+  if (!Matrix::suits_dots(problem.inputs[first_param + 1]))
+    return refuse("the rows of weight_hh are not contiguous float32");
   return offer<Stack>(problem, cpu, true);
 }
 
