@@ -102,24 +102,28 @@ def openvino(model: nn.Module, x: Tensor) -> Runner:
 PEERS = {peer.__name__: peer for peer in (inductor, onnxruntime, openvino)}
 
 
-def prepare(name: str, batch: int, peers: list[str]) -> dict[str, Runner]:
+def prepare(name: str, batch: int, peers: list[str], dtype: torch.dtype) -> dict[str, Runner]:
     torch.compiler.reset()
-    model, x = load(name, batch)
+    with torch.autocast("cpu", enabled=False):
+        model, x = load(name, batch)
+        expected = model(x)
+    if not torch.is_autocast_enabled("cpu"):
+        model, x = model.to(dtype), x.to(dtype) if x.is_floating_point() else x
     runners: dict[str, Runner] = {
         "eager": partial(model, x),
         "default": partial(torch.compile(model, backend="ranvier"), x),
         "frozen": partial(torch.compile(model, backend="ranvier", options={"freeze": True}), x),
     }
     runners |= {peer: PEERS[peer](model, x) for peer in peers}
-    check(runners, model(x))
+    # In 16 bits, a contender may be twice as far from float32's result as eager is.
+    check(runners, expected, 2 * (model(x) - expected).abs().max().item())
     return runners
 
 
-def check(runners: dict[str, Runner], expected: Tensor) -> None:
+def check(runners: dict[str, Runner], expected: Tensor, slack: float = 0) -> None:
+    bound = 1e-4 * expected.abs().max().item() + slack
     for run in runners.values():
-        torch.testing.assert_close(
-            torch.as_tensor(run()), expected, rtol=0, atol=1e-4 * expected.abs().max().item()
-        )
+        torch.testing.assert_close(torch.as_tensor(run()).float(), expected, rtol=0, atol=bound)
 
 
 def milliseconds(runners: dict[str, Runner]) -> dict[str, float]:
@@ -140,7 +144,10 @@ def main() -> None:
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=[], help="install them first")
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument("--autocast", action="store_true", help="do not convert the model")
     arguments = parser.parse_args()
+    dtype = getattr(torch, arguments.dtype)
     torch.set_num_threads(arguments.threads)
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
@@ -148,7 +155,8 @@ def main() -> None:
     columns = ["eager", "default", "frozen", *arguments.peers]
     print(f"{'ms':16}", *(f"{each:>11}" for each in columns), " default/eager  frozen/fastest peer")
     for name in arguments.models:
-        times = milliseconds(prepare(name, arguments.batch, arguments.peers))
+        with torch.autocast("cpu", dtype, enabled=arguments.autocast):
+            times = milliseconds(prepare(name, arguments.batch, arguments.peers, dtype))
         fastest = min(times[peer] for peer in ["eager", *arguments.peers])
         ratios = f"{times['eager'] / times['default']:13.2f}x {fastest / times['frozen']:19.2f}x"
         print(f"{name:16}", *(f"{times[each]:11.2f}" for each in columns), ratios, flush=True)

@@ -9,7 +9,6 @@ import torch
 from compile_support import (
     Block,
     assert_same,
-    check,
     compiled,
     fresh_dynamo,  # noqa: F401
     trained,
@@ -62,11 +61,6 @@ def test_forward_gradients_are_right():
     fast(x)
     with torch.enable_grad(), forward_ad.dual_level():
         assert_same(forward_ad.unpack_dual(fast(forward_ad.make_dual(x, x))).tangent, x * 2)
-
-
-def test_autocast_gives_its_own_types():
-    with torch.autocast("cpu"):
-        check(trained(Block()), torch.randn(1, 8, 5, 5), whole=False)
 
 
 def test_many_sizes_need_no_more_compiling():

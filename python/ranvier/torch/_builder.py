@@ -9,7 +9,11 @@ import torch
 from ranvier import _core
 from ranvier.torch._sizes import SYMBOLIC, Size, example_of, float_bits, source_of
 
-TYPES = {torch.float32: "float32", torch.int64: "int64", torch.bool: "bool"}
+NARROW = (torch.bfloat16, torch.float16)
+TYPES = {
+    dtype: str(dtype).removeprefix("torch.")
+    for dtype in (torch.float32, *NARROW, torch.int64, torch.bool)
+}
 
 Number: TypeAlias = bool | int | float | torch.SymBool | torch.SymInt | torch.SymFloat
 
@@ -58,6 +62,13 @@ class Builder:
         self.result: Any = None
         # The name of its function, without any mark of working in place.
         self.name = ""
+        # Whether it may run under autocast, where the result's type says what its inputs become.
+        self.autocast = False
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the node's result, or of the first of its results."""
+        return (self.result if isinstance(self.result, torch.Tensor) else self.result[0]).dtype
 
     def input(self, example: torch.Tensor) -> Value:
         """Add an input."""
@@ -87,10 +98,19 @@ class Builder:
         """Return a tensor or a number as a tensor of this type."""
         require(dtype in TYPES, f"Ranvier's graph has no {dtype}")
         if not isinstance(value, Value):
-            return self._scalar(value, dtype)
+            value = self._scalar(value, torch.float32 if dtype in NARROW else dtype)
         if value.dtype == dtype:
             return value
         return Value(self.call("cast", value, dtype=TYPES[dtype]).slot, dtype, value.shape)
+
+    def autocasted(self, *values: Value) -> list[Value]:
+        """Return the inputs of an operator that autocast runs in the type of its result."""
+        return [
+            self.cast(each, self.dtype)
+            if self.autocast and each.dtype in (torch.float32, *NARROW)
+            else each
+            for each in values
+        ]
 
     def arange(self, count: Size, start: Size = 0, step: Size = 1) -> Value:
         """Return `count` integers."""

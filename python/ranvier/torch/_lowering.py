@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.amp.autocast_mode import _enter_autocast
 
 from ranvier.torch import (  # noqa: F401
     _rules_elementwise,
@@ -101,6 +102,9 @@ def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     args, kwargs = fx.node.map_arg((node.args, node.kwargs), argument)
     g.result = example(node)
     g.name = _IN_PLACE_OPERATORS.get(node.target) or name_of(node).strip("_")
+    g.autocast = torch.is_autocast_enabled("cpu") or bool(
+        node.graph.find_nodes(op="call_function", target=_enter_autocast, sort=False)
+    )
     g.tape.label(_label_of(node))
     result = RULES[node.target].lower(g, *args, **kwargs)
     if isinstance(result, Value):

@@ -1,12 +1,13 @@
 """Rules that work element by element."""
 
+import functools
 import operator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 import torch.nn.functional as F
 
-from ranvier.torch._builder import Builder, Number, Value, require
+from ranvier.torch._builder import NARROW, Builder, Number, Value, require
 from ranvier.torch._rules import rule
 
 Operand: TypeAlias = Value | Number
@@ -24,23 +25,30 @@ def _operator_of(g: Builder) -> str:
     return ALIASES.get(g.name, g.name)
 
 
+def _is_scalar(operand: Operand) -> bool:
+    return not isinstance(operand, Value) or operand.rank == 0
+
+
+def _combine(g: Builder, name: str, *operands: Operand, **options: object) -> Value:
+    """Call an operator in the type of the result. A scalar is not rounded to 16 bits for that."""
+    dtype = g.result.dtype
+    exact = torch.float32 if dtype in NARROW else dtype
+    inputs = [g.cast(each, exact if _is_scalar(each) else dtype) for each in operands]
+    result = Value(g.call(name, *inputs, **options).slot, dtype if g.result.ndim else exact)
+    return g.cast(result, dtype)
+
+
 @rule("add", "sub", "subtract", operator.add, operator.iadd, operator.sub, operator.isub)
 def _add(g: Builder, input: Operand, other: Operand, *, alpha: Number = 1) -> Value:
-    dtype = g.result.dtype
-    return g.call(_operator_of(g), g.cast(input, dtype), g.cast(other, dtype), alpha=alpha)
+    return _combine(g, _operator_of(g), input, other, alpha=alpha)
 
 
-@rule(
-    "mul",
-    "multiply",
-    "remainder",
-    "fmod",
-    "minimum",
-    "maximum",
-    operator.mul,
-    operator.imul,
-    operator.mod,
-)
+@rule("mul", "multiply", operator.mul, operator.imul)
+def _mul(g: Builder, input: Operand, other: Operand) -> Value:
+    return _combine(g, "mul", input, other)
+
+
+@rule("remainder", "fmod", "minimum", "maximum", operator.mod)
 def arithmetic(g: Builder, input: Operand, other: Operand) -> Value:
     """Combine two operands in the type of the result."""
     return g.call(_operator_of(g), g.cast(input, g.result.dtype), g.cast(other, g.result.dtype))
@@ -48,8 +56,7 @@ def arithmetic(g: Builder, input: Operand, other: Operand) -> Value:
 
 @rule("div", "divide", "true_divide", operator.truediv, operator.itruediv)
 def _div(g: Builder, input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
-    dtype = g.result.dtype
-    return g.call("div", g.cast(input, dtype), g.cast(other, dtype), rounding_mode=rounding_mode)
+    return _combine(g, "div", input, other, rounding_mode=rounding_mode)
 
 
 @rule("floor_divide", operator.floordiv, operator.ifloordiv)
@@ -60,7 +67,7 @@ def _floor_divide(g: Builder, input: Operand, other: Operand) -> Value:
 @rule("pow", operator.pow, operator.ipow)
 def _pow(g: Builder, input: Operand, exponent: Operand) -> Value:
     dtype = g.result.dtype
-    if dtype == torch.float32 and isinstance(exponent, int | float):
+    if dtype.is_floating_point and isinstance(exponent, int | float):
         return g.activate(g.cast(input, dtype), "pow", exponent)
     return g.call("pow", g.cast(input, dtype), g.cast(exponent, dtype))
 
@@ -70,8 +77,14 @@ def _pow(g: Builder, input: Operand, exponent: Operand) -> Value:
       operator.ge)  # fmt: skip
 def _compare(g: Builder, input: Operand, other: Operand) -> Value:
     dtype = torch.int64
-    if any(isinstance(each, Value) and each.dtype == torch.float32 for each in (input, other)):
-        dtype = torch.float32
+    floats = [
+        each
+        for each in (input, other)
+        if isinstance(each, Value) and each.dtype in (torch.float32, *NARROW)
+    ]
+    if floats:
+        deciding: list[Any] = [each for each in floats if each.rank] or floats
+        dtype = functools.reduce(torch.promote_types, (each.dtype for each in deciding))
     elif any(isinstance(each, float | torch.SymFloat) for each in (input, other)):
         dtype = torch.get_default_dtype()
     return g.call(_operator_of(g), g.cast(input, dtype), g.cast(other, dtype))
@@ -103,7 +116,7 @@ def _masked_fill(g: Builder, input: Value, mask: Value, value: Operand) -> Value
 
 @rule("prelu")
 def _prelu(g: Builder, input: Value, weight: Value) -> Value:
-    return g.call("prelu", input, weight)
+    return g.call("prelu", *g.autocasted(input, weight))
 
 
 @rule("relu", "tanh", "sigmoid", "abs", "absolute", "square", "sqrt", "exp", "log", "round",
@@ -146,7 +159,7 @@ def _clamp(
 ) -> Value:
     dtype = g.result.dtype
     result = g.cast(input, dtype)
-    if dtype == torch.float32 and all(
+    if dtype.is_floating_point and all(
         isinstance(bound, int | float | None) for bound in (min, max)
     ):
         return g.activate(result, "clip", min, max)  # type: ignore[arg-type]

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ranvier.torch._builder import Builder, Number, Value, require
+from ranvier import _core
+from ranvier.torch._builder import Builder, Number, Value, fixed, require
 from ranvier.torch._rules import rule
 from ranvier.torch._rules_elementwise import arithmetic
 
@@ -24,8 +25,7 @@ def _conv(
 ) -> Value:
     return g.call(
         g.name,
-        input,
-        weight,
+        *g.autocasted(input, weight),
         bias,
         stride=stride,
         padding=padding,
@@ -48,8 +48,7 @@ def _conv_transpose(
 ) -> Value:
     return g.call(
         g.name,
-        input,
-        weight,
+        *g.autocasted(input, weight),
         bias,
         stride=stride,
         padding=padding,
@@ -61,12 +60,12 @@ def _conv_transpose(
 
 @rule(F.linear)
 def _linear(g: Builder, input: Value, weight: Value, bias: Value | None = None) -> Value:
-    return g.call("linear", input, weight, bias)
+    return g.call("linear", *g.autocasted(input, weight), bias)
 
 
 @rule("matmul", "mm", "bmm", "mv", "dot", operator.matmul)
 def _matmul(g: Builder, input: Value, other: Value) -> Value:
-    return g.call("matmul", input, other)
+    return g.call("matmul", *g.autocasted(input, other))
 
 
 @rule("addmm", "baddbmm")
@@ -74,11 +73,15 @@ def _addmm(
     g: Builder, input: Value, mat1: Value, mat2: Value, *, beta: Number = 1, alpha: Number = 1
 ) -> Value:
     require(alpha != 0, "its product is not read")
+    mat1, mat2 = g.autocasted(mat1, mat2)
     if beta == 1 and alpha == 1:
         return g.call("matmul", mat1, mat2, input)
-    product = g.call("mul", g.call("matmul", mat1, mat2), g.cast(alpha, torch.float32))
+    scaling = _core.Activation("linear", fixed(alpha), -0.0)
+    result = g.cast(g.call("matmul", mat1, mat2, activation=scaling), torch.float32)
     # With a beta of 0 the input is not read, so its NaNs do not count.
-    return product if beta == 0 else g.call("add", product, input, alpha=beta)
+    if beta != 0:
+        result = g.call("add", result, input, alpha=beta)
+    return g.cast(result, g.result.dtype)
 
 
 def _pools(kind: str) -> list[object]:
@@ -99,7 +102,7 @@ def _max_pool(
     results = g.calls(
         g.name,
         1 + return_indices,
-        input,
+        *g.autocasted(input),
         kernel_size=kernel_size,
         stride=stride,
         padding=padding,
@@ -123,7 +126,7 @@ def _avg_pool(
 ) -> Value:
     return g.call(
         g.name,
-        input,
+        *g.autocasted(input),
         kernel_size=kernel_size,
         stride=stride,
         padding=padding,
@@ -138,7 +141,7 @@ def _adaptive_pool(
     g: Builder, input: Value, output_size: object, return_indices: bool = False
 ) -> Value:
     require(not return_indices, "it returns indices")
-    return g.call(g.name, input, output_size=g.result.shape[-int(g.name[-2]) :])
+    return g.call(g.name, *g.autocasted(input), output_size=g.result.shape[-int(g.name[-2]) :])
 
 
 @rule(F.interpolate)

@@ -28,10 +28,7 @@ def _attention(
     require(dropout_p == 0, "it draws random numbers")
     return g.call(
         "scaled_dot_product_attention",
-        query,
-        key,
-        value,
-        attn_mask,
+        *g.autocasted(query, key, value, *([attn_mask] if attn_mask else [])),
         is_causal=is_causal,
         scale=scale,
         enable_gqa=enable_gqa,
@@ -53,11 +50,11 @@ def _recurrent(
 ) -> list[Value]:
     require(not train or dropout == 0, "it draws random numbers")
     name, _, nonlinearity = g.name.partition("_")
-    state = hx if name == "lstm" else (hx, None)
+    state = g.autocasted(*hx) if name == "lstm" else [*g.autocasted(hx), None]
     return g.calls(
         name,
         len(g.result),
-        input,
+        *g.autocasted(input),
         *state,
         *params,
         has_biases=has_biases,
@@ -70,7 +67,7 @@ def _recurrent(
 
 @rule(torch.einsum)
 def _einsum(g: Builder, equation: str, *given: Any) -> Value:
-    operands = listed(given)
+    operands = g.autocasted(*listed(given))
     sides, arrow, output = equation.replace(" ", "").partition("->")
     require(
         arrow and "." not in sides and len(operands) == 2, "it is not an explicit product of two"
@@ -123,16 +120,18 @@ def _heads(
 ) -> list[Value]:
     """Project a batch-first query, key and value, and split each into heads."""
     width = inputs[0].shape[-1]
+    (weight,) = g.autocasted(weight)
     if inputs[0] is inputs[1] is inputs[2]:
         joined = g.reshape(
-            g.call("linear", inputs[0], weight, bias), (*inputs[0].shape[:2], 3 * width)
+            g.call("linear", *g.autocasted(inputs[0]), weight, bias),
+            (*inputs[0].shape[:2], 3 * width),
         )
         parts = [g.slice(joined, 2, i * width, width) for i in range(3)]
     else:
         parts = [
             g.call(
                 "linear",
-                each,
+                *g.autocasted(each),
                 g.slice(weight, 0, i * width, width),
                 bias and g.slice(bias, 0, i * width, width),
             ).like(each)
@@ -151,11 +150,8 @@ def _attend(
     batch, count, length, size = heads[0].shape
     result = g.call("scaled_dot_product_attention", *heads, mask)
     if mask is not None and not zeros_if_masked:
-        result = g.call(
-            "add",
-            result,
-            g.call("mul", g.call("amax", mask, dim=-1, keepdim=True), g.cast(0, torch.float32)),
-        )
+        nans = g.call("mul", g.call("amax", mask, dim=-1, keepdim=True), g.cast(0, torch.float32))
+        result = g.call("add", result, g.cast(nans, g.dtype))
     return g.reshape(g.permute(result.like(heads[0]), (0, 2, 1, 3)), (batch, length, count * size))
 
 
@@ -187,7 +183,7 @@ def _native_attention(
     require(not need_weights, "it returns the attention weights")
     heads = _heads(g, (query, key, value), num_head, qkv_weight, qkv_bias)
     attended = _attend(g, heads, _merged_mask(g, mask, mask_type), zeros_if_masked=False)
-    return [g.call("linear", attended, proj_weight, proj_bias), None]
+    return [g.call("linear", attended, *g.autocasted(proj_weight), proj_bias), None]
 
 
 @rule(torch._transformer_encoder_layer_fwd)
@@ -214,6 +210,8 @@ def _encoder_layer(
     mask: Value | None = None,
     mask_type: int | None = None,
 ) -> Value:
+    ffn_weight_1, ffn_weight_2, proj_weight = g.autocasted(ffn_weight_1, ffn_weight_2, proj_weight)
+
     def attention(y: Value) -> Value:
         heads = _heads(g, (y, y, y), num_heads, qkv_weight, qkv_bias)
         attended = _attend(g, heads, _merged_mask(g, mask, mask_type), zeros_if_masked=False)
@@ -288,11 +286,15 @@ def _multi_head_attention(
     mask = g.call("add", *masks) if len(masks) == 2 else next(iter(masks), None)
 
     attended = _attend(g, heads, mask, zeros_if_masked=not need_weights)
-    output = g.call("linear", g.permute(attended, (1, 0, 2)), out_proj_weight, out_proj_bias)
+    output = g.call(
+        "linear", g.permute(attended, (1, 0, 2)), *g.autocasted(out_proj_weight), out_proj_bias
+    )
     if not need_weights:
         return [output, None]
     # The graph drops these if nothing reads them.
     scores = g.call("matmul", heads[0], heads[1], transpose_b=True)
     scores = g.call("mul", scores, g.cast(heads[0].shape[-1] ** -0.5, torch.float32))
     weights = g.call("softmax", scores if mask is None else g.call("add", scores, mask))
-    return [output, g.call("mean", weights, dim=1) if average_attn_weights else weights]
+    if average_attn_weights:
+        weights = g.call("mean", weights, dim=1)
+    return [output, g.cast(weights, g.result[1].dtype)]

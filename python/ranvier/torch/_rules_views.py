@@ -48,6 +48,8 @@ def _expand(g: Builder, input: Value, *_: object, **__: object) -> Value:
     "detach",
     ".to",
     ".float",
+    ".half",
+    ".bfloat16",
     ".long",
     ".bool",
     ".type_as",
@@ -288,7 +290,7 @@ def _roll(g: Builder, input: Value, shifts: object, dims: object = None) -> Valu
 def _pad(
     g: Builder, input: Value, pad: object, mode: str = "constant", value: Number | None = None
 ) -> Value:
-    return g.call("pad", input, pad=pad, mode=mode, value=value)
+    return g.call("pad", *g.autocasted(input), pad=pad, mode=mode, value=value)
 
 
 @rule("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
