@@ -48,6 +48,16 @@ Value Emitter::cast(Value value, DataType to) {
   return type(value) == to ? value : call(Operator::cast, CastOptions{to}, {value});
 }
 
+Value Emitter::widened(Value value) {
+  const DataType given = type(value);
+  const bool narrow = given == DataType::float16 || given == DataType::bfloat16;
+  return narrow ? cast(value, DataType::float32) : value;
+}
+
+Value Emitter::multiply(Operator op, const Options& options, Value x, Value weights, Value bias) {
+  return widened(call(op, options, {cast(x, type(weights)), weights, bias}));
+}
+
 Value Emitter::scalar(DataType kind, float value) {
   return kind == DataType::float32 ? number(value)
          : kind == DataType::int64 ? integer(static_cast<Index>(value))
@@ -90,7 +100,15 @@ std::vector<T> elements_of(const ConstView& view) {
   const auto convert = [&](const auto* first) {
     return std::vector<T>(first, first + view.desc.element_count());
   };
+  const auto widen = [&](const auto* first) {
+    std::vector<T> values;
+    for (const auto each : std::span(first, static_cast<std::size_t>(view.desc.element_count())))
+      values.push_back(static_cast<T>(each.to_float()));
+    return values;
+  };
   switch (view.desc.type()) {
+    case DataType::float16: return widen(static_cast<const Float16*>(view.data));
+    case DataType::bfloat16: return widen(static_cast<const BFloat16*>(view.data));
     case DataType::float32: return convert(static_cast<const float*>(view.data));
     case DataType::int64: return convert(static_cast<const Index*>(view.data));
     default: return convert(static_cast<const std::uint8_t*>(view.data));

@@ -49,6 +49,10 @@ class Emitter : public GraphBuilder {
   Value plus(Value value, Value addend);
   Value activate(ActivationFn function, Value value);
   Value cast(Value value, DataType to);
+  /// As a float32, if it is a 16-bit float.
+  Value widened(Value value);
+  /// A product in the type of its weights, whose sums are not rounded.
+  Value multiply(Operator op, const Options& options, Value x, Value weights, Value bias = {});
   Value cat(List<Value> parts, Index axis) { return call(Operator::cat, DimOptions{axis}, parts); }
   /// A scalar of any type.
   Value scalar(DataType kind, float value);

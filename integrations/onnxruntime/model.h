@@ -25,8 +25,11 @@ using Floats = std::vector<float>;
 inline constexpr int absent = -1;
 inline constexpr Index unknown_size = -1;
 
-/// Within a partition an int32 is held as an int64.
-enum class Type : std::uint8_t { other, float32, int32, int64, boolean };
+/// Within a partition an int32 is held as an int64, and a 16-bit float may be held as a float32.
+enum class Type : std::uint8_t { other, float32, float16, bfloat16, int32, int64, boolean };
+
+constexpr bool is_narrow(Type type) { return type == Type::float16 || type == Type::bfloat16; }
+constexpr bool is_floating(Type type) { return type == Type::float32 || is_narrow(type); }
 
 /// A row-major tensor in the runtime's memory.
 struct Foreign {

@@ -35,13 +35,13 @@ Translation translate(const Model& model, const Node& node) {
   source.require(node.version <= newest_opset, "it changed in opset ", node.version);
   for (const auto* edges : {&node.inputs, &node.outputs}) {
     for (const int edge : *edges) {
-      source.require(
-          edge == absent || model.edges[edge].type != Type::other,
-          "it has a tensor that is not float32, int32, int64 or bool, or has over 12 dimensions");
+      source.require(edge == absent || model.edges[edge].type != Type::other,
+                     "it has a tensor that is not float32, float16, bfloat16, int32, int64 or "
+                     "bool, or has over 12 dimensions");
     }
   }
-  source.require(rule->work < Work::floats || source.input(0).type == Type::float32,
-                 "its input is not float32");
+  source.require(rule->work < Work::floats || is_floating(source.input(0).type),
+                 "its input is not a float");
   Emit emit;
   try {
     emit = rule->read(source);

@@ -13,7 +13,7 @@ namespace ranvier::onnx {
 enum class Work : std::uint8_t {
   any_type,
   overflows,   ///< Any type, and an int32 result must wrap around.
-  floats,      ///< The first input is float32.
+  floats,      ///< The first input is a float.
   multiplies,  ///< The same, and it is worth a partition.
 };
 

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "emitter.h"
+
 namespace ranvier::onnx {
 namespace {
 
 Type type_of(ONNXTensorElementDataType type) {
   switch (type) {
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT: return Type::float32;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16: return Type::float16;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16: return Type::bfloat16;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32: return Type::int32;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64: return Type::int64;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL: return Type::boolean;
@@ -21,13 +25,10 @@ Attribute read_literal(Ort::ConstOpAttr attribute) {
   const auto info = value.GetTensorTypeAndShapeInfo();
   if (type_of(info.GetElementType()) == Type::other || info.GetElementCount() != 1) return {};
   Tensor storage;
-  const ConstView view =
-      readable({type_of(info.GetElementType()), {}, value.GetTensorRawData()}, storage);
-  switch (view.desc.type()) {
-    case DataType::float32: return Literal{*static_cast<const float*>(view.data), 0};
-    case DataType::int64: return Literal{0, *static_cast<const Index*>(view.data)};
-    default: return Literal{0, *static_cast<const std::uint8_t*>(view.data)};
-  }
+  const Type type = type_of(info.GetElementType());
+  const ConstView view = readable({type, {}, value.GetTensorRawData()}, storage);
+  return is_floating(type) ? Literal{elements_of<float>(view)[0], 0}
+                           : Literal{0, elements_of<Index>(view)[0]};
 }
 
 /// One that cannot be read is empty, and its node is then left to the runtime.

@@ -55,6 +55,9 @@ void Source::has_weights_for(Operator op, const Options& options) {
   const std::optional<Foreign>& weights = input(1).constant;
   if (!weights || product(weights->shape) == 0) return;
   if (op == Operator::matmul && weights->shape.size() != 2) return;
+  // The other operand would be rounded too, and could overflow where the runtime's does not.
+  if (weights->type == Type::float16) return;
+  takes_narrow(1);
   translation_.weights_layout =
       preferred_weights(op, options, {held_as(weights->type), weights->shape});
 }

@@ -24,6 +24,8 @@ struct Translation {
   Emit emit{};
   /// The inputs whose values decide sizes.
   std::vector<int> deciding_inputs{};
+  /// The inputs that it takes in 16 bits. Any other is widened to float32 for it.
+  std::vector<int> narrow_inputs{};
   /// The layout in which to keep input 1, if that is constant.
   std::optional<TensorDesc> weights_layout{};
   bool multiplies = false;   ///< It is the kind of work that pays for a partition.
@@ -99,8 +101,9 @@ class Source {
   /// The value of an input, if it is a constant with one element.
   std::optional<float> constant_number(int index) const;
 
-  /// Says that input 1 goes as it is into such a call, as its weights.
+  /// Says that input 1 goes as it is into such a call, as its weights, by `Emitter::multiply`.
   void has_weights_for(Operator op, const Options& options);
+  void takes_narrow(int index) { translation_.narrow_inputs.push_back(index); }
   void reads_only_the_shape() { translation_.reads_values = false; }
 
   /// Declines the node, for the reason in `parts`, unless `condition` holds.

@@ -30,9 +30,11 @@ class Subgraph::Recipe {
     std::vector<Translation> translations;
     translations.reserve(model.nodes.size());
     for (const Node& node : model.nodes) {
+      Translation& translation = translations.emplace_back(translate(model, node));
       steps_.push_back({kept(std::string_view(node.name)), kept(std::string_view(node.op)),
                         kept(std::span(node.inputs)), kept(std::span(node.outputs)),
-                        std::move(translations.emplace_back(translate(model, node)).emit)});
+                        kept(std::span<const int>(translation.narrow_inputs)),
+                        std::move(translation.emit)});
     }
     for (const int edge : outputs_) output_types_.push_back(model.edges[edge].type);
     find_deciding_edges(translations);
@@ -79,7 +81,10 @@ class Subgraph::Recipe {
     }
     std::vector<Value> results;
     results.reserve(outputs_.size());
-    for (const int edge : outputs_) results.push_back(values[edge]);
+    for (const int edge : outputs_) {
+      const DataType type = held_as(output_types_[results.size()]);
+      results.push_back(Emitter(builder, {}).cast(values[edge], type));
+    }
     return results;
   }
 
@@ -89,6 +94,7 @@ class Subgraph::Recipe {
     std::string_view op;
     std::span<const int> inputs;
     std::span<const int> outputs;
+    std::span<const int> narrow_inputs;
     Emit emit;
   };
 
@@ -146,12 +152,17 @@ class Subgraph::Recipe {
     }
   }
 
+  /// As in the runtime's own kernels, what passes between the nodes of a 16-bit model is float32.
   static void add_step(GraphBuilder& builder, const Step& step, std::vector<Value>& values,
                        std::vector<Value>& inputs) {
-    inputs.clear();
-    for (const int edge : step.inputs) inputs.push_back(edge == absent ? Value() : values[edge]);
+    inputs.assign(step.inputs.size(), Value());
     builder.label(step.name);
     Emitter emitter(builder, inputs);
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (step.inputs[i] == absent) continue;
+      const Value value = values[step.inputs[i]];
+      inputs[i] = std::ranges::count(step.narrow_inputs, i) > 0 ? value : emitter.widened(value);
+    }
     const std::vector<Value> results = step.emit(emitter).values;
     for (std::size_t i = 0; i < std::min(results.size(), step.outputs.size()); ++i) {
       if (step.outputs[i] != absent) values[step.outputs[i]] = settled(builder, results[i]);

@@ -129,7 +129,7 @@ Emit projecting_attention(Source& source) {
                  "its keys and values differ in size, but share a cache");
   return [=, vendor = Vendor(source)](Emitter& e) -> Outputs {
     const Value all =
-        e.plus(e.call(Operator::matmul, MatmulOptions{}, {e.input(0), e.input(1)}), e.input(2));
+        e.plus(e.multiply(Operator::matmul, MatmulOptions{}, e.input(0), e.input(1)), e.input(2));
     const Integers widths = given.empty() ? Integers(3, e.size(all, -1) / 3) : given;
     const auto part = [&](Index start, Index width, Index count) {
       return heads_first(e, e.slice(all, 2, start, width * count), vendor.heads() * count);
@@ -203,7 +203,7 @@ Emit standard_attention(Source& source) {
   source.require(
       source.integer("left_window_size", -1) < 0 && source.integer("right_window_size", -1) < 0,
       "it has a sliding window");
-  source.require(!source.has_input(3) || source.input(3).type == Type::float32 ||
+  source.require(!source.has_input(3) || is_floating(source.input(3).type) ||
                      source.input(3).type == Type::boolean,
                  "its mask is of integers");
   return [query_heads = source.integer("q_num_heads", 0),

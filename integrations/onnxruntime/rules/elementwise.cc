@@ -90,7 +90,7 @@ Emit clip(Source& source) {
   };
   const auto lower = bound(1, "min", -infinity);
   const auto upper = bound(2, "max", infinity);
-  if (lower && upper && source.input(0).type == Type::float32)
+  if (lower && upper && is_floating(source.input(0).type))
     return applying({Activation::clip, *lower, *upper});
   return [](Emitter& e) {
     Value x = e.input(0);
@@ -111,8 +111,17 @@ Emit prelu(Source& /*source*/) {
   };
 }
 
+/// A constant's type tells the graph how exactly it can spell a function such as GELU.
+void keep_narrow_scalars(Source& source) {
+  if (source.input_count() != 2) return;
+  for (const int input : {0, 1}) {
+    if (source.rank(input) == 0 && source.input(input).constant) source.takes_narrow(input);
+  }
+}
+
 template <Operator Op>
-Emit mapping(Source& /*source*/) {
+Emit mapping(Source& source) {
+  keep_narrow_scalars(source);
   return [](Emitter& e) { return e.map(Op, e.inputs()); };
 }
 
@@ -134,7 +143,8 @@ Emit mean(Source& source) {
 }
 
 Emit divide(Source& source) {
-  const MapOptions options{.rounding_mode = source.input(0).type == Type::float32
+  keep_narrow_scalars(source);
+  const MapOptions options{.rounding_mode = is_floating(source.input(0).type)
                                                 ? RoundingMode::none
                                                 : RoundingMode::trunc};
   return [=](Emitter& e) { return e.call(Operator::div, options, e.inputs()); };
@@ -164,6 +174,7 @@ Emit is_infinite(Source& source) {
 }
 
 Emit cast(Source& source) {
+  source.takes_narrow(0);
   source.ignore({"to", "saturate", "round_mode"});  // The last two are for 8-bit floats.
   return [to = held_as(source.output(0).type)](Emitter& e) { return e.cast(e.input(0), to); };
 }

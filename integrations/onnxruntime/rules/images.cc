@@ -69,7 +69,7 @@ Emit convolution(Source& source) {
   const ActivationFn activation =
       fused_activation(source, source.attribute<Floats>("activation_params").value_or(Floats()));
   return [=](Emitter& e) {
-    const Value y = e.call(op, options, {window.checked_input(e), e.input(1), e.input(2)});
+    const Value y = e.multiply(op, options, window.checked_input(e), e.input(1), e.input(2));
     return e.activate(activation, e.plus(y, e.input(3)));
   };
 }
@@ -107,7 +107,7 @@ Emit transposed_convolution(Source& source) {
         sized.output_padding.values.push_back(options.output_padding[axis] + wanted + cut - full);
       }
     }
-    return e.call(op, sized, {x, e.input(1), e.input(2)});
+    return e.multiply(op, sized, x, e.input(1), e.input(2));
   };
 }
 

@@ -9,6 +9,7 @@ IndexOptions along(Index axis) { return {.dim = axis, .negative_indices = true};
 
 Emit gather(Source& source) {
   const Index axis = source.integer("axis", 0);
+  source.takes_narrow(0);
   if (source.rank(1) == 0 && source.input(1).constant) {
     return [=, index = source.numbers(1).fixed[0]](Emitter& e) {
       return e.select(e.input(0), axis, index < 0 ? index + e.size(e.input(0), axis) : index);
@@ -26,8 +27,7 @@ Emit gather_elements(Source& source) {
 Emit scatter_elements(Source& source) {
   const Operator op =
       source.choice("reduction", {"none", "add"}) == 0 ? Operator::scatter : Operator::scatter_add;
-  source.require(op == Operator::scatter || source.input(0).type == Type::float32,
-                 "it adds integers");
+  source.require(op == Operator::scatter || is_floating(source.input(0).type), "it adds integers");
   return [=, options = along(source.integer("axis", 0))](Emitter& e) {
     return e.call(op, options, e.inputs());
   };

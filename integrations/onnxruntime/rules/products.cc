@@ -10,7 +10,9 @@ namespace {
 
 Emit matmul(Source& source) {
   source.has_weights_for(Operator::matmul, MatmulOptions{});
-  return [](Emitter& e) { return e.call(Operator::matmul, MatmulOptions{}, e.inputs()); };
+  return [](Emitter& e) {
+    return e.multiply(Operator::matmul, MatmulOptions{}, e.input(0), e.input(1));
+  };
 }
 
 Emit gemm(Source& source) {
@@ -26,7 +28,7 @@ Emit gemm(Source& source) {
     if (e.rank(e.input(0)) != 2 || e.rank(e.input(1)) != 2)
       fail("A has the shape ", e.shape(e.input(0)), " and B ", e.shape(e.input(1)),
            ", but both must be matrices");
-    Value y = e.scaled(e.call(Operator::matmul, options, {e.input(0), e.input(1)}), alpha);
+    Value y = e.scaled(e.multiply(Operator::matmul, options, e.input(0), e.input(1)), alpha);
     if (is_given(e.input(2)) && beta != 0) {
       const Dims shape = e.shape(y);
       y = e.reshape(e.add(y, e.scaled(e.input(2), beta)), shape);
@@ -55,7 +57,7 @@ Emit fused_matmul(Source& source) {
   if (!b.matrices) source.has_weights_for(Operator::matmul, MatmulOptions{});
   return [=, alpha = source.real("alpha", 1)](Emitter& e) {
     return e.scaled(
-        e.call(Operator::matmul, MatmulOptions{}, {a.undo(e, e.input(0)), b.undo(e, e.input(1))}),
+        e.multiply(Operator::matmul, MatmulOptions{}, a.undo(e, e.input(0)), b.undo(e, e.input(1))),
         alpha);
   };
 }

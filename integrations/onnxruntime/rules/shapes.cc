@@ -39,7 +39,7 @@ Emit size(Source& source) {
 Emit constant_of_shape(Source& source) {
   const Literal value = source.attribute<Literal>("value").value_or(Literal{});
   return [=, type = source.output(0).type, sizes = source.numbers(0)](Emitter& e) {
-    const Value element = type == Type::float32   ? e.number(value.real)
+    const Value element = is_floating(type)       ? e.number(value.real)
                           : type == Type::boolean ? e.truth(value.integer != 0)
                                                   : e.integer(value.integer);
     return e.expand(element, to_dims(sizes(e)));
@@ -65,7 +65,7 @@ Emit range_of(Source& source) {
 
 Emit range(Source& source) {
   source.ignore({"stash_type"});  // For 16-bit floats.
-  return source.input(0).type == Type::float32 ? range_of<float>(source) : range_of<Index>(source);
+  return is_floating(source.input(0).type) ? range_of<float>(source) : range_of<Index>(source);
 }
 
 Emit reshape(Source& source) {
@@ -277,7 +277,7 @@ Emit pad_with(Source& source) {
 }
 
 Emit pad(Source& source) {
-  return source.input(0).type == Type::float32 ? pad_with<float>(source) : pad_with<Index>(source);
+  return is_floating(source.input(0).type) ? pad_with<float>(source) : pad_with<Index>(source);
 }
 
 Emit triangle(Source& source) {

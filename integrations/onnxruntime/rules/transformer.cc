@@ -29,12 +29,13 @@ Emit skip_norm(Source& source) {
 }
 
 Value rows_of(Emitter& e, Value table, Value indices) {
-  return e.call(Operator::index_select, IndexOptions{}, {table, indices});
+  return e.widened(e.call(Operator::index_select, IndexOptions{}, {table, indices}));
 }
 
 Emit embed_norm(Source& source) {
-  source.require(source.input(2).type == Type::float32, "its embeddings are not float32");
+  source.require(is_floating(source.input(2).type), "its embeddings are not floats");
   source.ignore({"mask_index_type"});
+  for (const int table : {2, 3, 4}) source.takes_narrow(table);
   return [options = norm_options(source)](Emitter& e) -> Outputs {
     const Value ids = e.input(0);
     const Value positions = is_given(e.input(8))
