@@ -118,8 +118,8 @@ TEST(Reorder, BFloat16RoundsToNearestEven) {
 
 TEST(Cast, EveryPairOfTypesAtEveryLength) {
   Random random(5);
-  for (const DataType from : {float32, bfloat16, float16, int64, boolean}) {
-    for (const DataType to : {float32, bfloat16, float16, int64, boolean}) {
+  for (const DataType from : {float32, bfloat16, float16, int64, boolean, int8, uint8}) {
+    for (const DataType to : {float32, bfloat16, float16, int64, boolean, int8, uint8}) {
       for (const Index columns : {1, 3, 8, 15, 16, 33, 64, 65}) {
         const Dims strides{columns + 1, random.pick({1, 1, 1, 0})};
         const Array input = random.array({from, {2, columns}, strides});
@@ -156,6 +156,11 @@ TEST(Cast, TruncatesSaturatesAndRoundsOnce) {
   expect_cast<bool>(Index{1} << 40, true);
   expect_cast<bool>(NAN, true);
   expect_cast<bool>(-0.0F, false);
+  expect_cast<std::int8_t>(-2.9F, std::int8_t{-2});
+  expect_cast<std::uint8_t>(300.5F, std::uint8_t{44});
+  expect_cast<std::uint8_t>(INFINITY, std::uint8_t{0});
+  expect_cast<std::int8_t>(NAN, std::int8_t{0});
+  expect_cast<std::int8_t>((Index{1} << 40) + 129, std::int8_t{-127});
 }
 
 TEST(Cast, KeepsTheLayoutAndChecksTheType) {

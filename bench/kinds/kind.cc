@@ -7,10 +7,11 @@ namespace ranvier::bench {
 
 std::span<const Kind* const> kind_list() {
   static constexpr const Kind* kinds[] = {
-      &conv_kind,       &matmul_kind, &pool_kind,  &eltwise_kind, &reorder_kind, &deconv_kind,
-      &lnorm_kind,      &gnorm_kind,  &bnorm_kind, &lrn_kind,     &softmax_kind, &attention_kind,
-      &binary_kind,     &prelu_kind,  &sum_kind,   &concat_kind,  &shuffle_kind, &reduction_kind,
-      &resampling_kind, &rnn_kind,    &op_kind};
+      &conv_kind,        &matmul_kind,    &pool_kind,      &eltwise_kind,    &reorder_kind,
+      &deconv_kind,      &lnorm_kind,     &gnorm_kind,     &bnorm_kind,      &lrn_kind,
+      &softmax_kind,     &attention_kind, &binary_kind,    &prelu_kind,      &sum_kind,
+      &concat_kind,      &shuffle_kind,   &reduction_kind, &resampling_kind, &rnn_kind,
+      &weight_only_kind, &op_kind};
   return kinds;
 }
 

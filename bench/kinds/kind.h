@@ -71,6 +71,7 @@ extern const Kind shuffle_kind;
 extern const Kind reduction_kind;
 extern const Kind resampling_kind;
 extern const Kind rnn_kind;
+extern const Kind weight_only_kind;
 extern const Kind op_kind;
 
 std::span<const Kind* const> kind_list();

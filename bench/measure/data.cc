@@ -33,6 +33,11 @@ Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) 
     case DataType::boolean:
       for (auto& value : tensor.values<bool>()) value = next() > 0;
       break;
+    case DataType::int8:
+    case DataType::uint8:
+      for (auto& value : std::span(static_cast<std::uint8_t*>(tensor.data()), desc.byte_count()))
+        value = static_cast<std::uint8_t>(std::lround(std::floor(next())));
+      break;
     default: std::ranges::generate(tensor.values(), next);
   }
   return tensor;

@@ -144,7 +144,9 @@ class Library final : public Peer {
     return concat(number.major, ".", number.minor, ".", number.patch);
   }
 
-  bool covers(const Case& c) const override { return c.kind != &op_kind; }
+  bool covers(const Case& c) const override {
+    return c.kind != &op_kind && c.kind != &weight_only_kind;
+  }
 
   Contenders setups(const Case& c, const Data& data, Cache cache) const override {
     Contenders contenders;

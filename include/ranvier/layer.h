@@ -14,7 +14,9 @@ namespace ranvier {
 /// It lives where its weights do. Making one on a GPU waits until that GPU is idle.
 class RANVIER_API Layer {
  public:
-  Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias = {});
+  /// `parameters` are the operator's inputs after the bias, such as the scales of integer weights.
+  Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias = {},
+        List<ConstView> parameters = {});
 
   /// `operands` are those of the epilogue.
   void operator()(const ConstView& input, const View& output, List<ConstView> operands = {},
@@ -52,5 +54,13 @@ using ConvTranspose1d = TypedLayer<Operator::conv_transpose1d, ConvTransposeOpti
 using ConvTranspose2d = TypedLayer<Operator::conv_transpose2d, ConvTransposeOptions>;
 using ConvTranspose3d = TypedLayer<Operator::conv_transpose3d, ConvTransposeOptions>;
 using Linear = TypedLayer<Operator::linear, MatmulOptions>;
+
+class WeightOnlyLinear : public Layer {
+ public:
+  WeightOnlyLinear(const ConstView& weight, const ConstView& scales,
+                   const ConstView& zero_points = {}, const ConstView& bias = {},
+                   const WeightOnlyOptions& options = {})
+      : Layer(Operator::weight_only_linear, options, weight, bias, {scales, zero_points}) {}
+};
 
 }  // namespace ranvier

@@ -32,6 +32,8 @@
   X(conv_transpose3d, ConvTransposeOptions, conv_transpose)                               \
   X(matmul, MatmulOptions, matmul)                                                        \
   X(linear, MatmulOptions, linear)                                                        \
+  /* input, weight, bias, scales, zero_points -> output */                                \
+  X(weight_only_linear, WeightOnlyOptions, weight_only)                                   \
   /* input -> output, and indices if asked for */                                         \
   X(max_pool1d, PoolOptions, pool)                                                        \
   X(max_pool2d, PoolOptions, pool)                                                        \
@@ -136,7 +138,7 @@ using Options =
                  SoftmaxOptions, DimOptions, MapOptions, PadOptions, ShuffleOptions, TileOptions,
                  RollOptions, ScaledSumOptions, ReduceOptions, LayerNormOptions, GroupNormOptions,
                  BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, IndexOptions,
-                 AttentionOptions, RecurrentOptions, NormBackwardOptions>;
+                 AttentionOptions, RecurrentOptions, NormBackwardOptions, WeightOnlyOptions>;
 
 #define RANVIER_ENUMERATOR(name, options, family) name,
 enum class Operator : std::uint8_t { RANVIER_OPERATORS(RANVIER_ENUMERATOR) };

@@ -13,12 +13,12 @@ namespace {
 /// A partition is specialized to the values of inputs that decide its sizes, so they must be few.
 constexpr Index most_deciding_values = 64;
 
-bool is_quantized(const Model& model) {
+bool is_quantized(const Node& node) {
   constexpr std::string_view signs[] = {"Quantize", "Dequantize", "QLinear", "Integer", "NBits"};
-  return std::ranges::any_of(model.nodes, [&](const Node& node) {
-    return std::ranges::any_of(
-        signs, [&](std::string_view sign) { return node.op.find(sign) != std::string::npos; });
-  });
+  // A look-up in a table of integers gives floats, and the runtime fuses it with nothing.
+  return node.op != "com.microsoft.GatherBlockQuantized" &&
+         std::ranges::any_of(
+             signs, [&](std::string_view sign) { return node.op.find(sign) != std::string::npos; });
 }
 
 bool is_small(const Edge& edge) {
@@ -51,7 +51,8 @@ class Partitioner {
       return {{{nodes().begin(), nodes().end()}}, std::move(reasons_)};
     }
     // The runtime fuses the nodes between a dequantizing and a quantizing into integer kernels.
-    const bool quantized = is_quantized(model_);
+    const bool quantized = std::ranges::any_of(
+        nodes(), [&](int node) { return !is_taken(node) && is_quantized(model_.nodes[node]); });
     const auto multiplies = [&](int node) { return translations_[node].multiplies; };
     Partitioning result;
     for (std::vector<int>& group : find_groups()) {

@@ -9,9 +9,10 @@ namespace {
 constexpr int newest_opset = 28;
 
 const Rule* find_rule(std::string_view op) {
-  for (const Rules rules : {attention_rules(), elementwise_rules(), image_rules(), index_rules(),
-                            norm_rules(), product_rules(), recurrent_rules(), reduction_rules(),
-                            resize_rules(), shape_rules(), transformer_rules()}) {
+  for (const Rules rules :
+       {attention_rules(), elementwise_rules(), image_rules(), index_rules(), norm_rules(),
+        product_rules(), recurrent_rules(), reduction_rules(), resize_rules(), shape_rules(),
+        transformer_rules(), weight_only_rules()}) {
     const auto found = std::ranges::find(rules, op, &Rule::op);
     if (found != rules.end()) return &*found;
   }
@@ -35,6 +36,8 @@ Translation translate(const Model& model, const Node& node) {
   source.require(node.version <= newest_opset, "it changed in opset ", node.version);
   for (const auto* edges : {&node.inputs, &node.outputs}) {
     for (const int edge : *edges) {
+      source.require(edge == absent || model.edges[edge].type != Type::uint8 || rule->takes_bytes,
+                     "it has a uint8 tensor");
       source.require(edge == absent || model.edges[edge].type != Type::other,
                      "it has a tensor that is not float32, float16, bfloat16, int32, int64 or "
                      "bool, or has over 12 dimensions");

@@ -21,6 +21,7 @@ struct Rule {
   std::string_view op;
   Work work;
   Emit (*read)(Source& source);
+  bool takes_bytes = false;  ///< Any other rule leaves a node with a uint8 tensor to the runtime.
 };
 
 using Rules = std::span<const Rule>;
@@ -36,6 +37,7 @@ Rules reduction_rules();
 Rules resize_rules();
 Rules shape_rules();
 Rules transformer_rules();
+Rules weight_only_rules();
 
 /// Throws `Declined` if Ranvier does not take this node.
 Translation translate(const Model& model, const Node& node);

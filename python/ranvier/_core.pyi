@@ -30,6 +30,7 @@ class Layer:
         bias: Array | None,
         residual: bool,
         options: Mapping[str, object],
+        parameters: tuple[Array | None, ...] = (),
     ) -> None: ...
     def __call__(
         self,

@@ -10,7 +10,7 @@ from typing import ClassVar
 from ranvier._core import Layer
 from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis, Precision
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "Linear"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "Linear", "WeightOnlyLinear"]
 
 
 class _Conv(Layer):
@@ -77,3 +77,29 @@ class Linear(Layer):
     ) -> None:
         options = {"epilogue": epilogue, "activation": activation, "precision": precision}
         super().__init__("linear", weight, bias, residual, options)
+
+
+class WeightOnlyLinear(Layer):
+    """`weight_only_linear` with its own copy of the weight, scales, zero points and bias."""
+
+    def __init__(
+        self,
+        weight: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        bias: Array | None = None,
+        *,
+        bits: int = 8,
+        group_size: int = 0,
+        epilogue: Epilogue | None = None,
+        residual: bool = False,
+        activation: ActivationLike | None = None,
+    ) -> None:
+        options = {
+            "bits": bits,
+            "group_size": group_size,
+            "epilogue": epilogue,
+            "activation": activation,
+        }
+        parameters = (scales, zero_points)
+        super().__init__("weight_only_linear", weight, bias, residual, options, parameters)

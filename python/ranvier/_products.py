@@ -20,7 +20,7 @@ from ranvier._types import (
     Precision,
 )
 
-__all__ = ["conv1d", "conv2d", "conv3d", "linear", "matmul"]
+__all__ = ["conv1d", "conv2d", "conv3d", "linear", "matmul", "weight_only_linear"]
 
 
 @native
@@ -104,6 +104,32 @@ def linear(
     candidate: str | None = None,
 ) -> ArrayT:
     """Return `input @ weight.T + bias`, as torch.nn.functional.linear does."""
+
+
+@native
+def weight_only_linear(
+    input: ArrayT,
+    weight: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    bias: Array | None = None,
+    *,
+    bits: int = 8,
+    group_size: int = 0,
+    epilogue: Epilogue | None = None,
+    operands: Sequence[Array] | None = None,
+    residual: Array | None = None,
+    activation: ActivationLike | None = None,
+    out: Array | None = None,
+    candidate: str | None = None,
+) -> ArrayT:
+    """Return `linear(input, (weight - zero_points) * scales, bias)` for integer weights.
+
+    `weight` is (out, bytes): int8 or uint8, or for `bits=4` uint8 with two to a byte, the first in
+    the low half. Each `group_size` weights of a row share a scale and a zero point; 0 means the
+    whole row. `scales` is (out, groups). `zero_points` is floats of that shape, or integers stored
+    as the weights are. Without them, zero is the middle of the range. `input` is never quantized.
+    """
 
 
 @native

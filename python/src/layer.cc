@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <span>
+#include <vector>
 
 #include "arrays.h"
 #include "bindings.h"
@@ -27,24 +28,32 @@ Options make_options(Operator op, nb::handle residual, const nb::dict& given) {
   return options;
 }
 
-Layer make_layer(Operator op, const Options& options, nb::handle weight, nb::handle bias) {
-  const bool has_bias = !bias.is_none();
+Layer make_layer(Operator op, const Options& options, nb::handle weight, nb::handle bias,
+                 const nb::tuple& parameters) {
+  const auto names = signature(op).inputs.subspan(1);
   // The layer takes a copy, so a parameter of a model will do.
-  Arrays arrays(2, Arrays::Autograd::ignore);
+  Arrays arrays(static_cast<int>(names.size()), Arrays::Autograd::ignore);
   in_function(name(op), [&] {
+    if (2 + parameters.size() > names.size()) refuse("the parameters", "are too many");
     arrays.set_input(0, weight, "weight");
-    if (has_bias) arrays.set_input(1, bias, "bias");
+    if (!bias.is_none()) arrays.set_input(1, bias, "bias");
+    for (int position = 2; const nb::handle parameter : parameters) {
+      if (!parameter.is_none()) arrays.set_input(position, parameter, names[position]);
+      ++position;
+    }
   });
+  std::vector<ConstView> views(arrays.inputs().begin(), arrays.inputs().end());
+  views.resize(names.size());
   const WithoutGil unlocked;
-  return {op, options, arrays.inputs()[0], has_bias ? arrays.inputs()[1] : ConstView()};
+  return {op, options, views[0], views[1], std::span(views).subspan(2)};
 }
 
 class PythonLayer {
  public:
   PythonLayer(std::string_view op, nb::handle weight, nb::handle bias, nb::handle residual,
-              const nb::dict& options)
+              const nb::dict& options, const nb::tuple& parameters)
       : op_(parse<Operator>(op, "operator")),
-        layer_(make_layer(op_, make_options(op_, residual, options), weight, bias)),
+        layer_(make_layer(op_, make_options(op_, residual, options), weight, bias, parameters)),
         takes_residual_(from_python<bool>(residual, "residual")) {}
 
   nb::object call(nb::handle input, nb::handle operands, nb::handle residual,
@@ -103,8 +112,10 @@ class PythonLayer {
 
 void bind_layer(nb::module_& module) {
   nb::class_<PythonLayer>(module, "Layer", "An operator with its own packed copy of the weights.")
-      .def(nb::init<std::string_view, nb::handle, nb::handle, nb::handle, const nb::dict&>(),
-           "operator"_a, "weight"_a.none(), "bias"_a.none(), "residual"_a.none(), "options"_a)
+      .def(nb::init<std::string_view, nb::handle, nb::handle, nb::handle, const nb::dict&,
+                    const nb::tuple&>(),
+           "operator"_a, "weight"_a.none(), "bias"_a.none(), "residual"_a.none(), "options"_a,
+           "parameters"_a = nb::tuple())
       .def("__call__", &PythonLayer::call, "input"_a.none(), nb::kw_only(),
            "operands"_a = nb::none(), "residual"_a = nb::none(), "out"_a = nb::none(),
            "Apply the layer to an input of any batch and image size.")

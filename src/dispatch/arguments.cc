@@ -104,6 +104,11 @@ void complete(Problem& problem, const ops::Family& family) {
     const bool optional = std::cmp_greater_equal(i, family.required_inputs) && i < named;
     if (!optional && !problem.inputs[i].present())
       fail(input_name(problem, family, i), " is missing");
+    if (const DataType type = problem.inputs[i].type();
+        ops::is_8_bit(type) && !family.takes_8_bits) {
+      fail_type(input_name(problem, family, i), " has the type ", type,
+                ", which this operator does not take; cast it first");
+    }
   }
 
   std::vector<TensorDesc> inferred = family.infer_outputs(problem);

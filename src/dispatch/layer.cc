@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <utility>
+#include <vector>
 
 #include "dispatch/arguments.h"
 #include "dispatch/cached.h"
@@ -11,14 +12,23 @@
 namespace ranvier {
 namespace {
 
+/// The input, the weights and the bias come before a layer's other parameters.
+constexpr std::size_t first_parameter = 3;
+constexpr int max_parameters = 2;
+
 TensorDesc layout_for_weights(Operator op, const Options& options, const TensorDesc& weights,
-                              const TensorDesc& bias) {
+                              const TensorDesc& bias, List<ConstView> parameters = {}) {
   return dispatch::naming(op, [&] {
     const ops::Family& family = dispatch::family_of(op);
     if (family.preferred_weights == nullptr) fail("this operator has no weights");
     if (!weights.present()) fail(family.input_names[ops::weights_input], " is missing");
     dispatch::check_steps(options);
-    const Problem problem{.op = op, .options = options, .inputs = {{}, weights, bias}};
+    const std::size_t room = family.input_names.size() - first_parameter;
+    if (parameters.size() > room)
+      fail("there are ", parameters.size(), " parameters after the bias, but it takes ", room);
+    Problem problem{.op = op, .options = options, .inputs = {{}, weights, bias}};
+    for (const ConstView& parameter : parameters) problem.inputs.push_back(parameter.desc);
+    problem.inputs.resize(family.input_names.size());
     return family.preferred_weights(problem, runtime::detect_cpu(isa()));
   });
 }
@@ -76,20 +86,27 @@ TensorDesc preferred_weights(Operator op, const Options& options, const TensorDe
 
 class Layer::State {
  public:
-  State(Operator op, Options options, const ConstView& weight, const ConstView& bias)
+  State(Operator op, Options options, const ConstView& weight, const ConstView& bias, List<ConstView> parameters)
       : op_(op), options_(std::move(options)), given_type_(weight.desc.type()) {
-    const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc);
+    const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc, parameters);
     dispatch::naming(op, [&] {
       const ops::Family& family = dispatch::family_of(op);
       dispatch::check_input(family, ops::weights_input, weight, weight.desc, weight.device);
       dispatch::check_input(family, ops::weights_input + 1, bias, bias.desc, weight.device);
       if (!weight.device.is_cpu()) {
+        dispatch::candidates_of(op, weight.device);  // It throws if there are none.
         copy_on_gpu(weight, bias);
         return;
       }
       weights_ = reorder(weight, layout);
       // In float32, which is what the kernels add in registers.
       if (bias.desc.present()) bias_ = reorder(bias, {DataType::float32, bias.desc.shape()});
+      parameters_.resize(family.input_names.size() - first_parameter);
+      for (std::size_t i = 0; i < parameters.size(); ++i) {
+        const TensorDesc& desc = parameters[i].desc;
+        dispatch::check_input(family, first_parameter + i, parameters[i], desc, weight.device);
+        if (desc.present()) parameters_[i] = reorder(parameters[i], {desc.type(), desc.shape()});
+      }
     });
   }
 
@@ -105,13 +122,17 @@ class Layer::State {
     const auto call = [&](List<ConstView> inputs) {
       return use(dispatch::cached_program(op_, options_, inputs, outputs, true), inputs);
     };
-    if (operands.empty()) return call({input, weights_, bias_});
-    if (operands.size() == 1) return call({input, weights_, bias_, operands[0]});
+    if (parameters_.empty()) {
+      if (operands.empty()) return call({input, weights_, bias_});
+      if (operands.size() == 1) return call({input, weights_, bias_, operands[0]});
+    }
     if (operands.size() > max_epilogue_steps) {
       fail(op_, ": there are ", operands.size(), " operands, past the limit of ",
            max_epilogue_steps);
     }
-    InlineVector<ConstView, 3 + max_epilogue_steps> inputs{input, weights_, bias_};
+    InlineVector<ConstView, first_parameter + max_parameters + max_epilogue_steps> inputs{
+        input, weights_, bias_};
+    for (const Tensor& parameter : parameters_) inputs.push_back(parameter);
     for (const ConstView& operand : operands) inputs.push_back(operand);
     return call(inputs);
   }
@@ -124,8 +145,9 @@ class Layer::State {
   }
 
   std::size_t bytes() const {
-    return static_cast<std::size_t>(weights_.desc().byte_count() + bias_.desc().byte_count()) +
-           forms_.bytes();
+    Index total = weights_.desc().byte_count() + bias_.desc().byte_count();
+    for (const Tensor& parameter : parameters_) total += parameter.desc().byte_count();
+    return static_cast<std::size_t>(total) + forms_.bytes();
   }
 
   Device device() const { return weights_.device(); }
@@ -147,11 +169,13 @@ class Layer::State {
   DataType given_type_;
   Tensor weights_;
   Tensor bias_;
+  std::vector<Tensor> parameters_;
   DerivedForms forms_;
 };
 
-Layer::Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias)
-    : state_(std::make_shared<State>(op, options, weight, bias)) {}
+Layer::Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias,
+             List<ConstView> parameters)
+    : state_(std::make_shared<State>(op, options, weight, bias, parameters)) {}
 
 void Layer::operator()(const ConstView& input, const View& output, List<ConstView> operands,
                        const Resources& resources) const {

@@ -26,6 +26,8 @@ double multiplications(const Problem& problem) {
   if (const auto* options = std::get_if<MatmulOptions>(&problem.options))
     return count(output) *
            static_cast<double>(input.size(options->transpose_a && input.rank() > 1 ? -2 : -1));
+  if (problem.op == Operator::weight_only_linear)
+    return count(output) * static_cast<double>(input.size(-1));
   if (const auto* options = std::get_if<AttentionOptions>(&problem.options)) {
     return (count(input) + count(output)) * static_cast<double>(problem.inputs[1].size(-2)) /
            (options->is_causal ? 2 : 1);

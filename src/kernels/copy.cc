@@ -109,7 +109,7 @@ namespace ranvier::kernels {
 
 CopyKernel copy_kernel(Isa isa, DataType source, DataType destination) {
   for (const DataType type : {source, destination}) {
-    if (type == DataType::int64 || type == DataType::boolean)
+    if (type != DataType::float32 && type != DataType::bfloat16 && type != DataType::float16)
       return integer_copy_kernel(isa, source, destination);
   }
   return RANVIER_CHOOSE(isa, find_copy)(source, destination);

@@ -4,7 +4,7 @@
 
 namespace ranvier::kernels {
 
-/// The part of `copy_kernel` for pairs of types that include int64 or bool.
+/// The part of `copy_kernel` for pairs of types that include an integer or bool.
 CopyKernel integer_copy_kernel(Isa isa, DataType source, DataType destination);
 
 }  // namespace ranvier::kernels

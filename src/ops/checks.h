@@ -28,6 +28,8 @@ constexpr bool is_floating(DataType type) {
 /// Whether the type is a float of 16 bits, which is widened to float32 for any arithmetic.
 constexpr bool is_narrow(DataType type) { return is_floating(type) && type != DataType::float32; }
 
+constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
+
 /// PyTorch's common type: a float beats an integer, which beats a bool. Two kinds of float give
 /// float32.
 DataType promoted(DataType a, DataType b);

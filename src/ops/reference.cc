@@ -1,9 +1,11 @@
 #include "ops/reference.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/steps.h"
 #include "ops/activation_reference.h"
+#include "ops/checks.h"
 
 namespace ranvier::ops {
 
@@ -13,6 +15,8 @@ double load_element(const std::byte* data, DataType type, Index offset) {
   if (type == DataType::int64)
     return static_cast<double>(reinterpret_cast<const Index*>(data)[offset]);
   if (type == DataType::boolean) return data[offset] != std::byte{0} ? 1 : 0;
+  if (type == DataType::int8) return static_cast<std::int8_t>(data[offset]);
+  if (type == DataType::uint8) return static_cast<std::uint8_t>(data[offset]);
   return reinterpret_cast<const float*>(data)[offset];
 }
 
@@ -25,6 +29,8 @@ void store_element(std::byte* data, DataType type, Index offset, double value) {
     reinterpret_cast<Index*>(data)[offset] = static_cast<Index>(value);
   } else if (type == DataType::boolean) {
     data[offset] = std::byte{value != 0};
+  } else if (is_8_bit(type)) {
+    data[offset] = static_cast<std::byte>(std::abs(value) < 0x1p63 ? static_cast<Index>(value) : 0);
   } else {
     reinterpret_cast<float*>(data)[offset] = static_cast<float>(value);
   }

@@ -141,7 +141,8 @@ Array Random::array(const TensorDesc& desc) {
   for (double& value : values)
     value = desc.type() == DataType::int64     ? static_cast<double>(between(-99, 99))
             : desc.type() == DataType::boolean ? static_cast<double>(between(0, 1))
-                                               : normal(engine_);
+            : size_of(desc.type()) == 1 ? static_cast<double>(between(0, 255))  // An int8 wraps.
+                                        : normal(engine_);
   const Array result(desc, chance(0.7) ? Array::Guard::after : Array::Guard::before);
   result.assign(values);
   return result;

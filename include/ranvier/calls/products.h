@@ -40,6 +40,14 @@ inline Tensor linear(const ConstView& input, const ConstView& weight, const Cons
   return detail::first_output(Operator::linear, options, {input, weight, bias});
 }
 
+inline Tensor weight_only_linear(const ConstView& input, const ConstView& weight,
+                                 const ConstView& scales, const ConstView& zero_points = {},
+                                 const ConstView& bias = {},
+                                 const WeightOnlyOptions& options = {}) {
+  return detail::first_output(Operator::weight_only_linear, options,
+                              {input, weight, bias, scales, zero_points});
+}
+
 inline Tensor matmul(const ConstView& input, const ConstView& other,
                      const MatmulOptions& options = {}) {
   return detail::first_output(Operator::matmul, options, {input, other});

@@ -77,4 +77,27 @@ struct MatmulOptions {
   }
 };
 
+/// For linear with integer weights and float activations. The weight that is multiplied is
+/// `(weight - zero_point) * scale`, with a scale and a zero point for each group along a row.
+///
+/// - `weight` is (out, bytes): int8 or uint8, or for 4 bits uint8 with two to a byte, the first in
+///   the low half. A row may be padded to whole groups.
+/// - `scales` is (out, groups), or (out) for one group.
+/// - `zero_points` is floats of that shape, or integers stored as the weights are. Without them,
+///   zero is the middle of the range: 0 for int8, 128 for uint8, and 8 for 4 bits.
+struct WeightOnlyOptions {
+  std::int64_t bits = 8;        ///< 4 or 8.
+  std::int64_t group_size = 0;  ///< A power of two from 16, or 0 for the whole row.
+  Epilogue epilogue{};
+  ActivationFn activation{};
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [bits, group_size, epilogue, activation] = self;
+    visit("bits", bits);
+    visit("group_size", group_size);
+    visit("epilogue", epilogue);
+    visit("activation", activation);
+  }
+};
+
 }  // namespace ranvier

@@ -15,6 +15,7 @@ from ranvier.torch import (  # noqa: F401
     _rules_layers,
     _rules_sequences,
     _rules_views,
+    _rules_weight_only,
 )
 from ranvier.torch._builder import TYPES, Builder, UnsupportedError, Value, require
 from ranvier.torch._rules import RULES
@@ -77,11 +78,11 @@ def check_plain(tensor: torch.Tensor) -> None:
     )
 
 
-def check_tensor(tensor: torch.Tensor) -> None:
+def check_tensor(tensor: torch.Tensor, types: dict[torch.dtype, str]) -> None:
     """Refuse a tensor that Ranvier's graph cannot take."""
     check_plain(tensor)
     require(tensor.device.type == "cpu", f"a tensor is on {tensor.device}")
-    require(tensor.dtype in TYPES, f"Ranvier's graph has no {tensor.dtype}")
+    require(tensor.dtype in types, f"Ranvier's graph has no {tensor.dtype}")
 
 
 def inputs_for(g: Builder, value: Any) -> Any:
@@ -123,15 +124,16 @@ def check(node: fx.Node) -> None:
     results = list(tensors_in(example(node)))
     require(results, "it gives no tensor")
     inputs: list[torch.Tensor] = []
+    types = TYPES | {torch.int8: "int8"} if RULES[node.target].takes_int8 else TYPES
     for tensor in (*results, *tensors_in([example(each) for each in node.all_input_nodes])):
-        check_tensor(tensor)
+        check_tensor(tensor, types)
 
     def input_of(source: fx.Node) -> Any:
         inputs.extend(tensors_in(example(source)))
         return inputs_for(g, example(source))
 
     def form(tensor: torch.Tensor) -> tuple[str, list[int]]:
-        return TYPES[tensor.dtype], [example_of(size) for size in tensor.shape]
+        return types[tensor.dtype], [example_of(size) for size in tensor.shape]
 
     g = Builder()
     try:

@@ -20,6 +20,8 @@ class Rule:
     lower: Callable[..., Any]
     # If the result shares its input's memory, it is a view of it. Otherwise it wrote in place.
     views: bool
+    # Any other rule leaves a call with an int8 tensor to PyTorch.
+    takes_int8: bool
 
 
 # By function, or by the name of a tensor's method.
@@ -33,7 +35,9 @@ def spellings(name: str) -> list[object]:
     return [*functions, *(each for each in names if hasattr(torch.Tensor, each))]
 
 
-def rule(*targets: object, views: bool = False) -> Callable[[FunctionT], FunctionT]:
+def rule(
+    *targets: object, views: bool = False, takes_int8: bool = False
+) -> Callable[[FunctionT], FunctionT]:
     """Register a rule. A string stands for all its `spellings`, ".name" for the method alone."""
 
     def register(lower: FunctionT) -> FunctionT:
@@ -42,7 +46,7 @@ def rule(*targets: object, views: bool = False) -> Callable[[FunctionT], Functio
                 keys = [target]
             else:
                 keys = [target[1:]] if target.startswith(".") else spellings(target)
-            RULES.update(dict.fromkeys(keys, Rule(lower, views)))
+            RULES.update(dict.fromkeys(keys, Rule(lower, views, takes_int8)))
         return lower
 
     return register

@@ -74,6 +74,8 @@ class Reference final : public Computation {
                                    : load_element(call.input(0), from_.type(), from);
       if (to_.type() == DataType::int64) {
         call.output<Index>()[to] = integer ? call.input<Index>(0)[from] : saturated(value);
+      } else if (integer && is_8_bit(to_.type())) {
+        call.output<std::uint8_t>()[to] = static_cast<std::uint8_t>(call.input<Index>(0)[from]);
       } else {
         store_element(call.output(), to_.type(), to, value);
       }
@@ -100,6 +102,7 @@ constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
 constexpr Family reorder_family{.input_names = input_names,
                                 .in_place = over_first_input,
                                 .converts_output = false,
+                                .takes_8_bits = true,
                                 .infer_outputs = infer_outputs,
                                 .candidates = candidates,
                                 .reference = plan_reference};
