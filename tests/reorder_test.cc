@@ -118,8 +118,10 @@ TEST(Reorder, BFloat16RoundsToNearestEven) {
 
 TEST(Cast, EveryPairOfTypesAtEveryLength) {
   Random random(5);
-  for (const DataType from : {float32, bfloat16, float16, int64, boolean, int8, uint8}) {
-    for (const DataType to : {float32, bfloat16, float16, int64, boolean, int8, uint8}) {
+  for (const DataType from :
+       {float32, bfloat16, float16, int64, boolean, DataType::int8, DataType::uint8}) {
+    for (const DataType to :
+         {float32, bfloat16, float16, int64, boolean, DataType::int8, DataType::uint8}) {
       for (const Index columns : {1, 3, 8, 15, 16, 33, 64, 65}) {
         const Dims strides{columns + 1, random.pick({1, 1, 1, 0})};
         const Array input = random.array({from, {2, columns}, strides});

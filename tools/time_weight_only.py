@@ -6,10 +6,10 @@ checked against the runtime's float32 path, and the contenders take turns.
 """
 
 import argparse
+import importlib
 import itertools
 import statistics
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 import ranvier.onnx
 from time_decoding import read_bandwidth, timed
 
-CHAIN_BYTES = 200e6
+CHAIN_BYTES = 150e6
+PAST_TOKENS = 128
 Feed = dict[str, Any]
 
 
@@ -110,33 +111,49 @@ def time_layers(given: argparse.Namespace) -> None:
             report(title, contenders, feed, weight_bytes(model), given.rounds)
 
 
-def time_model(given: argparse.Namespace) -> None:
-    sys.path.append(str(Path(__file__).parents[1] / "python" / "tests"))
-    from onnx_exports import llama  # type: ignore[import-not-found]
+def quantized_llama(given: argparse.Namespace, bits: int, group_size: int) -> onnx.ModelProto:
+    """Return the model, which is exported and quantized only if the folder lacks it."""
+    exported = given.folder / f"{given.name.replace('/', '_')}.onnx"
+    path = exported.with_suffix(f".{bits}.{group_size}.{given.zero_points}.onnx")
+    if not exported.exists():
+        sys.path.append(str(Path(__file__).parents[1] / "python" / "tests"))
+        exports = importlib.import_module("onnx_exports")
+        trained: Any = transformers.LlamaForCausalLM.from_pretrained(given.name, dtype="float32")
+        network = exports.llama(trained.config.to_dict(), past=True)
+        network.module.model = trained
+        given.folder.mkdir(parents=True, exist_ok=True)
+        network.export(str(exported), dynamo=False)
+    if not path.exists():
+        quantizer = MatMulNBitsQuantizer(
+            str(exported), bits=bits, block_size=group_size, is_symmetric=not given.zero_points
+        )
+        quantizer.process()
+        onnx.save(quantizer.model.model, path)
+    return onnx.load(path)
 
-    trained: Any = transformers.AutoModelForCausalLM.from_pretrained(given.name, dtype="float32")
-    network = llama(trained.config.to_dict() | {"dtype": "float32"}, past=True)
-    network.module.model = trained
-    with tempfile.TemporaryDirectory() as folder:
-        path = f"{folder}/model.onnx"
-        network.export(path, dynamo=False)
-        for bits, group_size in itertools.product(given.bits, given.groups):
-            quantizer = MatMulNBitsQuantizer(
-                path, bits=bits, block_size=group_size, is_symmetric=not given.zero_points
-            )
-            quantizer.process()
-            model = quantizer.model.model
-            contenders = sessions(model, given.threads)
-            for rows in given.rows:
-                title = f"{rows} after 128 tokens, int{bits} g{group_size}"
-                feed = network.feed(1, rows, 128)
-                report(title, contenders, feed, weight_bytes(model), given.rounds)
+
+def time_model(given: argparse.Namespace) -> None:
+    config = transformers.AutoConfig.from_pretrained(given.name)
+    random = np.random.default_rng(0)
+    for bits, group_size in itertools.product(given.bits, given.groups):
+        model = quantized_llama(given, bits, group_size)
+        contenders = sessions(model, given.threads)
+        past = (1, config.num_key_value_heads, PAST_TOKENS, config.head_dim)
+        feed = {each.name: random.standard_normal(past, np.float32) for each in model.graph.input}
+        for rows in given.rows:
+            tokens = {
+                "input_ids": random.integers(config.vocab_size, size=(1, rows)),
+                "attention_mask": np.ones((1, PAST_TOKENS + rows), np.int64),
+            }
+            title = f"{rows} after {PAST_TOKENS} tokens, int{bits} g{group_size}"
+            report(title, contenders, feed | tokens, weight_bytes(model), given.rounds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["layers", "model"])
     parser.add_argument("--name", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--folder", type=Path, default=Path("build/onnx"), help="for the files")
     parser.add_argument("--widths", nargs="+", type=int, default=[4096])
     parser.add_argument("--bits", nargs="+", type=int, default=[4, 8])
     parser.add_argument("--groups", nargs="+", type=int, default=[32])

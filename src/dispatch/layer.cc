@@ -86,7 +86,8 @@ TensorDesc preferred_weights(Operator op, const Options& options, const TensorDe
 
 class Layer::State {
  public:
-  State(Operator op, Options options, const ConstView& weight, const ConstView& bias, List<ConstView> parameters)
+  State(Operator op, Options options, const ConstView& weight, const ConstView& bias,
+        List<ConstView> parameters)
       : op_(op), options_(std::move(options)), given_type_(weight.desc.type()) {
     const TensorDesc layout = layout_for_weights(op, options_, weight.desc, bias.desc, parameters);
     dispatch::naming(op, [&] {
