@@ -26,10 +26,11 @@ testing::AssertionResult agree(const Array& actual, const Array& expected) {
   return are_close(actual.values(), expected.values(), [&](std::size_t) { return 1e-4 * largest; });
 }
 
-/// Draws a model, and computes each value by itself as it goes.
+/// Draws a model, and computes each value by itself in float32 as it goes. In the graph, each
+/// call's inputs are cast at random to float32 or to `other_type`.
 class RandomModel {
  public:
-  explicit RandomModel(Random& random) : random_(random) {
+  RandomModel(Random& random, DataType other_type) : random_(random), other_type_(other_type) {
     input_ = random.array(random.layout(float32, {random.between(1, 2), random.between(1, 20),
                                                   random.between(1, 6), random.between(1, 6)}));
     values_.push_back(copy_of(input_));
@@ -41,7 +42,10 @@ class RandomModel {
     const Graph graph([&](GraphBuilder& builder, std::span<const Value> inputs) {
       std::vector<Value> values{inputs[0]};
       for (const auto& node : nodes_) values.push_back(node(builder, values));
-      return std::vector{values[picked[0]], values[picked[1]], values[picked[2]]};
+      std::vector<Value> results;
+      for (const std::size_t each : picked)
+        results.push_back(builder.call(Operator::cast, CastOptions{float32}, {values[each]}));
+      return results;
     });
     std::vector<Array> outputs;
     bool updates = random_.chance(0.5);
@@ -56,13 +60,24 @@ class RandomModel {
     const Array scratch = scratch_memory(graph.scratch_bytes({input_}, views, {}));
     graph.run({input_}, views, {.scratch = scratch.bytes()});
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      EXPECT_TRUE(agree(outputs[i], values_[picked[i]])) << "output " << i;
+      EXPECT_TRUE(matches(outputs[i], picked[i])) << "output " << i;
       EXPECT_TRUE(outputs[i].gaps_are_intact());
     }
   }
 
  private:
   using Values = const std::vector<Value>&;
+
+  testing::AssertionResult matches(const Array& actual, std::size_t value) const {
+    if (other_type_ == float32) return agree(actual, values_[value]);
+    // A difference may cancel all but the rounding of earlier values.
+    double largest = 0;
+    for (const Array& earlier : std::span(values_).first(value + 1)) {
+      for (const double each : earlier.values()) largest = std::max(largest, std::abs(each));
+    }
+    return are_close(actual.values(), values_[value].values(),
+                     [&](std::size_t) { return 8 * rounding_error(other_type_, largest); });
+  }
 
   std::size_t any_value() {
     return static_cast<std::size_t>(random_.between(0, std::ssize(values_) - 1));
@@ -89,10 +104,15 @@ class RandomModel {
     views.reserve(inputs.size());
     for (const std::size_t each : inputs) views.push_back(values_[each]);
     values_.push_back(copy_of(run(op, options, views)[0]));
+    std::vector<DataType> types(inputs.size());
+    for (DataType& type : types) type = random_.chance(0.7) ? other_type_ : float32;
+    if (op == Operator::conv2d) types[1] = types[0];
     nodes_.emplace_back([=](GraphBuilder& builder, Values values) {
       std::vector<Value> given;
       given.reserve(inputs.size());
-      for (const std::size_t each : inputs) given.push_back(values[each]);
+      for (const std::size_t each : inputs)
+        given.push_back(
+            builder.call(Operator::cast, CastOptions{types[given.size()]}, {values[each]}));
       return builder.call(op, options, given);
     });
   }
@@ -165,6 +185,7 @@ class RandomModel {
   }
 
   Random& random_;
+  DataType other_type_;
   Array input_;
   std::vector<Array> values_;
   std::vector<std::function<Value(GraphBuilder&, Values)>> nodes_;
@@ -174,7 +195,15 @@ TEST(Graph, RandomModelsMatchTheirCallsOneByOne) {
   for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    RandomModel(random).check();
+    RandomModel(random, float32).check();
+  }
+}
+
+TEST(Graph, RandomModelsOfMixedTypesMatchFloat32) {
+  for (int seed = 0; seed < case_count(300) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    RandomModel(random, seed % 2 == 0 ? DataType::bfloat16 : DataType::float16).check();
   }
 }
 
