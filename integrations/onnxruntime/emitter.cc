@@ -54,7 +54,12 @@ Value Emitter::widened(Value value) {
   return narrow ? cast(value, DataType::float32) : value;
 }
 
-Value Emitter::multiply(Operator op, const Options& options, Value x, Value weights, Value bias) {
+Value Emitter::multiply(Operator op, Options options, Value x, Value weights, Value bias) {
+  std::visit(
+      [&](auto& each) {
+        if constexpr (requires { each.precision; }) each.precision = precision_;
+      },
+      options);
   return widened(call(op, options, {cast(x, type(weights)), weights, bias}));
 }
 

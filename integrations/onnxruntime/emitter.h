@@ -27,8 +27,9 @@ Index product(const Dims& shape, int first = 0, int end = max_rank);
 /// A builder that knows one node's inputs.
 class Emitter : public GraphBuilder {
  public:
-  Emitter(const GraphBuilder& builder, std::span<const Value> inputs)
-      : GraphBuilder(builder), inputs_(inputs) {}
+  Emitter(const GraphBuilder& builder, std::span<const Value> inputs,
+          Precision precision = Precision::full)
+      : GraphBuilder(builder), inputs_(inputs), precision_(precision) {}
 
   /// A default value if it is left out.
   Value input(int index) const { return index < std::ssize(inputs_) ? inputs_[index] : Value(); }
@@ -51,8 +52,8 @@ class Emitter : public GraphBuilder {
   Value cast(Value value, DataType to);
   /// As a float32, if it is a 16-bit float.
   Value widened(Value value);
-  /// A product in the type of its weights, whose sums are not rounded.
-  Value multiply(Operator op, const Options& options, Value x, Value weights, Value bias = {});
+  /// A product in the type of its weights and at the session's precision. Its result is float32.
+  Value multiply(Operator op, Options options, Value x, Value weights, Value bias = {});
   Value cat(List<Value> parts, Index axis) { return call(Operator::cat, DimOptions{axis}, parts); }
   /// A scalar of any type.
   Value scalar(DataType kind, float value);
@@ -68,6 +69,7 @@ class Emitter : public GraphBuilder {
 
  private:
   std::span<const Value> inputs_;
+  Precision precision_;
 };
 
 constexpr bool is_given(Value value) { return value.id != Value().id; }

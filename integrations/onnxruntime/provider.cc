@@ -121,6 +121,8 @@ Provider::Provider(Ort::ConstSessionOptions options, const OrtLogger* logger)
       threads_(threads_option(options)),
       takes_all_(is_switched(options, "partitions", "worthwhile", "all")),
       profiles_(is_switched(options, "profile", "0", "1")),
+      precision_(is_switched(options, "precision", "full", "bfloat16") ? Precision::bfloat16
+                                                                       : Precision::full),
       report_(option(options, "report", "")) {
   // A bad environment variable must fail here, or it would pass for a reason to decline nodes.
   isa();
@@ -189,9 +191,9 @@ std::unique_ptr<Provider::Kernel> Provider::compile(Ort::ConstGraph graph, Ort::
   std::vector<int> outputs;
   for (const Ort::ConstValueInfo& output : fused.GetOutputs())
     outputs.push_back(model.edges_by_name.at(output.GetName()));
-  return std::make_unique<Kernel>(*this, Subgraph(model, std::move(inputs), std::move(outputs)),
-                                  std::move(positions),
-                                  report_.add_partition(fused.GetName(), model.nodes.size()));
+  return std::make_unique<Kernel>(
+      *this, Subgraph(model, std::move(inputs), std::move(outputs), precision_),
+      std::move(positions), report_.add_partition(fused.GetName(), model.nodes.size()));
 }
 
 }  // namespace ranvier::onnx

@@ -45,6 +45,7 @@ class Provider : public OrtEp {
   int threads_;
   bool takes_all_;
   bool profiles_;
+  Precision precision_;
   Report report_;
 };
 

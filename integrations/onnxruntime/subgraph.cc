@@ -25,8 +25,11 @@ Index words_of(const TensorDesc& desc) { return (desc.byte_count() + 7) / 8; }
 /// What builds the graph for any sizes.
 class Subgraph::Recipe {
  public:
-  Recipe(const Model& model, std::vector<int> inputs, std::vector<int> outputs)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)), decides_(model.edges.size()) {
+  Recipe(const Model& model, std::vector<int> inputs, std::vector<int> outputs, Precision precision)
+      : inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        precision_(precision),
+        decides_(model.edges.size()) {
     std::vector<Translation> translations;
     translations.reserve(model.nodes.size());
     for (const Node& node : model.nodes) {
@@ -153,11 +156,11 @@ class Subgraph::Recipe {
   }
 
   /// As in the runtime's own kernels, what passes between the nodes of a 16-bit model is float32.
-  static void add_step(GraphBuilder& builder, const Step& step, std::vector<Value>& values,
-                       std::vector<Value>& inputs) {
+  void add_step(GraphBuilder& builder, const Step& step, std::vector<Value>& values,
+                std::vector<Value>& inputs) const {
     inputs.assign(step.inputs.size(), Value());
     builder.label(step.name);
-    Emitter emitter(builder, inputs);
+    Emitter emitter(builder, inputs, precision_);
     for (int i = 0; i < std::ssize(inputs); ++i) {
       if (step.inputs[i] == absent) continue;
       const Value value = values[step.inputs[i]];
@@ -179,6 +182,7 @@ class Subgraph::Recipe {
 
   std::vector<int> inputs_;
   std::vector<int> outputs_;
+  Precision precision_;
   std::vector<Type> output_types_;
   std::pmr::monotonic_buffer_resource memory_;
   std::vector<Step> steps_;
@@ -186,8 +190,10 @@ class Subgraph::Recipe {
   std::vector<bool> decides_;  // By edge: whether its values decide sizes.
 };
 
-Subgraph::Subgraph(const Model& model, std::vector<int> inputs, std::vector<int> outputs)
-    : Subgraph(std::make_shared<const Recipe>(model, std::move(inputs), std::move(outputs))) {}
+Subgraph::Subgraph(const Model& model, std::vector<int> inputs, std::vector<int> outputs,
+                   Precision precision)
+    : Subgraph(std::make_shared<const Recipe>(model, std::move(inputs), std::move(outputs),
+                                              precision)) {}
 
 Subgraph::Subgraph(const std::shared_ptr<const Recipe>& recipe)
     : recipe_(recipe), graph_([recipe](GraphBuilder& builder, std::span<const Value> inputs) {

@@ -15,7 +15,8 @@ namespace ranvier::onnx {
 class Subgraph {
  public:
   /// The inputs and outputs are edges of `model`, all of whose nodes Ranvier takes.
-  Subgraph(const Model& model, std::vector<int> inputs, std::vector<int> outputs);
+  Subgraph(const Model& model, std::vector<int> inputs, std::vector<int> outputs,
+           Precision precision);
 
   /// Gives the memory for the output at this position.
   using Allocate = std::function<void*(std::size_t position, const Dims& shape)>;

@@ -80,7 +80,7 @@ def test_a_bad_index_and_a_bad_option_are_errors():
         compiled(nn.Embedding(4, 2))(torch.tensor([1, 9]))
     with pytest.raises(IndexError, match=r"index_select.*4"):
         compiled(lambda x, i: x[i * 0, i])(torch.ones(3, 4), torch.tensor([1, 4]))
-    with pytest.raises(Exception, match="the one option is freeze"):
+    with pytest.raises(Exception, match="the options are freeze"):
         compiled(lambda x: x + 1, options={"frozen": True})(torch.ones(2))
 
 

@@ -11,6 +11,7 @@ from compile_support import Block, compiled, fresh_dynamo, trained  # noqa: F401
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+import ranvier
 from ranvier.torch import explain
 
 TYPES = [torch.bfloat16, torch.float16]
@@ -183,6 +184,13 @@ def test_autocast_inside_the_model(dtype):
 
     switches = ("_enter_autocast", "_exit_autocast")
     check(function, torch.randn(20, 32), torch.randn(32, 32), left=switches)
+
+
+def test_the_precision_option_reaches_the_products():
+    model, x = nn.Linear(128, 128).requires_grad_(False), torch.randn(128, 128)
+    fast = compiled(model, options={"freeze": True, "precision": "bfloat16"})
+    expected = ranvier.Linear(model.weight, model.bias, precision="bfloat16")(x)
+    torch.testing.assert_close(fast(x), expected, rtol=0, atol=1e-5)
 
 
 def test_mixed_types_are_an_error_without_autocast():

@@ -82,6 +82,14 @@ def test_gelu_with_float16_constants_is_fused():
     assert "elementwise+gelu " in str(ranvier.onnx.explain(model.SerializeToString(), feed))
 
 
+def test_the_precision_option_reaches_the_products():
+    x, w = (RANDOM.standard_normal((128, 128), np.float32) for _ in range(2))
+    model = model_of([helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": x}, ["y"], {"w": w})
+    session = ranvier.onnx.session(model.SerializeToString(), options(), precision="bfloat16")
+    expected = ranvier.Linear(w.T, precision="bfloat16")(x)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, rtol=0, atol=1e-3)
+
+
 def test_a_bfloat16_product_between_casts():
     x, w = torch.randn(5, 32), torch.randn(32, 24).bfloat16()
     nodes = [

@@ -231,7 +231,9 @@ def test_bad_inputs_are_errors_and_the_session_goes_on():
             ranvier.onnx.session(model, options()).run(None, x)
 
 
-@pytest.mark.parametrize(("name", "value"), [("threads", "2x"), ("partitions", "some")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("threads", "2x"), ("partitions", "some"), ("precision", "int8")]
+)
 def test_a_bad_option_is_named(name, value):
     ranvier.onnx.session(blocks().SerializeToString())  # It registers the library.
     settings = options()

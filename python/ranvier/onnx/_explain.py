@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ranvier.onnx._session import Model, Partitions, create_session
+from ranvier.onnx._session import Model, Partitions, Precision, create_session
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
@@ -91,12 +91,15 @@ def explain(
     options: SessionOptions | None = None,
     *,
     partitions: Partitions = "worthwhile",
+    precision: Precision = "full",
 ) -> Explanation:
     """Say what Ranvier takes of a model. With `inputs`, also run it and time each operator."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
         profile = "0" if inputs is None else "1"
-        session = create_session(model, options, partitions, report=str(path), profile=profile)
+        session = create_session(
+            model, options, partitions, precision, report=str(path), profile=profile
+        )
         if inputs is None:
             return _read(path)
         runs = []

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = str | os.PathLike[str] | bytes
 Partitions: TypeAlias = Literal["worthwhile", "all"]
+Precision: TypeAlias = Literal["full", "bfloat16"]
 
 PROVIDER = "RanvierExecutionProvider"
 
@@ -33,21 +34,28 @@ def library_path() -> str:
 
 
 def session(
-    model: Model, options: SessionOptions | None = None, *, partitions: Partitions = "worthwhile"
+    model: Model,
+    options: SessionOptions | None = None,
+    *,
+    partitions: Partitions = "worthwhile",
+    precision: Precision = "full",
 ) -> InferenceSession:
     """Return an `onnxruntime.InferenceSession` with the provider on. `options` is left as it is.
 
-    With `partitions="all"` Ranvier also takes the subgraphs that are too small to pay.
+    With `partitions="all"` Ranvier also takes the subgraphs that are too small to pay. With
+    `precision="bfloat16"` products may round their float32 operands.
     """
-    return create_session(model, options, partitions)
+    return create_session(model, options, partitions, precision)
 
 
-def add_provider(options: SessionOptions, *, partitions: Partitions = "worthwhile") -> None:
+def add_provider(
+    options: SessionOptions, *, partitions: Partitions = "worthwhile", precision: Precision = "full"
+) -> None:
     """Append the provider to `options`, for sessions that other code makes.
 
     Set the thread count first, and do not pass `providers=` to those sessions.
     """
-    options.add_provider_for_devices(_devices(), _settings(options, partitions))
+    options.add_provider_for_devices(_devices(), _settings(options, partitions, precision))
 
 
 def import_runtime() -> Any:
@@ -65,7 +73,11 @@ def import_runtime() -> Any:
 
 
 def create_session(
-    model: Model, options: SessionOptions | None, partitions: Partitions, **more_settings: str
+    model: Model,
+    options: SessionOptions | None,
+    partitions: Partitions,
+    precision: Precision,
+    **more_settings: str,
 ) -> InferenceSession:
     """Make a session, with any of the provider's options."""
     runtime = import_runtime()
@@ -78,7 +90,7 @@ def create_session(
             "options already has providers: to add Ranvier to them, call "
             "ranvier.onnx.add_provider(options) and make the InferenceSession yourself"
         )
-    devices, settings = _devices(), _settings(options, partitions) | more_settings
+    devices, settings = _devices(), _settings(options, partitions, precision) | more_settings
     providers = None
     if PROVIDER in runtime.get_available_providers():
         providers = [(PROVIDER, settings)]
@@ -93,10 +105,13 @@ def create_session(
     return result
 
 
-def _settings(options: SessionOptions, partitions: Partitions) -> dict[str, str]:
-    if partitions not in get_args(Partitions):
-        raise ValueError(f"partitions must be one of {get_args(Partitions)}, not {partitions!r}")
-    settings = {"partitions": str(partitions)}
+def _settings(
+    options: SessionOptions, partitions: Partitions, precision: Precision
+) -> dict[str, str]:
+    settings: dict[str, str] = {"partitions": partitions, "precision": precision}
+    for (name, value), kind in zip(settings.items(), (Partitions, Precision), strict=True):
+        if value not in get_args(kind):
+            raise ValueError(f"{name} must be one of {get_args(kind)}, not {value!r}")
     # The runtime does not tell a plugin how many threads it has.
     if options.intra_op_num_threads:
         settings["threads"] = str(options.intra_op_num_threads)

@@ -83,19 +83,21 @@ def backend(
     options: Mapping[str, object] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile one of Dynamo's graphs. The one option is "freeze"."""
+    """Compile one of Dynamo's graphs. The options are "freeze" and "precision"."""
     unknown = {**(options or {}), **({} if mode is None else {"mode": mode})}
     freeze = unknown.pop("freeze", False)
-    if unknown or not isinstance(freeze, bool):
+    precision = str(unknown.pop("precision", "full"))
+    if unknown or not isinstance(freeze, bool) or precision not in ("full", "bfloat16"):
         raise ValueError(
-            f"ranvier: the one option is freeze, True or False; not {unknown or options}"
+            "ranvier: the options are freeze, True or False, and precision, 'full' or 'bfloat16'; "
+            f"not {unknown or options}"
         )
     parts = partition(module.graph)
     gpu_calls = choose_gpu_calls(module.graph, parts)
     _warn_of_gradients(parts)
     ending: Any = module.compile_subgraph_reason
     freezing = Freezing(_weights(parts) if freeze else set(), ending.graph_break)
-    rewritten = rewrite(module, parts, freezing, gpu_calls)
+    rewritten = rewrite(module, parts, freezing, precision, gpu_calls)
     forward = rewritten.forward
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"

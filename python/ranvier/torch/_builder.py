@@ -54,8 +54,9 @@ class Value:
 class Builder:
     """One tape, with the expressions of its parameters."""
 
-    def __init__(self) -> None:
+    def __init__(self, precision: str = "full") -> None:
         self.tape = _core.Tape()
+        self.precision = precision
         # Each parameter's source, and its value in the call that is being compiled.
         self.parameters: dict[str, int] = {}
         # What PyTorch gives for the node that is being lowered, with no data.
@@ -79,6 +80,8 @@ class Builder:
     ) -> list[Value]:
         """Call an operator, and return its first `count` outputs."""
         require(all(isinstance(each, Value | None) for each in inputs), "an argument is no tensor")
+        if operator.startswith(("conv", "matmul", "linear")):
+            options["precision"] = self.precision
         slots = [-1 if each is None else each.slot for each in inputs]
         encoded = {name: self._encode(value) for name, value in options.items()}
         first = self.tape.call(operator, slots, encoded, count)

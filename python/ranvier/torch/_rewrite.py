@@ -29,9 +29,12 @@ def _read_by_pytorch(graph: fx.Graph, partition: Partition) -> set[fx.Node]:
 
 
 class _Rewriter:
-    def __init__(self, graph: fx.Graph, partition: Partition, freezing: Freezing) -> None:
+    def __init__(
+        self, graph: fx.Graph, partition: Partition, freezing: Freezing, precision: str
+    ) -> None:
         self.partition = partition
         self.freezing = freezing
+        self.precision = precision
         self.needed = _read_by_pytorch(graph, partition)
         self.graph = fx.Graph()
         self.copies: dict[fx.Node, Any] = {}
@@ -76,7 +79,7 @@ class _Rewriter:
         outputs = [node for node in nodes if self.is_read_outside(node, run)]
         if not outputs and all(self.partition.roles[node] is not Role.WRITE for node in nodes):
             return
-        segment = Segment(nodes, outputs, self.partition, self.freezing)
+        segment = Segment(nodes, outputs, self.partition, self.freezing, self.precision)
         inputs = [tensor for node in segment.inputs for tensor in self.tensors_of(node)]
         results = self.call(segment.__call__, self.symbols(), *inputs)
         taken = (self.call(operator.getitem, results, i) for i in itertools.count())
@@ -111,10 +114,14 @@ class _Rewriter:
 
 
 def rewrite(
-    module: fx.GraphModule, partition: Partition, freezing: Freezing, gpu_calls: Sequence[GpuCall]
+    module: fx.GraphModule,
+    partition: Partition,
+    freezing: Freezing,
+    precision: str,
+    gpu_calls: Sequence[GpuCall],
 ) -> fx.GraphModule:
     """Return a module that gives the same results. Each node left to PyTorch has meta["left"]."""
-    rewriter = _Rewriter(module.graph, partition, freezing)
+    rewriter = _Rewriter(module.graph, partition, freezing, precision)
     for node in module.graph.nodes:
         if partition.roles.get(node) is Role.INPUT:
             rewriter.copy(node)

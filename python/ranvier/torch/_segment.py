@@ -42,8 +42,9 @@ class Segment:
         outputs: Sequence[fx.Node],
         partition: Partition,
         freezing: Freezing,
+        precision: str,
     ) -> None:
-        g = Builder()
+        g = Builder(precision)
         values: dict[fx.Node, Any] = {}
         views: dict[fx.Node, Any] = {}
         self.inputs: list[fx.Node] = []
