@@ -76,7 +76,7 @@ class RandomModel {
       for (const double each : earlier.values()) largest = std::max(largest, std::abs(each));
     }
     return are_close(actual.values(), values_[value].values(),
-                     [&](std::size_t) { return 8 * rounding_error(other_type_, largest); });
+                     [&](std::size_t) { return growth_ * rounding_error(other_type_, largest); });
   }
 
   std::size_t any_value() {
@@ -107,6 +107,7 @@ class RandomModel {
     std::vector<DataType> types(inputs.size());
     for (DataType& type : types) type = random_.chance(0.7) ? other_type_ : float32;
     if (op == Operator::conv2d) types[1] = types[0];
+    if (op == Operator::mul && inputs[0] == inputs[1]) growth_ *= 2;
     nodes_.emplace_back([=](GraphBuilder& builder, Values values) {
       std::vector<Value> given;
       given.reserve(inputs.size());
@@ -186,6 +187,7 @@ class RandomModel {
 
   Random& random_;
   DataType other_type_;
+  double growth_ = 8;  // Of a rounding error. Each squaring doubles it.
   Array input_;
   std::vector<Array> values_;
   std::vector<std::function<Value(GraphBuilder&, Values)>> nodes_;

@@ -64,6 +64,14 @@ def test_the_runtime_casts_around_a_node_that_is_left_to_it():
     assert len(check(model, feed, tolerance=2 * ROUNDING, left=["Atan"]).partitions) == 2
 
 
+def test_4_bit_weights_with_float16_scales():
+    sizes = {"K": 64, "N": 24, "bits": 4, "block_size": 32}
+    node = helper.make_node("MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", **sizes)
+    constants = {"w": RANDOM.integers(256, size=(24, 2, 16), dtype=np.uint8), "s": half(48)}
+    feed = {"x": half(3, 64)}
+    check(model_of([node], feed, ["y"], constants), feed, tolerance=2 * ROUNDING)
+
+
 def test_values_between_nodes_may_pass_float16s_range():
     nodes = [helper.make_node("Mul", ["x", "x"], ["a"]), helper.make_node("Sqrt", ["a"], ["y"])]
     feed = {"x": np.array([300, 2e4, 1e-6], np.float16)}
