@@ -8,6 +8,7 @@ checked against the runtime's float32 path, and the contenders take turns.
 import argparse
 import importlib
 import itertools
+import logging
 import statistics
 import sys
 from functools import partial
@@ -25,6 +26,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 import ranvier.onnx
 from time_decoding import read_bandwidth, timed
 
+ROOT = Path(__file__).parents[1]
 CHAIN_BYTES = 150e6
 PAST_TOKENS = 128
 Feed = dict[str, Any]
@@ -116,7 +118,7 @@ def quantized_llama(given: argparse.Namespace, bits: int, group_size: int) -> on
     exported = given.folder / f"{given.name.replace('/', '_')}.onnx"
     path = exported.with_suffix(f".{bits}.{group_size}.{given.zero_points}.onnx")
     if not exported.exists():
-        sys.path.append(str(Path(__file__).parents[1] / "python" / "tests"))
+        sys.path.append(str(ROOT / "python" / "tests"))
         exports = importlib.import_module("onnx_exports")
         trained: Any = transformers.LlamaForCausalLM.from_pretrained(given.name, dtype="float32")
         network = exports.llama(trained.config.to_dict(), past=True)
@@ -134,19 +136,23 @@ def quantized_llama(given: argparse.Namespace, bits: int, group_size: int) -> on
 
 def time_model(given: argparse.Namespace) -> None:
     config = transformers.AutoConfig.from_pretrained(given.name)
-    random = np.random.default_rng(0)
+    text = " ".join((ROOT / "LICENSE").read_text().split())
+    ids = np.array([transformers.AutoTokenizer.from_pretrained(given.name).encode(text)])
+
+    def tokens(start: int, end: int) -> Feed:
+        return {"input_ids": ids[:, start:end], "attention_mask": np.ones((1, end), np.int64)}
+
     for bits, group_size in itertools.product(given.bits, given.groups):
         model = quantized_llama(given, bits, group_size)
         contenders = sessions(model, given.threads)
-        past = (1, config.num_key_value_heads, PAST_TOKENS, config.head_dim)
-        feed = {each.name: random.standard_normal(past, np.float32) for each in model.graph.input}
+        names = [each.name for each in model.graph.input[2:]]
+        empty = np.empty((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
+        first = dict.fromkeys(names, empty) | tokens(0, PAST_TOKENS)
+        past = dict(zip(names, contenders["ranvier"].run(None, first)[1:], strict=True))
         for rows in given.rows:
-            tokens = {
-                "input_ids": random.integers(config.vocab_size, size=(1, rows)),
-                "attention_mask": np.ones((1, PAST_TOKENS + rows), np.int64),
-            }
+            feed = past | tokens(PAST_TOKENS, PAST_TOKENS + rows)
             title = f"{rows} after {PAST_TOKENS} tokens, int{bits} g{group_size}"
-            report(title, contenders, feed | tokens, weight_bytes(model), given.rounds)
+            report(title, contenders, feed, weight_bytes(model), given.rounds)
 
 
 def main() -> None:
@@ -162,6 +168,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
     given = parser.parse_args()
+    logging.disable(logging.INFO)  # The quantizer turns that on for every library.
     ranvier.set_num_threads(given.threads)
     torch.set_num_threads(given.threads)
     print(f"Memory is read at {read_bandwidth() / 1e9:.1f} GB/s.")
