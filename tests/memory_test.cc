@@ -98,7 +98,8 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
         Problem problem = plan.problem();
         const TensorDesc input = problem.inputs[0];
         Dims shape = input.shape();
-        const bool is_product = given.op == Operator::matmul || given.op == Operator::linear;
+        const bool is_product =
+            given.op >= Operator::matmul && given.op <= Operator::weight_only_linear;
         if (is_product) {
           shape[shape.size() - 2] = size;
         } else {

@@ -1,5 +1,5 @@
-// Both candidates first copy the input, a box of rows at a time, into the order in which the
-// kernels unpack weights. A task then takes a block of the weights' rows past a band of boxes.
+// Both candidates take the input's rows in bands of a few boxes. They copy a band into the order in
+// which the kernels unpack weights, and each task then takes a block of the weights' rows past it.
 
 #include <algorithm>
 #include <cmath>
@@ -38,15 +38,17 @@ Layout flat_rows(const Dims& extent, Index row_stride, Index column_stride) {
 class Product : public Computation {
  public:
   void run(const Call& call) const final {
-    call.team.for_each(boxes_.count(), [&](Index index, runtime::Worker&) {
-      stage(call, boxes_.box(index), staged(call, index));
-    });
-    const loops::Grid blocks = blocks_.refined(ceil_div(call.team.wanted_tasks(), bands_));
-    call.team.for_each(bands_ * blocks.count(), [&](Index task, runtime::Worker& worker) {
-      const Box block = blocks.box(task % blocks.count());
-      run_block(call, loops::even_part(boxes_.count(), bands_, task / blocks.count()),
-                {block.origin[0], block.extent[0]}, worker.scratch);
-    });
+    const loops::Grid blocks = blocks_.refined(call.team.wanted_tasks());
+    for (Index index = 0; index < bands_; ++index) {
+      const Range band = loops::even_part(boxes_.count(), bands_, index);
+      call.team.for_each(band.count, [&](Index place, runtime::Worker&) {
+        stage(call, boxes_.box(band.first + place), staged(call, place));
+      });
+      call.team.for_each(blocks.count(), [&](Index task, runtime::Worker& worker) {
+        const Box block = blocks.box(task);
+        run_block(call, band, {block.origin[0], block.extent[0]}, worker.scratch);
+      });
+    }
   }
 
  protected:
@@ -123,13 +125,14 @@ class Product : public Computation {
                   finisher_.cycles(count * columns),
         .worker_bytes = scratch.bytes(),
         .heap_bytes = finisher_.heap_bytes(),
-        .shared_bytes = checked_product(boxes_.count(), design.staged.size * Index{sizeof(float)})};
+        .shared_bytes = checked_product(band_boxes(), design.staged.size * Index{sizeof(float)})};
   }
 
   const Design& design() const { return design_; }
   Index rows_in(Index box) const { return product(boxes_.box(box).extent); }
-  float* staged(const Call& call, Index box) const {
-    return reinterpret_cast<float*>(call.shared) + box * design_.staged.size;
+  /// The copy of the box at this place in the current band.
+  float* staged(const Call& call, Index place) const {
+    return reinterpret_cast<float*>(call.shared) + place * design_.staged.size;
   }
 
  private:
@@ -197,10 +200,10 @@ class Product : public Computation {
 class Dots final : public Product {
  public:
   Dots(const Problem& problem, const runtime::Cpu& cpu) : Product(problem, cpu.isa) {
-    constexpr Index fetched_bytes = 6 << 10;  // What memory delivers within its latency, and more.
+    constexpr Index fetched_bytes = 16 << 10;  // What memory delivers within its latency, and more.
     const Index row_bytes = format().row_bytes();
     cut(16, kernel().max_rows, 1,
-        std::clamp<Index>(cpu.l2_bytes / 8 / row_bytes, block_granule, 512));
+        std::clamp<Index>(cpu.l2_bytes / 4 / row_bytes, block_granule, 1024));
     const Index stride = odd_lines(round_up(format().depth, chunk_length()));
     const auto count = static_cast<double>(rows());
     const double unpackings = std::ceil(count / kernel().max_rows);
@@ -215,7 +218,7 @@ class Dots final : public Product {
  private:
   void multiply(const Call& call, Range band, const QuantizedRows& weights, float* sums,
                 std::byte* /*scratch*/) const override {
-    kernel().dots({staged(call, band.first), design().staged.row}, rows_in(band.first), weights,
+    kernel().dots({staged(call, 0), design().staged.row}, rows_in(band.first), weights,
                   {sums, design().sums.row});
   }
 };
@@ -281,20 +284,19 @@ class Tiled final : public Product {
     kernel().dequantize(weights, step / chunk_length(), ceil_div(steps, chunk_length()),
                         {unpacked_.in(scratch), unpacked_stride});
     const Index width = design().staged.column;
-    for (Index box = band.first; box < band.end(); ++box, sums += design().sums.size) {
-      const float* const next = box + 1 < band.end()
-                                    ? staged(call, box + 1) + step * width
-                                    : staged(call, band.first) + (step + steps) * width;
+    for (Index place = 0; place < band.count; ++place, sums += design().sums.size) {
+      const float* const next = place + 1 < band.count ? staged(call, place + 1) + step * width
+                                                       : staged(call, 0) + (step + steps) * width;
       kernels::TileArguments arguments{
           .a = reinterpret_cast<const std::byte*>(unpacked_.in(scratch)),
           .a_rows = a_rows_.in(scratch),
-          .b = reinterpret_cast<const std::byte*>(staged(call, box) + step * width),
+          .b = reinterpret_cast<const std::byte*>(staged(call, place) + step * width),
           .b_stride = width * kernels::step_bytes,
           .b_padded = true,
           .c = sums,
           .c_rows = c_rows_.in(scratch),
           .rows = weights.count,
-          .columns = round_up(rows_in(box), tile_.lanes),
+          .columns = round_up(rows_in(band.first + place), tile_.lanes),
           .finish = {.addend = continues ? sums : nullptr},
           .next_b = reinterpret_cast<std::uintptr_t>(next)};
       loops::multiply(tile_, {.run_steps = steps}, arguments);
