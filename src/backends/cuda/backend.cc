@@ -33,18 +33,18 @@ ops::Offer plan(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer_pipeline(problem, Build);
 }
 
-constexpr ops::Candidate elementwise[] = {{"mapped", plan<build_elementwise>}};
-constexpr ops::Candidate binary[] = {{"mapped", plan<build_binary>}};
-constexpr ops::Candidate reduction[] = {{"folded", plan<build_reduction>}};
-constexpr ops::Candidate pooling[] = {{"windows", plan<build_pool>}};
-constexpr ops::Candidate norm[] = {{"rows", plan<build_row_norm>},
-                                   {"folded", plan<build_folded_norm>}};
-constexpr ops::Candidate norm_backward[] = {{"rows", plan<build_row_norm_backward>},
+constexpr ops::Candidate for_maps[] = {{"mapped", plan<build_elementwise>}};
+constexpr ops::Candidate for_binaries[] = {{"mapped", plan<build_binary>}};
+constexpr ops::Candidate for_reductions[] = {{"folded", plan<build_reduction>}};
+constexpr ops::Candidate for_pools[] = {{"windows", plan<build_pool>}};
+constexpr ops::Candidate for_norms[] = {{"rows", plan<build_row_norm>},
+                                        {"folded", plan<build_folded_norm>}};
+constexpr ops::Candidate for_gradients[] = {{"rows", plan<build_row_norm_backward>},
                                             {"folded", plan<build_folded_norm_backward>}};
-constexpr ops::Candidate softmax[] = {{"rows", plan<build_row_softmax>},
-                                      {"folded", plan<build_folded_softmax>}};
-constexpr ops::Candidate matmul[] = {{"cublaslt", plan<build_matmul>}};
-constexpr ops::Candidate conv[] = {{"cudnn", plan<build_conv>}};
+constexpr ops::Candidate for_softmax[] = {{"rows", plan<build_row_softmax>},
+                                          {"folded", plan<build_folded_softmax>}};
+constexpr ops::Candidate for_matmul[] = {{"cublaslt", plan<build_matmul>}};
+constexpr ops::Candidate for_conv[] = {{"cudnn", plan<build_conv>}};
 
 struct FamilyRow {
   std::string_view family;
@@ -52,12 +52,12 @@ struct FamilyRow {
 };
 
 constexpr FamilyRow family_rows[] = {
-    {"conv", conv},           {"conv_transpose", conv}, {"matmul", matmul},
-    {"linear", matmul},       {"pool", pooling},        {"elementwise", elementwise},
-    {"reorder", elementwise}, {"softmax", softmax},     {"unary", binary},
-    {"binary", binary},       {"prelu", binary},        {"where", binary},
-    {"scaled_sum", binary},   {"reduce", reduction},    {"layer_norm", norm},
-    {"group_norm", norm},     {"batch_norm", norm},     {"norm_backward", norm_backward}};
+    {"conv", for_conv},           {"conv_transpose", for_conv}, {"matmul", for_matmul},
+    {"linear", for_matmul},       {"pool", for_pools},          {"elementwise", for_maps},
+    {"reorder", for_maps},        {"softmax", for_softmax},     {"unary", for_binaries},
+    {"binary", for_binaries},     {"prelu", for_binaries},      {"where", for_binaries},
+    {"scaled_sum", for_binaries}, {"reduce", for_reductions},   {"layer_norm", for_norms},
+    {"group_norm", for_norms},    {"batch_norm", for_norms},    {"norm_backward", for_gradients}};
 
 #define RANVIER_FAMILY_NAME(name, options, family) #family,
 constexpr std::string_view family_names[] = {RANVIER_OPERATORS(RANVIER_FAMILY_NAME)};

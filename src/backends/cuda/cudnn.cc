@@ -77,6 +77,7 @@ class Descriptor {
   std::vector<Descriptor> read(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
                                int most) const {
     std::vector<Descriptor> result;
+    result.reserve(most);
     for (int i = 0; i < most; ++i) result.emplace_back(type);
     std::vector objects = objects_of(result);
     result.erase(result.begin() + read(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(objects)),
@@ -207,8 +208,10 @@ class OperationGraph {
 };
 
 bool keeps_contracts(const Descriptor& configuration, const Convolution& convolution) {
-  const Descriptor engine =
-      configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t filled = engine.get();
+  configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                     std::span(&filled, 1));
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(
       engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::span(notes)));
@@ -263,7 +266,7 @@ std::optional<Descriptor> choose_engine(cudnnHandle_t handle, const OperationGra
 }  // namespace
 
 bool Convolution::add_to(Pipeline& pipeline) const {
-  CudnnHandle& shared = handle_for<CudnnHandle>(pipeline.problem().device);
+  auto& shared = handle_for<CudnnHandle>(pipeline.problem().device);
   const OperationGraph graph(*this);
   const std::scoped_lock planning(shared.mutex);
   // The stream of the last run may be gone.

@@ -61,7 +61,7 @@ std::optional<RowLaunch> choose_team(const RowArguments& arguments, const Gpu& g
   const int room = gpu.shared_bytes - launch.header_bytes();
   const int stage = launch.stage_bytes(arguments.input_count);
   if (stage > room) return std::nullopt;
-  const int wanted = static_cast<int>(ceil_div(8, launch.slots * arguments.input_count));
+  const int wanted = static_cast<int>(ceil_div(8, Index{launch.slots} * arguments.input_count));
   launch.depth = std::min(std::max(wanted, 2), room / stage);
   return launch;
 }
@@ -76,7 +76,7 @@ void deal_rows(RowArguments& arguments, const Gpu& gpu) {
 void deal_rows_among(RowArguments& arguments, int clusters) {
   const Index unit = least_step(arguments);
   const Index step =
-      std::max<Index>(clusters * arguments.launch.teams_per_cluster() / unit, 1) * unit;
+      std::max<Index>(Index{clusters} * arguments.launch.teams_per_cluster() / unit, 1) * unit;
   // A team sums its rows in float32, which would drift over more.
   constexpr Index most_turns = 128;
   const Index turns = ceil_div(arguments.rows, step);

@@ -75,16 +75,20 @@ class RowStage {
   }
 
   /// Once all the tensors are set.
-  Refusal choose_launch() {
+  Refusal form_team() {
     if (!refusal_.empty()) return refusal_;
     const std::optional<RowLaunch> launch = choose_team(arguments_, pipeline_.gpu());
     if (!launch) return "a row does not fit on the chip";
     arguments_.launch = *launch;
-    deal_rows(arguments_, pipeline_.gpu());
     return {};
   }
 
-  void add_to_pipeline(const Place& shares = {}) {
+  void deal_and_add() {
+    deal_rows(arguments_, pipeline_.gpu());
+    add_to_pipeline({});
+  }
+
+  void add_to_pipeline(const Place& shares) {
     pipeline_.add_kernel(arguments_,
                          [places = places_, shares](RowArguments& copy, const Frame& frame) {
                            const auto point = [&](RowArguments::Rows& rows, const Place& place) {
@@ -182,8 +186,8 @@ Refusal build_row_norm(Pipeline& pipeline) {
   arguments.skip = stage.add_input(pipeline.input(norm.skip));
   stage.set_sum(pipeline.output(norm.sum));
   stage.set_parameters(pipeline.input(norm.weight), pipeline.input(norm.bias));
-  if (const Refusal refusal = stage.choose_launch(); !refusal.empty()) return refusal;
-  stage.add_to_pipeline();
+  if (const Refusal refusal = stage.form_team(); !refusal.empty()) return refusal;
+  stage.deal_and_add();
   return {};
 }
 
@@ -200,15 +204,14 @@ Refusal build_row_norm_backward(Pipeline& pipeline) {
   arguments.grad_output = stage.add_input(pipeline.input(Backward::grad_output));
   arguments.grad_sum = stage.add_input(pipeline.input(Backward::grad_sum));
   stage.set_parameters(pipeline.input(Backward::weight), {});
-  if (const Refusal refusal = stage.choose_launch(); !refusal.empty()) return refusal;
+  if (const Refusal refusal = stage.form_team(); !refusal.empty()) return refusal;
   if (!backward.parameter_gradients) {
-    stage.add_to_pipeline();
+    stage.deal_and_add();
     return {};
   }
 
   // Each team leaves its share of the parameters' gradients, so there are no more than run at once.
   int clusters = 0;
-  arguments.launch = *choose_team(arguments, pipeline.gpu());
   check(count_resident(arguments, clusters), "counting the blocks that fit");
   deal_rows_among(arguments, clusters);
   const Index teams = arguments.launch.teams();
@@ -238,8 +241,8 @@ Refusal build_row_softmax(Pipeline& pipeline) {
                  problem.op == Operator::softmax ? RowKind::softmax : RowKind::log_softmax,
                  rank == 0 ? Dims() : Dims{dim});
   stage.add_input(pipeline.input(0));
-  if (const Refusal refusal = stage.choose_launch(); !refusal.empty()) return refusal;
-  stage.add_to_pipeline();
+  if (const Refusal refusal = stage.form_team(); !refusal.empty()) return refusal;
+  stage.deal_and_add();
   return {};
 }
 

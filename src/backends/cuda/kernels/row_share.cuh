@@ -60,6 +60,7 @@ class RowShare {
     const RowLaunch& launch = arguments_.launch;
     for (; turn_ < launch.turns && __any_sync(whole_warp, has_row()); ++turn_) {
       __pipeline_wait_prior(launch.depth - 1);
+      asm volatile("" ::: "memory");  // The wait itself does not tell the compiler so much.
       conceal(columns_);
       conceal(whole_);
       conceal(touched_);
