@@ -26,7 +26,7 @@ FILES = $(call sources,'*.cc' '*.cu')
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
         test-frameworks test-paddle test-mxnet bench-frameworks mxnet-extension \
-        test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint tidy format clean
+        test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint lint-tools tidy format clean
 
 demo: build-for-timing
 	build/release/bench/ranvier-bench bench/suites/conv/resnet18.txt
@@ -102,13 +102,14 @@ arm-loops: build-$(ARM_PRESET) .env/lint/installed
 emulate-%: build-aarch64
 	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)
 
-lint: .env/lint/installed .env/python/complete
+lint: lint-tools tidy
 	$(LINT_BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT_BIN)/ruff format --check
 	$(LINT_BIN)/ruff check
 	.env/python/bin/mypy
 	.env/python/bin/python tools/check_layers.py
-	$(MAKE) --no-print-directory tidy
+
+lint-tools: .env/lint/installed .env/python/complete .env/acl/installed cuda-toolkit configure-release
 
 # clang-tidy reads the same standard library as the compiler does.
 TIDY := xargs --no-run-if-empty --max-procs=$(JOBS) -I{} $(LINT_BIN)/clang-tidy --quiet {} \
@@ -119,7 +120,7 @@ TIDY := xargs --no-run-if-empty --max-procs=$(JOBS) -I{} $(LINT_BIN)/clang-tidy 
   --extra-arg=--sysroot=$(CURDIR)/.env/build/$(MACHINE)-conda-linux-gnu/sysroot
 
 # Clang does not take nvcc's options, so the kernels get their own.
-tidy: .env/lint/installed .env/acl/installed cuda-toolkit configure-release
+tidy: lint-tools
 	$(if $(filter %.cc,$(FILES)),$(PYTHON) tools/units.py build/release $(filter %.cc,$(FILES))) >build/units.txt
 	$(TIDY) -p build/release <build/units.txt
 	printf '%s\n' $(filter %.cu,$(FILES)) | $(TIDY) -- -std=c++20 -Isrc -Iinclude \

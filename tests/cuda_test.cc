@@ -717,6 +717,15 @@ TEST_F(Cuda, MixedDevicesAreRefused) {
   EXPECT_TRUE(are_equal(host.values(), std::vector(16, 1.0)));
 }
 
+TEST_F(Cuda, ScratchOnTheHostIsRefused) {
+  const Case given{Operator::softmax, SoftmaxOptions{0}, {Array({5, 3}, {1})}};
+  const GpuCall call(given, gpu_plan(given));
+  const Buffer on_host(call.plan.scratch_bytes());
+  EXPECT_TRUE(fails_with(
+      [&] { call.plan.run(call.input_views(), call.output_views(), {.scratch = on_host}); },
+      {"softmax", "scratch", "cuda:0"}));
+}
+
 TEST_F(Cuda, WhatTheBackEndLacksIsNamed) {
   const GpuArray x(Array({4, 4}, {1}));
   EXPECT_TRUE(fails_with([&] { cumsum(x, {0}); }, {"cumsum", "cuda:0", "only on the CPU"}));

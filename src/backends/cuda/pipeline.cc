@@ -14,6 +14,15 @@ namespace {
 /// What cuBLASLt asks of its workspace.
 constexpr Index scratch_alignment = 256;
 
+/// Unlike a view, scratch memory does not say where it is.
+void check_scratch(const std::byte* scratch, Device device) {
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, scratch), "looking up the scratch memory");
+  const bool is_own = attributes.type == cudaMemoryTypeDevice && attributes.device == device.index;
+  if (!is_own && attributes.type != cudaMemoryTypeManaged)
+    fail("scratch is not memory of ", device);
+}
+
 class PipelineComputation final : public ops::Computation {
  public:
   PipelineComputation(Pipeline pipeline, Builder* build)
@@ -24,6 +33,8 @@ class PipelineComputation final : public ops::Computation {
 
   void run(const runtime::Call& call) const override {
     const CurrentGpu current(pipeline_.problem().device);
+    if (call.shared != nullptr && needs_.shared_bytes > 0)
+      check_scratch(call.shared, pipeline_.problem().device);
     if (pipeline_.suits(call)) {
       pipeline_.run(call, call.shared);
     } else {
