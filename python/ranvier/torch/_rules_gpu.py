@@ -1,6 +1,6 @@
 """The nodes that become calls of Ranvier's functions on a GPU, where it has no graph.
 
-These are the operators that it is faster at. A rule takes PyTorch's arguments, as nodes.
+These are the operators of its row kernels. A rule takes PyTorch's arguments, as nodes.
 """
 
 import operator
