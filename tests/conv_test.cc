@@ -155,6 +155,56 @@ TEST(Conv, SixteenBitImagesAreRoundedInSeveralParts) {
   }
 }
 
+TEST(Conv, SquareGroupsOfBFloat16) {
+  Random random(8);
+  for (const Index width : {2, 4, 8, 16}) {
+    for (const Index channels : {32, 80}) {
+      Case given{Operator::conv2d,
+                 ConvOptions{.padding = 1, .groups = channels / width},
+                 {random.array(TensorDesc::channels_last(DataType::bfloat16, {1, channels, 4, 5})),
+                  random.array({DataType::bfloat16, {channels, width, 3, 3}})}};
+      if (channels == 32) add_random_steps(random, given);
+      expect_accurate(given);
+    }
+  }
+}
+
+TEST(Conv, GreyAndColourImagesOfBFloat16) {
+  Random random(9);
+  for (const Index channels : {1, 3}) {
+    const Dims shape{1, channels, 3, 37};
+    for (const TensorDesc& image : {TensorDesc(DataType::bfloat16, shape),
+                                    TensorDesc::channels_last(DataType::bfloat16, shape)}) {
+      expect_accurate(
+          {Operator::conv2d,
+           ConvOptions{.padding = 1},
+           {random.array(image), random.array({DataType::bfloat16, {5, channels, 3, 3}})}});
+    }
+  }
+}
+
+TEST(Conv, ASixteenBitResidualIsAddedBeforeTheClampAndTheRounding) {
+  Random random(10);
+  for (const DataType type : {DataType::bfloat16, DataType::float16}) {
+    for (const Index inputs : {8, 32}) {  // One chain of pairs, and two.
+      const auto image = [&](Index channels) {
+        return random.array(TensorDesc::channels_last(type, {1, channels, 4, 5}));
+      };
+      const std::vector inputs_and_bias{image(inputs), random.array({type, {37, inputs, 3, 3}}),
+                                        random.array({type, {37}})};
+      Case added{
+          Operator::conv2d,
+          ConvOptions{.padding = 1, .epilogue = {Step::add()}, .activation = Activation::relu},
+          inputs_and_bias};
+      added.inputs.push_back(image(37));
+      expect_accurate(added);
+      expect_accurate({Operator::conv2d,
+                       ConvOptions{.padding = 1, .epilogue = {Step::accumulate()}}, inputs_and_bias,
+                       image(37)});
+    }
+  }
+}
+
 TEST(Conv, DepthwiseOnAnImageLargerThanTheCaches) {
   Random random(5);
   const Case given{Operator::conv2d,

@@ -28,6 +28,10 @@ void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::conv_transpose3d,
                    ConvTransposeOptions{.stride = 2, .groups = 21},
                    {random.array({1, 21, 4, 5, 9}), random.array({21, 1, 2, 2, 3})}});
+  Case narrow = doubling(random, 3, {1, 32, 15, 16}, 40);
+  for (Array& input : narrow.inputs)
+    input = input.converted(TensorDesc::channels_last(DataType::bfloat16, input.shape()));
+  cases.push_back(narrow);
 }
 
 const MoreSamples more(add_samples);

@@ -50,7 +50,11 @@ void expect_mode_is_taken(const femode_t& mode, const Case& given, const Plan& p
   const runtime::BorrowedMode borrowed(&mode);
   const auto before = observed_mode();
   const Array expected = given.run(plan, {.pool = &one});
-  EXPECT_FALSE(have_same_bits(standard, expected));
+  // The bfloat16 product has one mode, and rounding to that type hides the few other sums' last
+  // bits.
+  if (standard.desc().type() != DataType::bfloat16) {
+    EXPECT_FALSE(have_same_bits(standard, expected));
+  }
   EXPECT_TRUE(have_same_bits(given.run(plan, {.pool = &others}), expected));
   EXPECT_TRUE(have_same_bits(given.run(plan), expected));
   EXPECT_EQ(observed_mode(), before);

@@ -189,6 +189,25 @@ TEST(Matmul, BFloat16SumsInFloat32) {
   expect_values({Operator::matmul, MatmulOptions{}, {ones, ones}}, {4096});
 }
 
+TEST(Matmul, BFloat16ResultsMayBeSubnormal) {
+  const auto narrow = [](const Dims& shape, double value) {
+    return Array(shape, {value}).converted({bfloat16, shape});
+  };
+  const std::vector factors{narrow({3, 2}, 0x1p-63), narrow({2, 20}, 0x1p-63)};  // 2^-125
+  const std::vector<double> expected(60, 0x1p-130);
+  const double cancels = 0x1p-130 - 0x1p-125;
+  expect_values(
+      {Operator::matmul, MatmulOptions{}, {factors[0], factors[1], Array({20}, {cancels})}},
+      expected);
+  expect_values({Operator::matmul,
+                 MatmulOptions{.epilogue = {Step::add()}},
+                 {factors[0], factors[1], {}, narrow({3, 20}, cancels)}},
+                expected);
+  expect_values(
+      {Operator::matmul, MatmulOptions{.activation = {Activation::clip, 0, 0x1p-130F}}, factors},
+      expected);
+}
+
 TEST(Matmul, EmptyTensors) {
   EXPECT_EQ(linear(Array({1, 0, 1030}, {0}), Array({7, 1030}, {1})).shape(), (Dims{1, 0, 7}));
   const Array a({16, 0}, {0});

@@ -54,8 +54,10 @@ Case random_problem(Random& random) {
     array.set(index, NAN);
   };
   if (random.chance(0.2)) spoil(given.inputs[0]);
-  // Wider padding may be stored as zeros, which such a weight would turn into NaN.
-  if (options.padding.before[0] <= dilation && random.chance(0.3)) spoil(given.inputs[1]);
+  // Wider padding may be stored as zeros, which such a weight would turn into NaN. In bfloat16, any
+  // may.
+  const Index unstored = type == DataType::bfloat16 ? 0 : dilation;
+  if (options.padding.before[0] <= unstored && random.chance(0.3)) spoil(given.inputs[1]);
   add_random_steps(random, given);
   return given;
 }

@@ -48,6 +48,21 @@ struct Column {
   Index end_inside;
 };
 
+template <class Element, class Count>
+HWY_INLINE Vector load_input(const Element* from, Count count) {
+#if HWY_TARGET == HWY_AVX3_ZEN4
+  // One shuffle widens bfloat16, where `load` takes a shuffle and a shift.
+  const hn::Repartition<std::uint16_t, Floats> halves;
+  const auto values = hn::ResizeBitCast(halves, load_lanes(Halves<Floats>(), &from->bits, count));
+  constexpr __mmask32 upper_halves = 0xAAAA'AAAA;
+  const auto sources = hn::ShiftRight<1>(hn::Iota(halves, 0));
+  return Vector{
+      _mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(upper_halves, sources.raw, values.raw))};
+#else
+  return load(from, count);
+#endif
+}
+
 /// Adds a column to the sums of a band. It meets tap `phase` of the newest window, and `Stride`
 /// taps further in each older one. Plain loops compile several times faster than `unrolled`.
 template <int Stride, int Side, int Rows, int Open>
@@ -66,7 +81,7 @@ HWY_INLINE void add_column(Vector (&sums)[Rows][Open], const Filter<Side>& filte
         const int i = row * Stride + line;
         const bool inside = (i >= Side / 2 || i >= column.first_inside) &&
                             (i < span - Side / 2 || i < column.end_inside);
-        values[i] = HWY_LIKELY(inside) ? load(column.input + at, count) : hn::Zero(Floats());
+        values[i] = HWY_LIKELY(inside) ? load_input(column.input + at, count) : hn::Zero(Floats());
         advance(at, Stride * column.row_stride);
       }
       HWY_UNROLL(8)

@@ -15,7 +15,8 @@ struct RoundedOutput {
   /// Of the same type, to add before any clamp. It is laid out as the output is, and may be the
   /// output.
   const std::uint16_t* addend = nullptr;
-  const Index* rows = nullptr;  ///< Each row's offset from both.
+  const Index* rows = nullptr;   ///< Each row's offset from both.
+  bool may_be_subnormal = true;  ///< A tile clears this if it need not look for such results.
 };
 
 /// Evenly spaced rows of sums, of which the output gets round(clamp(sum + addend)).

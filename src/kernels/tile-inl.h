@@ -44,6 +44,13 @@ struct StepPlace {
   const std::byte* b;
 };
 
+/// 32 bits, of any type and alignment, in every lane. With `memcpy`, GCC would take them to SVE
+/// through a general register.
+HWY_INLINE Vector broadcast_word(const std::byte* word) {
+  using AnyBits [[gnu::may_alias, gnu::aligned(1)]] = float;
+  return hn::Set(Floats(), *reinterpret_cast<const AnyBits*>(word));
+}
+
 /// Fetches the next B into L2 while this one is multiplied, a few lines at each step.
 struct Prefetcher {
   std::uintptr_t next;
@@ -87,7 +94,8 @@ HWY_INLINE void finish_tile(const TileArguments& arguments, Index row, Count las
   const Finish& finish = arguments.finish;
   const Index lanes = float_lanes();
   Index rows[sizeof...(I) / Vectors];
-  ((rows[I / Vectors] = arguments.c_rows[row + I / Vectors]), ...);
+  const Index* const c_rows = arguments.c_rows + row;
+  ((rows[I / Vectors] = c_rows[I / Vectors]), ...);
   if (const float* const bias = finish.bias) {
     ((sums = hn::Add(sums, load(bias + I % Vectors * lanes, lanes_of<I % Vectors, Vectors>(last)))),
      ...);
@@ -142,7 +150,8 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   Count operand_lanes{};
   if constexpr (std::is_same_v<Count, Index>) operand_lanes = last;
   const std::byte* rows[sizeof...(I) / Vectors];
-  ((rows[I / Vectors] = arguments.a + arguments.a_rows[row + I / Vectors]), ...);
+  const Index* const a_rows = arguments.a_rows + row;
+  ((rows[I / Vectors] = arguments.a + a_rows[I / Vectors]), ...);
   if constexpr (HWY_ARCH_ARM) {
     // Arm's addresses have only two parts, so each row must be one register.
     unrolled<sizeof...(I) / Vectors>([&](int each) { advance(rows[each], 0); });
@@ -153,15 +162,14 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     const auto fetch = [&](const auto* output, const Index* offsets) HWY_ATTR {
       constexpr int vectors_per_line = sizeof(float) / sizeof(*output);
       ((I % Vectors % vectors_per_line == 0
-            ? __builtin_prefetch(output + offsets[row + I / Vectors] + I % Vectors * float_lanes(),
-                                 1, 3)
+            ? __builtin_prefetch(output + offsets[I / Vectors] + I % Vectors * float_lanes(), 1, 3)
             : void()),
        ...);
     };
     if (Rounds<Step> && arguments.rounded.values != nullptr) {
-      fetch(arguments.rounded.values, arguments.rounded.rows);
+      fetch(arguments.rounded.values, arguments.rounded.rows + row);
     } else {
-      fetch(arguments.c, arguments.c_rows);
+      fetch(arguments.c, arguments.c_rows + row);
     }
   }
   const Index b_stride = arguments.b_stride;
@@ -204,6 +212,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     }(std::make_integer_sequence<int, sizeof...(I) / Vectors>());
   } else if constexpr (Rounds<Step>) {
     // Its CPUs' masks cost nothing, and it has two endings to compile already.
+    if (last < 1 || last > float_lanes()) __builtin_unreachable();
     finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
   } else if (std::is_same_v<Count, Whole> && last == float_lanes()) {
     finish_tile<Step, Vectors>(arguments, row, Whole{}, indices, sums...);
@@ -238,10 +247,11 @@ HWY_INLINE void run_rows(const TileArguments& arguments,
                          std::integer_sequence<int, R...> /*heights*/) {
   static constexpr TileRun by_height[] = {run_tiles<Step, R + 1, Vectors, Count>...};
   constexpr Index tallest = sizeof...(R);
-  // The next tile's multiplications hide the stores of about 12 sums, but not of 24.
-  constexpr Index tallest_shallow = HWY_ARCH_X86 && Step::prefetches && Step::words == 1
-                                        ? std::clamp<Index>(12 / Vectors, 4, tallest)
-                                        : tallest;
+  constexpr Index tallest_shallow = [] {
+    if constexpr (HWY_ARCH_X86 && Step::prefetches)
+      return std::clamp<Index>(Step::shallow_sums / Vectors, 4, Index{tallest});
+    return Index{tallest};
+  }();
   const auto cut = [&](Index height) {
     return std::pair(height, ceil_div(arguments.rows, height));
   };
@@ -274,15 +284,15 @@ void run(const TileArguments& arguments) {
 
 template <class Step>
 Tile tile_of(DataType type) {
-  return {run<Step>,
-          type,
-          type,
-          static_cast<int>(float_lanes()) / Step::words,
-          Step::max_vectors,
-          Step::max_rows(Step::max_vectors),
-          Step::lanewise,
-          Step::words,
-          Step::lanewise ? 1 : Step::max_vectors};
+  return {.run = run<Step>,
+          .type = type,
+          .lanes = static_cast<int>(float_lanes()) / Step::words,
+          .max_vectors = Step::max_vectors,
+          .max_rows = Step::max_rows(Step::max_vectors),
+          .lanewise = Step::lanewise,
+          .words = Step::words,
+          .vectors_per_load = Step::lanewise ? 1 : Step::max_vectors,
+          .needs_padding = NeedsPadding<Step>};
 }
 
 /// 32 registers hold 24 sums, 4 vectors of B and a broadcast; 16 hold 12, 2 and one. More than 8
@@ -293,6 +303,8 @@ struct BroadcastShape {
   static constexpr bool prefetches = true;
   static constexpr int words = 1;
   static constexpr int max_vectors = vector_registers / 8;
+  /// The next tile's multiplications hide the stores of about 12 sums, but not of 24.
+  static constexpr int shallow_sums = 12;
   static constexpr int max_rows(int vectors) {
     return vectors >= (HWY_ARCH_ARM ? 3 : max_vectors) ? 6 : 8;
   }

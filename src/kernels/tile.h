@@ -83,8 +83,9 @@ struct Tile {
   Index max_rows = 0;   ///< The rows that it holds at that width.
   /// A panel spans several groups, each with its own part of a row of A.
   bool lanewise = false;
-  int words = 1;             ///< The 32-bit words of A in a step.
-  int vectors_per_load = 1;  ///< That share one load of A.
+  int words = 1;               ///< The 32-bit words of A in a step.
+  int vectors_per_load = 1;    ///< That share one load of A.
+  bool needs_padding = false;  ///< It reads B's rows to the end of their last vector.
   /// If set, `loops::multiply` runs this in place of `run`. It must outlive the plan.
   GeneratedTile* generated = nullptr;
   DataType rounds_to = DataType::none;  ///< The 16-bit type that it can store from its registers.
@@ -96,6 +97,11 @@ struct Tile {
 
 /// The tile for operands of this type. Without native bfloat16 it is the float32 tile.
 Tile broadcast_tile(Isa isa, DataType type);
+
+/// The tile for pairs of bfloat16, if the CPU multiplies them. `group_width` is 0 if all columns
+/// share their inputs. Otherwise it is the inputs, and the outputs, of each group, and the columns
+/// must be whole vectors. There is none for a width that is odd or does not divide a vector.
+std::optional<Tile> bfloat16_tile(Isa isa, Index group_width);
 
 /// The float32 tile, but for a B of bfloat16 or float16, which must be padded. It suits a few rows:
 /// more of them repay widening B once. There is none for x86's baseline.

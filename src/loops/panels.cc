@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/pairs.h"
 #include "loops/copy.h"
 #include "loops/foresee.h"
 
@@ -66,7 +67,7 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   };
   padded_ = std::ranges::any_of(read_.digits, holds_a_panel) &&
             (operand_.groups == 1 || group_columns_ % width_ == 0);
-  const bool lacks_padding = tile_.widens() && !padded_ && group_columns_ % tile_.lanes != 0;
+  const bool lacks_padding = tile_.needs_padding && !padded_ && group_columns_ % tile_.lanes != 0;
   if (readable_in_place() && !lacks_padding &&
       (compact || (!operand_.constant && (few_steps || rows <= 32 * tile_.max_rows)))) {
     use_ = Use::in_place;
@@ -131,8 +132,9 @@ double Panels::pack_cycles() const {
   const double elements =
       static_cast<double>(panel_bytes_) / static_cast<double>(size_of(tile_.b_type));
   const double gathering = copy_cycles(isa_, elements, operand_.layout, operand_.column_dim);
-  const double pairing =
-      packs_in_pairs() ? copy_cycles(isa_, elements / 2, read_, operand_.run_dim) : 0;
+  const double pairing = packing() == Packing::pair_pieces
+                             ? copy_cycles(isa_, elements / 2, read_, operand_.run_dim)
+                             : 0;
   return static_cast<double>(count()) * (gathering + pairing);
 }
 
@@ -150,26 +152,44 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
       box.extent[operand_.run_dim] % tile_.step_elements() != 0) {
     std::memset(to, 0, static_cast<std::size_t>(panel_bytes_));
   }
-  if (packs_in_pairs()) {
-    pack_pairs(source, box, to);
-  } else {
-    copy(isa_, box.extent, {source, operand_.layout, box.origin}, {to, read_});
+  const Layout& layout = operand_.layout;
+  switch (packing()) {
+    case Packing::copy: copy(isa_, box.extent, {source, layout, box.origin}, {to, read_}); break;
+    case Packing::pair_rows:
+      pair_rows(source + layout.offset(box.origin) * size_of(layout.type), layout,
+                {Dims::filled(box.extent.size(), 0), box.extent}, to);
+      break;
+    case Packing::pair_pieces: pair_pieces(source, box, to); break;
   }
 }
 
-/// One copy moves rows of pairs, or interleaves rows of columns, if they have its own type. Any
-/// other source it would move an element or two at a time.
-bool Panels::packs_in_pairs() const {
+Panels::Packing Panels::packing() const {
   const Layout& source = operand_.layout;
   const Index column_stride = source.offset(operand_.column_dim, 1);
-  const bool in_rows =
-      column_stride == 1 || (column_stride == 2 && source.offset(operand_.run_dim, 1) == 1);
-  return tile_.type == DataType::bfloat16 && (source.type != tile_.type || !in_rows);
+  const bool paired =
+      source.type == tile_.type && column_stride == 2 && source.offset(operand_.run_dim, 1) == 1;
+  if (tile_.type != DataType::bfloat16 || paired) return Packing::copy;
+  return column_stride == 1 && !source.blocked() ? Packing::pair_rows : Packing::pair_pieces;
+}
+
+/// `box` is within the panel at `to`. The source's columns are contiguous, and it has no blocks.
+void Panels::pair_rows(const std::byte* source, const Layout& layout, const Box& box,
+                       std::byte* to) const {
+  const kernels::PairRows kernel = kernels::pair_rows_kernel(isa_, layout.type);
+  const int run = operand_.run_dim;
+  Dims others = box.extent;
+  others[run] = others[operand_.column_dim] = 1;
+  to += read_.offset(box.origin) * size_of(read_.type);
+  for_each_index(others, [&](const Dims& at) {
+    kernel({box.extent[run], box.extent[operand_.column_dim],
+            source + dot(at, layout.strides) * size_of(layout.type), layout.strides[run], 1,
+            to + dot(at, read_.strides) * size_of(read_.type), read_.strides[run], 2});
+  });
 }
 
 /// Takes a piece at a time through L1, where it is converted. A piece whose runs are contiguous is
 /// then transposed with each pair as one word. Any other arrives as rows, and is interleaved.
-void Panels::pack_pairs(const std::byte* source, const Box& panel, std::byte* to) const {
+void Panels::pair_pieces(const std::byte* source, const Box& panel, std::byte* to) const {
   if (product(panel.extent) == 0) return;
   constexpr Index capacity = 8192;
   alignas(64) std::array<std::byte, 2 * capacity> piece;  // NOLINT(*-member-init)
@@ -198,7 +218,7 @@ void Panels::pack_pairs(const std::byte* source, const Box& panel, std::byte* to
     }
     const Layout staged = Layout::dense(tile_.b_type, box.extent, as_words ? run : column);
     copy(isa_, box.extent, {source, operand_.layout, from}, {piece.data(), staged});
-    if (!as_words) return copy(isa_, box.extent, {piece.data(), staged}, {to, read_, box.origin});
+    if (!as_words) return pair_rows(piece.data(), staged, box, to);
     Layout words(DataType::float32, read_.strides);
     for (Index& stride : words.strides) stride /= 2;
     box.origin[run] /= 2;

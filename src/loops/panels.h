@@ -74,12 +74,17 @@ class Panels {
   void foresee_after(Index panel, kernels::Lookahead& lookahead, const std::byte* source) const;
 
  private:
+  /// A general copy would make pairs of bfloat16 an element or two at a time.
+  enum class Packing { copy, pair_rows, pair_pieces };
+
   Box box_of(Index panel) const;
   bool readable_in_place() const;
   void lay_out_packed(bool in_source_order);
-  bool packs_in_pairs() const;
+  Packing packing() const;
   void pack(const std::byte* source, Index panel, std::byte* to) const;
-  void pack_pairs(const std::byte* source, const Box& panel, std::byte* to) const;
+  void pair_rows(const std::byte* source, const Layout& layout, const Box& box,
+                 std::byte* to) const;
+  void pair_pieces(const std::byte* source, const Box& panel, std::byte* to) const;
 
   kernels::Tile tile_;
   Isa isa_;

@@ -220,19 +220,22 @@ void for_each_kind_of_box(const Dims& shape, const Dims& block,
 }
 
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
-  // A core starts two multiplications and two loads a cycle, a sum waits four cycles, and B comes
-  // from L2.
+  // A core starts two multiplications and two loads a cycle, a sum waits four cycles (six for
+  // pairs), and B comes from L2.
+  const bool pairs = tile.type == DataType::bfloat16;
   const auto vectors = static_cast<double>(ceil_div(columns, tile.lanes));
   const double tiles = std::ceil(rows / (columns == tile.max_columns() || tile.lanewise
                                              ? static_cast<double>(tile.max_rows)
-                                             : 8));
+                                         : pairs && vectors == 1 ? 12
+                                                                 : 8));
   const double loads = rows * std::ceil(vectors / tile.vectors_per_load) + tiles * vectors;
   // Each step of a lanewise tile also finds its rows anew.
-  const double per_step =
-      (tile.lanewise && tile.words == 1 ? 2 * tiles : 0) +
-      std::max({rows * vectors / 2, loads * 0.65, std::max(4.0, 1.5 * vectors) * tiles});
+  const double per_step = (tile.lanewise && tile.words == 1 && !pairs ? 2 * tiles : 0) +
+                          std::max({rows * vectors / 2, loads * 0.65,
+                                    std::max(pairs ? 6.0 : 4.0, 1.5 * vectors) * tiles});
   const double per_chain = 40 + 15 * tiles + rows * (tile.words > 1 ? 4 : vectors);
-  return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
+  return (pairs ? 150 : 0) + steps * per_step +
+         std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
 }
 
 }  // namespace ranvier::loops

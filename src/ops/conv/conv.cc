@@ -43,9 +43,9 @@ TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& weights = problem.inputs[1];
   const Index groups = options_of<ConvOptions>(problem).groups;
   const Index outputs = std::max<Index>(weights.size(0) / groups, 1);
-  const auto lanes = lane_groups(groups, weights.size(1), outputs, cpu.isa);
-  const kernels::Tile tile = lanes ? kernels::lanewise_tile(cpu.isa, *lanes)
-                                   : weights_tile(problem, cpu.isa, weights.size(1));
+  const auto lanes =
+      fastest_lanewise_tile(problem, cpu.isa, weights.type(), groups, weights.size(1), outputs);
+  const kernels::Tile tile = lanes ? *lanes : weights_tile(problem, cpu.isa, weights.size(1));
   Index width = loops::panel_width(tile, lanes ? weights.size(0) : outputs);
   if (!lanes && groups > 1 && outputs % width != 0) width = outputs;
   Dims order = all_dims(weights.rank());
@@ -141,6 +141,18 @@ kernels::Tile weights_tile(const Problem& problem, Isa isa, Index group_inputs) 
   const DataType type = problem.inputs[weights_input].type();
   const kernels::Tile tile = fastest_tile(problem, isa, type);
   return group_inputs % tile.step_elements() == 0 ? tile : kernels::broadcast_tile(isa, type);
+}
+
+std::optional<kernels::Tile> fastest_lanewise_tile(const Problem& problem, Isa isa, DataType type,
+                                                   Index groups, Index inputs, Index outputs) {
+  const auto lanes = lane_groups(groups, inputs, outputs, isa);
+  if (!lanes) return std::nullopt;
+  const kernels::Tile common = fastest_tile(problem, isa, type);
+  if (common.type == DataType::bfloat16 && inputs == outputs &&
+      groups * outputs % common.lanes == 0) {
+    if (const auto native = kernels::bfloat16_tile(isa, inputs)) return native;
+  }
+  return kernels::lanewise_tile(isa, *lanes);
 }
 
 Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int filters_dim,

@@ -54,6 +54,15 @@ void check_bias(const TensorDesc& bias, Index filters);
 /// only if the tile can then read them in place.
 kernels::Tile weights_tile(const Problem& problem, Isa isa, Index group_inputs);
 
+/// The lanewise tile for operands of `type`, if the groups are narrow enough for one.
+std::optional<kernels::Tile> fastest_lanewise_tile(const Problem& problem, Isa isa, DataType type,
+                                                   Index groups, Index inputs, Index outputs);
+inline std::optional<kernels::Tile> fastest_lanewise_tile(const Problem& problem, Isa isa,
+                                                          const Geometry& g) {
+  return fastest_lanewise_tile(problem, isa, g.input.type, g.groups, g.group_inputs(),
+                               g.group_outputs());
+}
+
 /// The blocks in which `tile` reads weights: `width` filters, each with the inputs of one step.
 /// `filters_dim` is 0 or 1, and the inputs are along the other.
 Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int filters_dim,

@@ -66,9 +66,11 @@ class SquareDepthwise final : public DepthwiseBoxes {
       fitting = std::min(fitting, cpu.l1_bytes / kernels::Lookahead::line_bytes);
     const Index pixels = fitting / (1 + stride * stride);
     const Index rows = std::min(kernel.band_rows * period(g.windows[1]), g.windows[1].output);
+    // Whole rows can be fetched ahead, which a strided sweep does not do.
+    const Index shortest = kernel.type != DataType::float32 && stride > 1 ? 16 : 512;
     Dims shape = g.pixel_shape();
     shape.back() =
-        std::min(shape.back(), std::max<Index>(pixels / rows, 512 * period(g.windows[2])));
+        std::min(shape.back(), std::max<Index>(pixels / rows, shortest * period(g.windows[2])));
     Dims block = loops::trailing_block(shape, std::max(pixels, rows * shape.back()));
     if (block[row_dim] < shape[row_dim]) block[row_dim] -= block[row_dim] % rows;
     block[channel_dim] = g.groups;

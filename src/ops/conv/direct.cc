@@ -42,6 +42,7 @@ class Direct final : public Computation {
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu, rounding_) {
+    foresight_.outputs &= !rounding_.in_registers(tile);  // The tile fetches what it stores.
     // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
     // ahead of a copy, though.
     foresight_.inputs &=
@@ -220,14 +221,16 @@ Offer plan_direct_widened(const Problem& problem, const runtime::Cpu& cpu) {
 
 Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
-  const auto has_wide_border = [](const loops::Window& window) {
-    return window.before > window.stride * window.dilation;
+  const kernels::Tile tile =
+      fastest_lanewise_tile(problem, cpu.isa, g).value_or(direct_tile(problem, cpu.isa));
+  // The few rows of any border leave a narrow tile of pairs waiting for its sums.
+  const bool waits = tile.type == DataType::bfloat16 && g.group_outputs() < tile.max_columns();
+  const auto has_wide_border = [&](const loops::Window& window) {
+    return window.before > (waits ? 0 : window.stride * window.dilation);
   };
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");
-  return offer<Direct>(problem, cpu, g,
-                       narrow_groups_tile(g, cpu.isa).value_or(direct_tile(problem, cpu.isa)),
-                       true);
+  return offer<Direct>(problem, cpu, g, tile, true);
 }
 
 Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {
@@ -246,10 +249,10 @@ Offer plan_quad(const Problem& problem, const runtime::Cpu& cpu) {
 Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& weights = problem.inputs[weights_input];
   const Index groups = std::get<ConvOptions>(problem.options).groups;
-  const auto lanes = lane_groups(groups, weights.size(1), weights.size(0) / groups, cpu.isa);
-  if (!lanes) return refuse("the groups do not fit evenly within a vector");
-  return offer<Direct>(problem, cpu, Geometry(problem), kernels::lanewise_tile(cpu.isa, *lanes),
-                       false);
+  const auto tile = fastest_lanewise_tile(problem, cpu.isa, problem.inputs[0].type(), groups,
+                                          weights.size(1), weights.size(0) / groups);
+  if (!tile) return refuse("the groups do not fit evenly within a vector");
+  return offer<Direct>(problem, cpu, Geometry(problem), *tile, false);
 }
 
 }  // namespace ranvier::ops::conv

@@ -10,7 +10,11 @@ namespace ranvier::ops::conv {
 Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims& largest,
              Index channels, bool padded)
     : isa_(isa),
-      has_zeros_(padded || channels % format.step != 0),
+      pad_pixels_(format.step == 2 && geometry.input.type == format.type &&
+                          !geometry.input.blocked()
+                      ? kernels::pad_pixels_kernel(isa, channels)
+                      : nullptr),
+      has_zeros_(padded || (channels % format.step != 0 && pad_pixels_ == nullptr)),
       staged_(padded || !format.fits(geometry)),
       extent_(largest),
       layout_(geometry.input) {
@@ -30,7 +34,7 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims
     layout_ = Layout::dense(format.type, extent_, channel_dim);
     cycles_ = loops::copy_cycles(isa, static_cast<double>(size), geometry.input, channel_dim);
     // Each pixel is then copied by itself.
-    if (extent_[channel_dim] != channels)
+    if (extent_[channel_dim] != channels && pad_pixels_ == nullptr)
       cycles_ += 5 * static_cast<double>(size) / static_cast<double>(extent_[channel_dim]);
   }
   output_steps_ = layout_.strides;
@@ -88,8 +92,12 @@ void Patch::stage(const Geometry& geometry, const std::byte* input, const loops:
         source.strides[dim] *= step;
       }
     }
-    loops::copy(isa_, extent, {input + source_offset * size_of(source.type), source, from},
-                {buffer, layout_, to});
+    const loops::Source inputs{input + source_offset * size_of(source.type), source, from};
+    if (pad_pixels_ == nullptr) return loops::copy(isa_, extent, inputs, {buffer, layout_, to});
+    extent[channel_dim] = 1;
+    loops::for_each_plane(extent, inputs, {buffer, layout_, to}, [&](const kernels::Plane& pixels) {
+      pad_pixels_(pixels, source.strides[channel_dim]);
+    });
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/pairs.h"
 #include "ops/conv/geometry.h"
 
 namespace ranvier::ops::conv {
@@ -50,6 +51,7 @@ class Patch {
 
  private:
   Isa isa_;
+  kernels::PadPixels pad_pixels_;
   bool has_zeros_;
   bool staged_;
   Dims extent_;

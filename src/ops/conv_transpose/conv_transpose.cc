@@ -165,7 +165,7 @@ Offer direct_widened(const Problem& problem, const runtime::Cpu& cpu, const Geom
 }
 
 Offer lanewise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
-  const auto tile = conv::narrow_groups_tile(g, cpu.isa);
+  const auto tile = conv::fastest_lanewise_tile(problem, cpu.isa, g);
   if (!tile) return refuse("the groups do not fit evenly within a vector");
   return offer_direct(problem, cpu, g, *tile);
 }
