@@ -27,6 +27,13 @@ constexpr int max_rows = vector_registers == 32 ? 4 : 2;
 constexpr Index chain_chunks = 128;
 constexpr Index line_bytes = 64;
 
+/// Left to itself, GCC unpacks a whole chunk before it multiplies any, and spills the weights.
+HWY_INLINE void compute_now([[maybe_unused]] Vector& value) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(value.raw));
+#endif
+}
+
 /// Fetches the upcoming counterparts of some rows, a part at each step.
 class Fetcher {
  public:
@@ -50,7 +57,7 @@ class Fetcher {
 };
 
 /// Reads `Rows` rows side by side, a chunk at a time.
-template <int Bits, bool HasZeroPoints, int Rows>
+template <int Bits, ZeroPoints Zeros, int Rows>
 class Reader {
  public:
   static constexpr int fields = 32 / Bits;
@@ -90,15 +97,16 @@ class Reader {
   HWY_INLINE void load_chunk(Index chunk) {
     fetchers_[0].template next<Level, Rows * chunk_bytes>();
     fetchers_[1].template next<Cache::second>();
-    if constexpr (HasZeroPoints) fetchers_[2].template next<Cache::second>();
+    if constexpr (has_zero_points) fetchers_[2].template next<Cache::second>();
     const auto load_words = [&](auto size) HWY_ATTR {
       const std::uint8_t* from = rows_.data + row_ * rows_.stride + chunk * chunk_bytes;
       unrolled<Rows>([&](int i) HWY_ATTR {
         if (i > 0) advance(from, gap_ * rows_.stride);
         words_[i] = hn::BitCast(Words(), load_lanes(Bytes(), from, size));
         // This adds 128 to an int8, which makes it unsigned.
-        if constexpr (Bits == 8)
+        if constexpr (Bits == 8) {
           words_[i] = hn::Xor(words_[i], hn::Set(Words(), rows_.is_signed ? 0x8080'8080U : 0));
+        }
       });
     };
     if (chunk < whole_chunks_) [[likely]] {
@@ -109,20 +117,42 @@ class Reader {
       groups_ = last_groups_;
     }
     first_group_ = chunk * chunk_length >> rows_.group_shift;
-    if constexpr (HasZeroPoints) spread(rows_.zero_points, zero_points_);
+    if constexpr (has_zero_points) spread(rows_.zero_points, zero_points_);
   }
 
   HWY_INLINE void load_scales(Vector (&scales)[Rows]) const { spread(rows_.scales, scales); }
 
-  /// One field of each word of a row, less its zero point.
+  /// One field of each word of a row, less its zero point. That is exact for an integer, and
+  /// otherwise rounds once.
   template <int Field>
-  HWY_INLINE Vector field(int place) const {
-    const Vector value = integers<Field>(words_[place]);
-    if constexpr (HasZeroPoints) return hn::Sub(value, zero_points_[place]);
-    return value;
+  HWY_INLINE Vector field(int row) const {
+    const bool centred = !has_zero_points || (Bits == 8 && rows_.is_signed);
+    const float zero = centred ? 1 << (Bits - 1) : 0;
+    const auto less_zero_point = [&](Vector value) HWY_ATTR {
+      return has_zero_points ? hn::Sub(value, zero_points_[row]) : value;
+    };
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+    // A permutation of 16 lanes looks only at the low 4 bits of its indices. With integer zero
+    // points the other way is as short, and taking turns spreads the work over more ports.
+    if constexpr (Bits == 4 && (Zeros != ZeroPoints::integers || Field % 2 == 0)) {
+      const auto indices = hn::ShiftRight<4 * Field>(words_[row]);
+      return less_zero_point({_mm512_permutexvar_ps(indices.raw, hn::Iota(Floats(), -zero).raw)});
+    }
+#endif
+    // The field joins the mantissa of a float whose exponent makes it count in ones.
+    constexpr int place = Field * Bits % 8;
+    constexpr auto base = static_cast<float>(1 << (23 - place));
+    const Vector shifted = hn::BitCast(Floats(), hn::ShiftRight<Field * Bits - place>(words_[row]));
+    const Vector mask = hn::BitCast(Floats(), hn::Set(Words(), ((1U << Bits) - 1) << place));
+    const Vector value = hn::OrAnd(hn::Set(Floats(), base), shifted, mask);
+    const Vector offset = hn::Set(Floats(), base + zero);
+    return Zeros == ZeroPoints::integers ? hn::Sub(value, hn::Add(offset, zero_points_[row]))
+                                         : less_zero_point(hn::Sub(value, offset));
   }
 
  private:
+  static constexpr bool has_zero_points = Zeros != ZeroPoints::none;
+
   /// Each word's group, counted from the chunk's first. Words past `count` get the last one's.
   HWY_INLINE hn::Vec<Words> groups_of_words(Index count) const {
     const auto last = hn::Set(Words(), static_cast<std::uint32_t>(count - 1));
@@ -132,32 +162,12 @@ class Reader {
 
   HWY_INLINE void spread(const GroupValues& values, Vector (&by_word)[Rows]) const {
     const float* from = values.data + row_ * values.stride + first_group_;
+    // These are in L2 at best, and all that follows waits for a zero point.
+    fetch<Cache::first>(values.data, (row_ + Rows) * values.stride + first_group_ * Rows);
     unrolled<Rows>([&](int i) HWY_ATTR {
       if (i > 0) advance(from, gap_ * values.stride);
       by_word[i] = hn::TableLookupLanes(load(from), hn::IndicesFromVec(Floats(), groups_));
     });
-  }
-
-  /// Less the middle of their range, unless they are unsigned and have zero points.
-  template <int Field>
-  HWY_INLINE Vector integers(hn::Vec<Words> words) const {
-    const bool centred = !HasZeroPoints || (Bits == 8 && rows_.is_signed);
-    const float zero = centred ? 1 << (Bits - 1) : 0;
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-    // A permutation of 16 lanes looks only at the low 4 bits of its indices.
-    if constexpr (Bits == 4)
-      return Vector{_mm512_permutexvar_ps(hn::ShiftRight<4 * Field>(words).raw,
-                                          hn::Iota(Floats(), -zero).raw)};
-#endif
-    // The field joins the mantissa of a float whose exponent makes it count in ones. Subtracting
-    // that float is exact.
-    constexpr int place = Field * Bits % 8;
-    constexpr auto base = static_cast<float>(1 << (23 - place));
-    const auto shifted = hn::ShiftRight<Field * Bits - place>(words);
-    const auto mask = hn::Set(Words(), ((1U << Bits) - 1) << place);
-    const Vector value =
-        hn::Or(hn::BitCast(Floats(), hn::And(shifted, mask)), hn::Set(Floats(), base));
-    return hn::Sub(value, hn::Set(Floats(), base + zero));
   }
 
   QuantizedRows rows_;
@@ -176,12 +186,12 @@ class Reader {
 
 /// Up to `Rows` rows of a; spare ones repeat the last. There are enough columns at a time to hide
 /// the latency of their sums.
-template <int Bits, bool HasZeroPoints, int Rows>
+template <int Bits, ZeroPoints Zeros, int Rows>
 HWY_NOINLINE HWY_FLATTEN void dot_rows(FloatRows<const float> a, Index rows, const QuantizedRows& b,
                                        FloatRows<float> c) {
   constexpr int columns = vector_registers == 32 || Rows == 1 ? 4 : 2;
   constexpr int count = Rows * columns;
-  Reader<Bits, HasZeroPoints, columns> reader(b);
+  Reader<Bits, Zeros, columns> reader(b);
   const float* a_rows[Rows];
   unrolled<Rows>([&](int r) { a_rows[r] = a.data + std::min<Index>(r, rows - 1) * a.stride; });
 
@@ -195,6 +205,7 @@ HWY_NOINLINE HWY_FLATTEN void dot_rows(FloatRows<const float> a, Index rows, con
         const Vector weights = reader.template field<field>(i / Rows);
         const Vector inputs = load(a_rows[i % Rows] + at);
         parts[i] = field == 0 ? hn::Mul(inputs, weights) : hn::MulAdd(inputs, weights, parts[i]);
+        compute_now(parts[i]);
       });
     });
     // There are no registers for so many sums, and the compiler would spill the parts instead.
@@ -221,22 +232,22 @@ HWY_NOINLINE HWY_FLATTEN void dot_rows(FloatRows<const float> a, Index rows, con
   });
 }
 
-template <int Bits, bool HasZeroPoints>
+template <int Bits, ZeroPoints Zeros>
 void dots(FloatRows<const float> a, Index rows, const QuantizedRows& b, FloatRows<float> c) {
   for (Index row = 0; row < rows; row += max_rows) {
     const Index left = rows - row;
-    const auto run = left == 1   ? dot_rows<Bits, HasZeroPoints, 1>
-                     : left == 2 ? dot_rows<Bits, HasZeroPoints, 2>
-                                 : dot_rows<Bits, HasZeroPoints, max_rows>;
+    const auto run = left == 1   ? dot_rows<Bits, Zeros, 1>
+                     : left == 2 ? dot_rows<Bits, Zeros, 2>
+                                 : dot_rows<Bits, Zeros, max_rows>;
     run({a.data + row * a.stride, a.stride}, left, b, {c.data + row * c.stride, c.stride});
   }
 }
 
-template <int Bits, bool HasZeroPoints>
+template <int Bits, ZeroPoints Zeros>
 HWY_FLATTEN void dequantize(const QuantizedRows& from, Index first_chunk, Index chunks,
                             FloatRows<float> to) {
   constexpr int rows = 2;
-  Reader<Bits, HasZeroPoints, rows> reader(from);
+  Reader<Bits, Zeros, rows> reader(from);
   reader.for_each_set(first_chunk, [&]() HWY_ATTR {
     for (Index at = 0; at < chunks; ++at) {
       reader.template load_chunk<Cache::second>(first_chunk + at);
@@ -268,15 +279,20 @@ void widen_nibbles(const std::uint8_t* from, Index bytes, float* to) {
   }
 }
 
-template <int Bits, bool HasZeroPoints>
+template <int Bits, ZeroPoints Zeros>
 WeightOnly kernels_for() {
-  return {dots<Bits, HasZeroPoints>, dequantize<Bits, HasZeroPoints>, widen_nibbles, chunk_words,
-          max_rows};
+  return {dots<Bits, Zeros>, dequantize<Bits, Zeros>, widen_nibbles, chunk_words, max_rows};
 }
 
-WeightOnly find_weight_only(int bits, bool has_zero_points) {
-  if (bits == 4) return has_zero_points ? kernels_for<4, true>() : kernels_for<4, false>();
-  return has_zero_points ? kernels_for<8, true>() : kernels_for<8, false>();
+template <int Bits>
+WeightOnly kernels_for(ZeroPoints zero_points) {
+  if (zero_points == ZeroPoints::none) return kernels_for<Bits, ZeroPoints::none>();
+  if (zero_points == ZeroPoints::integers) return kernels_for<Bits, ZeroPoints::integers>();
+  return kernels_for<Bits, ZeroPoints::any>();
+}
+
+WeightOnly find_weight_only(int bits, ZeroPoints zero_points) {
+  return bits == 4 ? kernels_for<4>(zero_points) : kernels_for<8>(zero_points);
 }
 
 }  // namespace
@@ -286,8 +302,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ranvier::kernels {
 
-WeightOnly weight_only_kernel(Isa isa, int bits, bool has_zero_points) {
-  return RANVIER_CHOOSE(isa, find_weight_only)(bits, has_zero_points);
+WeightOnly weight_only_kernel(Isa isa, int bits, ZeroPoints zero_points) {
+  return RANVIER_CHOOSE(isa, find_weight_only)(bits, zero_points);
 }
 
 }  // namespace ranvier::kernels

@@ -60,6 +60,9 @@ struct WeightOnly {
   int max_rows;  ///< Of a, that share one unpacking of b.
 };
 
-WeightOnly weight_only_kernel(Isa isa, int bits, bool has_zero_points);
+/// Integers save a subtraction.
+enum class ZeroPoints : std::uint8_t { none, integers, any };
+
+WeightOnly weight_only_kernel(Isa isa, int bits, ZeroPoints zero_points);
 
 }  // namespace ranvier::kernels

@@ -265,7 +265,10 @@ class Tiled final : public Product {
       for (Index step = first; step < std::min(first + batch_steps, steps_); step += chain_steps)
         add_chain(call, band, weights, step, step > first, sums, scratch);
     };
-    if (steps_ <= batch_steps) return sum_batch(0);
+    if (steps_ <= batch_steps) {
+      sum_batch(0);
+      return;
+    }
 
     const Index count = band.count * design().sums.size;
     double* const totals = totals_.in(scratch);

@@ -3,14 +3,23 @@
 #include <bit>
 
 #include "loops/copy.h"
+#include "ops/checks.h"
 
 namespace ranvier::ops::weight_only {
+namespace {
+
+kernels::ZeroPoints kind_of(const TensorDesc& zero_points) {
+  if (!zero_points.present()) return kernels::ZeroPoints::none;
+  return is_8_bit(zero_points.type()) ? kernels::ZeroPoints::integers : kernels::ZeroPoints::any;
+}
+
+}  // namespace
 
 Weights::Weights(const Problem& problem, Isa isa)
     : isa_(isa),
       format_(problem),
       kernel_(kernels::weight_only_kernel(isa, format_.bits,
-                                          problem.inputs[zero_points_input].present())),
+                                          kind_of(problem.inputs[zero_points_input]))),
       integers_(matrix_of(problem, weights_input, format_.row_bytes())),
       scales_(matrix_of(problem, scales_input, format_.groups)),
       zero_points_(matrix_of(problem, zero_points_input,
