@@ -43,7 +43,10 @@ HWY_NOINLINE HWY_FLATTEN void add_and_round_rows(const RoundedRows& given) {
 
 template <class To>
 HWY_FLATTEN void round_rows(const RoundedRows& given) {
-  if (given.output.addend != nullptr) return add_and_round_rows<To>(given);
+  if (given.output.addend != nullptr) {
+    add_and_round_rows<To>(given);
+    return;
+  }
   const RoundedRows rows = given;
   const auto down_column = [&](Index column, const auto& round) HWY_ATTR {
     const float* from = rows.sums + column;

@@ -141,6 +141,43 @@ constexpr int lines_per_step(int rows, int vectors) {
   return rows <= 4 ? row_lines : std::min(row_lines, 2);
 }
 
+template <class Step, int Vectors, int... I>
+HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row,
+                              std::integer_sequence<int, I...> /*indices*/) {
+  const auto fetch = [&](const auto* output, const Index* offsets) HWY_ATTR {
+    constexpr int vectors_per_line = sizeof(float) / sizeof(*output);
+    ((I % Vectors % vectors_per_line == 0
+          ? __builtin_prefetch(output + offsets[I / Vectors] + I % Vectors * float_lanes(), 1, 3)
+          : void()),
+     ...);
+  };
+  if (Rounds<Step> && arguments.rounded.values != nullptr) {
+    fetch(arguments.rounded.values, arguments.rounded.rows + row);
+  } else {
+    fetch(arguments.c, arguments.c_rows + row);
+  }
+}
+
+template <class Step, int Vectors, class Count, int... I, class... Sums>
+HWY_INLINE void end_tile(const TileArguments& arguments, Index row, Index last,
+                         [[maybe_unused]] std::integer_sequence<int, I...> indices, Sums... sums) {
+  if constexpr (Step::words > 1) {
+    const std::array all{sums...};
+    [&]<int... R>(std::integer_sequence<int, R...> row_indices) HWY_ATTR {
+      finish_tile<Step, 1>(arguments, row, arguments.columns, row_indices,
+                           Step::template columns_of<Vectors>(&all[R * Vectors])...);
+    }(std::make_integer_sequence<int, sizeof...(I) / Vectors>());
+  } else if constexpr (Rounds<Step>) {
+    // Its CPUs' masks cost nothing, and it has two endings to compile already.
+    if (last < 1 || last > float_lanes()) __builtin_unreachable();
+    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
+  } else if (std::is_same_v<Count, Whole> && last == float_lanes()) {
+    finish_tile<Step, Vectors>(arguments, row, Whole{}, indices, sums...);
+  } else {
+    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
+  }
+}
+
 /// `Count` is `Index` if the last vector of the operands is short, and `Whole` if it is not.
 template <class Step, int Vectors, class Count, int... I, class... Sums>
 HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher prefetcher,
@@ -159,18 +196,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
   constexpr bool hides_its_stores = HWY_ARCH_X86 && vector_registers == 32 && Vectors < 4;
   if (Step::prefetches && !hides_its_stores && is_shallow(arguments)) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
-    const auto fetch = [&](const auto* output, const Index* offsets) HWY_ATTR {
-      constexpr int vectors_per_line = sizeof(float) / sizeof(*output);
-      ((I % Vectors % vectors_per_line == 0
-            ? __builtin_prefetch(output + offsets[I / Vectors] + I % Vectors * float_lanes(), 1, 3)
-            : void()),
-       ...);
-    };
-    if (Rounds<Step> && arguments.rounded.values != nullptr) {
-      fetch(arguments.rounded.values, arguments.rounded.rows + row);
-    } else {
-      fetch(arguments.c, arguments.c_rows + row);
-    }
+    fetch_outputs<Step, Vectors>(arguments, row, indices);
   }
   const Index b_stride = arguments.b_stride;
   const LaneGroups groups = arguments.groups;
@@ -204,21 +230,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     } while (at != stop);
   }
 
-  if constexpr (Step::words > 1) {
-    const std::array all{sums...};
-    [&]<int... R>(std::integer_sequence<int, R...> row_indices) HWY_ATTR {
-      finish_tile<Step, 1>(arguments, row, arguments.columns, row_indices,
-                           Step::template columns_of<Vectors>(&all[R * Vectors])...);
-    }(std::make_integer_sequence<int, sizeof...(I) / Vectors>());
-  } else if constexpr (Rounds<Step>) {
-    // Its CPUs' masks cost nothing, and it has two endings to compile already.
-    if (last < 1 || last > float_lanes()) __builtin_unreachable();
-    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
-  } else if (std::is_same_v<Count, Whole> && last == float_lanes()) {
-    finish_tile<Step, Vectors>(arguments, row, Whole{}, indices, sums...);
-  } else {
-    finish_tile<Step, Vectors>(arguments, row, last, indices, sums...);
-  }
+  end_tile<Step, Vectors, Count>(arguments, row, last, indices, sums...);
 }
 
 using TileRun = void (*)(const TileArguments&, Index first_row, Index tiles, Prefetcher&);

@@ -89,7 +89,8 @@ struct RoundingStep : BroadcastShape {
         Vector spilled[Count];
         HWY_UNROLL(32)
         for (int i = 0; i < rows * Vectors; ++i) spilled[i] = sums[i];
-        return round_exactly(spilled, rows, arguments, first_row);
+        round_exactly(spilled, rows, arguments, first_row);
+        return;
       }
     }
     HWY_UNROLL(16)
@@ -163,7 +164,10 @@ bool may_be_subnormal(const TileArguments& arguments) {
 
 template <class Step>
 void run_rounding(const TileArguments& given) {
-  if (given.rounded.values == nullptr || may_be_subnormal(given)) return run<Step>(given);
+  if (given.rounded.values == nullptr || may_be_subnormal(given)) {
+    run<Step>(given);
+    return;
+  }
   TileArguments arguments = given;
   arguments.rounded.may_be_subnormal = false;
   run<Step>(arguments);

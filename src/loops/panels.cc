@@ -218,7 +218,10 @@ void Panels::pair_pieces(const std::byte* source, const Box& panel, std::byte* t
     }
     const Layout staged = Layout::dense(tile_.b_type, box.extent, as_words ? run : column);
     copy(isa_, box.extent, {source, operand_.layout, from}, {piece.data(), staged});
-    if (!as_words) return pair_rows(piece.data(), staged, box, to);
+    if (!as_words) {
+      pair_rows(piece.data(), staged, box, to);
+      return;
+    }
     Layout words(DataType::float32, read_.strides);
     for (Index& stride : words.strides) stride /= 2;
     box.origin[run] /= 2;

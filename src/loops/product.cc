@@ -234,8 +234,7 @@ double multiply_cycles(const Tile& tile, double rows, Index columns, double step
                           std::max({rows * vectors / 2, loads * 0.65,
                                     std::max(pairs ? 6.0 : 4.0, 1.5 * vectors) * tiles});
   const double per_chain = 40 + 15 * tiles + rows * (tile.words > 1 ? 4 : vectors);
-  return (pairs ? 150 : 0) + steps * per_step +
-         std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
+  return steps * per_step + std::ceil(std::max(steps, 1.0) / max_chain_steps) * per_chain;
 }
 
 }  // namespace ranvier::loops

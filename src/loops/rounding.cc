@@ -24,7 +24,10 @@ void Rounding::multiply(const kernels::Tile& tile, const Depth& depth,
       arguments.finish = ending_.clamp;
       arguments.finish.bias = bias;
     }
-    if (!deep) return loops::multiply(tile, depth, arguments);
+    if (!deep) {
+      loops::multiply(tile, depth, arguments);
+      return;
+    }
   }
 
   // Tiles of every height divide this. A deep sum takes more rows, to stream its panel less often.

@@ -93,7 +93,10 @@ void Patch::stage(const Geometry& geometry, const std::byte* input, const loops:
       }
     }
     const loops::Source inputs{input + source_offset * size_of(source.type), source, from};
-    if (pad_pixels_ == nullptr) return loops::copy(isa_, extent, inputs, {buffer, layout_, to});
+    if (pad_pixels_ == nullptr) {
+      loops::copy(isa_, extent, inputs, {buffer, layout_, to});
+      return;
+    }
     extent[channel_dim] = 1;
     loops::for_each_plane(extent, inputs, {buffer, layout_, to}, [&](const kernels::Plane& pixels) {
       pad_pixels_(pixels, source.strides[channel_dim]);

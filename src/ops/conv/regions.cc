@@ -106,14 +106,17 @@ double regions_cycles(const kernels::Tile& tile, const loops::Windows& windows, 
                    {border / length / boxes, length}}};
     steps *= window.mean_taps();
   }
-  double cycles = 0;
+  // Beside products of pairs, which are twice as fast, starting each further region counts too.
+  const double start = tile.type == DataType::bfloat16 ? 150 : 0;
+  double cycles = -start;
   for (const Runs& d : axes[0]) {
     for (const Runs& h : axes[1]) {
       for (const Runs& w : axes[2]) {
         const double rows =
             static_cast<double>(largest[batch_dim]) * d.length * h.length * w.length;
         const double count = d.count * h.count * w.count;
-        if (count > 0) cycles += count * loops::multiply_cycles(tile, rows, columns, steps);
+        if (count > 0)
+          cycles += count * (start + loops::multiply_cycles(tile, rows, columns, steps));
       }
     }
   }
