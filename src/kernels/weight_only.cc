@@ -109,7 +109,7 @@ class Reader {
         }
       });
     };
-    if (chunk < whole_chunks_) [[likely]] {
+    if (HWY_LIKELY(chunk < whole_chunks_)) {
       load_words(Whole{});
       groups_ = whole_groups_;
     } else {
