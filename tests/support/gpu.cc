@@ -39,8 +39,8 @@ void copy_span(const TensorDesc& desc, std::byte* to, const std::byte* from) {
 bool is_promised(Operator op) {
   using enum Operator;
   const auto among = [&](Operator first, Operator last) { return first <= op && op <= last; };
-  return among(conv1d, cast) || among(softmax, log_softmax) || among(add, scaled_sum) ||
-         among(sum, rms_norm_backward);
+  return among(conv1d, linear) || among(max_pool1d, cast) || among(softmax, log_softmax) ||
+         among(add, scaled_sum) || among(sum, rms_norm_backward);
 }
 
 bool updates_statistics(const Problem& problem) {
@@ -49,6 +49,11 @@ bool updates_statistics(const Problem& problem) {
   const bool computes =
       (batch != nullptr && batch->training) || (instance != nullptr && instance->use_input_stats);
   return computes && problem.inputs.size() > 1 && problem.inputs[1].present();
+}
+
+bool holds_integers(const TensorDesc& desc) {
+  const DataType type = desc.type();
+  return type == DataType::int64 || type == DataType::int8 || type == DataType::uint8;
 }
 
 bool has_huge_padding(const Problem& problem) {
@@ -60,12 +65,12 @@ bool is_promised(const Problem& problem) {
   const bool converts = problem.op == Operator::reorder || problem.op == Operator::cast;
   for (bool first = true; const TensorDesc& input : problem.inputs) {
     const bool may_be_bool = converts || (first && problem.op == Operator::where);
-    if (input.blocked() || input.type() == DataType::int64) return false;
+    if (input.blocked() || holds_integers(input)) return false;
     if (input.type() == DataType::boolean && !may_be_bool) return false;
     first = false;
   }
   const auto is_plain = [&](const TensorDesc& output) {
-    return !output.blocked() && (!converts || output.type() != DataType::int64);
+    return !output.blocked() && (!converts || !holds_integers(output));
   };
   return is_promised(problem.op) && !updates_statistics(problem) && !has_huge_padding(problem) &&
          std::ranges::all_of(problem.outputs.empty()
