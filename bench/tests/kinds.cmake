@@ -8,6 +8,10 @@ if(out MATCHES "cannot compute")
   message(FATAL_ERROR "A peer was left out:\n${out}")
 endif()
 
+# oneDNN multiplies 16-bit types only on some CPUs.
+run(0 --dt=bf16,f16 --wtag=ab,ba 3x6:6x7)
+expect_match("${out}" "4 problems against float64: none wrong")
+
 run(0 --candidates mb1ic16ih9oc16kh3ph1 5x9:9x20)
 expect_match("${out}" "within 10% of the best on [0-2] of 2")
 if(HAS_XSMM AND HAS_XSMM_BACKEND AND NOT out MATCHES "baseline")

@@ -153,7 +153,7 @@ TEST(File, BadLinesGetTheirPlaceAndCause) {
       {"3x4:4x5n\"open", "quote is not closed"},
       {"3x4:4x5n\"a*0\"", "the count after *"},
       {"--mb=4 3x4:4x5", "--mb does not apply to matmul"},
-      {"--dt=f16 3x4:4x5", "not 'f16'"},
+      {"--dt=f64 3x4:4x5", "not 'f64'"},
       {"--stag=abc 3x4:4x5", "abc"},
       {"--dir=BWD_W", "unknown option"},
       {"--attr-post-ops=swish:2 3x4:4x5", "only with alpha 1"},
