@@ -49,9 +49,9 @@ struct Case {
   const Kind* kind = nullptr;
   Problem problem;
   Call call = Call::plan;
+  Precision precision = Precision::full;
   Window window;
   Epilogue epilogue;
-  Precision precision = Precision::full;
   /// The inputs from this one on are the epilogue's operands.
   std::size_t first_operand = 1;
   /// No layout was asked for, so a peer may use the one that suits it.

@@ -140,13 +140,14 @@ TEST(CudaLaunch, TeamsHoldTheirRowsAndFitTheGpu) {
 
 TEST(CudaLaunch, LongerRowsTakeAWarpThenABlockThenACluster) {
   const auto team = [](Index length, const Gpu& gpu) {
-    return choose_team(rows_of(RowKind::norm, DataType::float32, 1000, length), gpu);
+    return choose_team(rows_of(RowKind::norm, DataType::float32, 1000, length), gpu)
+        .value_or(RowLaunch{.team = 0});
   };
-  EXPECT_LE(team(256, h100).value().team, warp_size);
-  EXPECT_EQ(team(2048, h100).value().team, team(2048, h100).value().threads);
-  EXPECT_GT(team(65'537, h100).value().cluster, 1);
-  EXPECT_FALSE(team(65'537, a100));
-  EXPECT_FALSE(team(1 << 20, h100));
+  EXPECT_EQ(team(256, h100).team, 16);
+  EXPECT_EQ(team(2048, h100).team, team(2048, h100).threads);
+  EXPECT_GT(team(65'537, h100).cluster, 1);
+  EXPECT_EQ(team(65'537, a100).team, 0);
+  EXPECT_EQ(team(1 << 20, h100).team, 0);
 }
 
 TEST(CudaLaunch, FoldsCoverTheirLines) {

@@ -45,6 +45,7 @@ TEST(Precision, SumsStayInFloat32) {
 }
 
 TEST(Precision, AnUnknownValueIsAnError) {
+  // NOLINTNEXTLINE(*.EnumCastOutOfRange): that is what it tests.
   constexpr auto unknown = static_cast<Precision>(9);
   const Array x({1, 1, 1}, {1});
   for (const Case& given :

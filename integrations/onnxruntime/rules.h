@@ -17,6 +17,7 @@ enum class Work : std::uint8_t {
   multiplies,  ///< The same, and it is worth a partition.
 };
 
+// NOLINTNEXTLINE(*.Padding): the tables leave the last field out.
 struct Rule {
   std::string_view op;
   Work work;

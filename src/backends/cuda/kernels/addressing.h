@@ -25,7 +25,7 @@ class Divisor {
  public:
   Divisor() = default;
   explicit Divisor(Index value)
-      : shift_(static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value - 1)))),
+      : shift_(64 - std::countl_zero(static_cast<std::uint64_t>(value - 1))),
         magic_(
             static_cast<std::uint64_t>(((__uint128_t{1} << (63 + shift_)) + value - 1) / value)) {}
 
