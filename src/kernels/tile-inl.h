@@ -145,7 +145,7 @@ template <class Step, int Vectors, int... I>
 HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row,
                               std::integer_sequence<int, I...> /*indices*/) {
   const auto fetch = [&](const auto* output, const Index* offsets) HWY_ATTR {
-    constexpr int vectors_per_line = sizeof(float) / sizeof(*output);
+    constexpr int vectors_per_line = std::is_same_v<decltype(output), const float*> ? 1 : 2;
     ((I % Vectors % vectors_per_line == 0
           ? __builtin_prefetch(output + offsets[I / Vectors] + I % Vectors * float_lanes(), 1, 3)
           : void()),
