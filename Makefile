@@ -144,9 +144,7 @@ configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING $(CONFIGURE_OPTIONS)
 
 configure-release: .env/python/complete .env/onnxruntime/installed
-# CMake would prefer a stray CUDA library of the system's to the compiler's own.
-configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && \
-  echo -DCMAKE_CUDA_COMPILER=$(NVCC) -DCMAKE_LIBRARY_PATH=$(CUDA_ROOT)/lib64)
+configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && echo -DCMAKE_CUDA_COMPILER=$(NVCC))
 configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
 configure-aarch64: .env/aarch64/installed .env/googletest/installed .env/acl/installed
