@@ -313,7 +313,7 @@ TEST_F(Cuda, EveryOperatorOnElementsOrAlongAxes) {
   }
 }
 
-// The libraries' own relu gives 0 for NaN.
+// The libraries' own relu need not keep a NaN.
 TEST_F(Cuda, FusedReluKeepsNan) {
   for (const DataType type : {float32, float16, bfloat16}) {
     const Array bias = random.array({type, {64}});

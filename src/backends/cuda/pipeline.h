@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cuda/gpu.h"
+#include "ops/checks.h"
 #include "ops/operator.h"
 
 namespace ranvier::backends::cuda {
@@ -101,9 +102,7 @@ class Pipeline {
   Index bytes_ = 0;
 };
 
-constexpr bool is_integer(DataType type) {
-  return type == DataType::int64 || type == DataType::int8 || type == DataType::uint8;
-}
+constexpr bool is_integer(DataType type) { return type == DataType::int64 || ops::is_8_bit(type); }
 
 /// Why a builder cannot compute a problem, as the end of "on this GPU, ...". Empty if it can.
 using Refusal = std::string_view;

@@ -38,7 +38,7 @@ class RowStage {
                   .input_count = 0,
                   .groups = static_cast<int>(groups),
                   .per_element = 1 / static_cast<float>(length)};
-    arguments_.output = rows_of(output);
+    arguments_.output = {.stride = rows_of(output).stride, .vectors = true};
     places_.output = output.place;
   }
 
@@ -118,19 +118,16 @@ class RowStage {
     if (!contiguous || !across.is_linear() || !groups_follow)
       refusal_ = "the rows are not contiguous and evenly spaced";
     const Index stride = groups_ == 1 ? across.step : length;
-    if (output_stride_ == unset) output_stride_ = stride;
     return {.stride = stride,
-            .vectors = (stride - output_stride_) * size_of(operand.type()) % vector_bytes == 0};
+            .vectors =
+                (stride - arguments_.output.stride) * size_of(operand.type()) % vector_bytes == 0};
   }
-
-  static constexpr Index unset = std::numeric_limits<Index>::min();
 
   Pipeline& pipeline_;
   Dims shape_;
   Dims along_;
   Dims across_;
   Index groups_;
-  Index output_stride_ = unset;
   RowArguments arguments_;
   struct {
     std::array<Place, 4> inputs;
