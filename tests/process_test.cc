@@ -229,7 +229,7 @@ TEST(InstructionSets, SveIsTheDefaultOnlyIfItsVectorsAreLonger) {
   EXPECT_EQ(isa(), highest);
   const bool as_short_as_neon =
       highest == Isa::sve && kernels::broadcast_tile(highest, DataType::float32).lanes == 4;
-  EXPECT_EQ(runtime::default_isa(), as_short_as_neon ? Isa::neon : highest);
+  EXPECT_EQ(runtime::default_isa(), as_short_as_neon ? supported_isas().rbegin()[1] : highest);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ TEST(Samples, ReachEveryCandidateOnSeveralThreads) {
   });
   for (const Case& given : samples()) {
     for (const ops::Candidate& entry : table_of(given)) {
-      if (entry.name == "direct_widened" && isa() != Isa::avx512_bf16)
+      if (entry.name == "direct_widened" && base_of(isa()) != Isa::avx512_bf16)
         continue;  // It always refuses.
       EXPECT_TRUE(threaded.contains({table_of(given).data(), entry.name}))
           << name(given.op) << ": " << entry.name;

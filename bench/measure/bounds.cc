@@ -5,6 +5,8 @@
 #include <limits>
 #include <numbers>
 
+#include "text.h"
+
 namespace ranvier::bench {
 namespace {
 
@@ -96,6 +98,8 @@ Bounded apply_epilogue(const Case& c, const Data& data, const Dims& index, Bound
       case StepKind::add: x = add(x, element(data.inputs[operand++])); break;
       case StepKind::mul: x = multiply(x, element(data.inputs[operand++])); break;
       case StepKind::accumulate: x = add(x, step.scale * element(data.initial_output)); break;
+      case StepKind::quantize:
+      case StepKind::dequantize: fail("no bound is known for a ", step.kind, " step");
     }
   }
   return x;

@@ -62,7 +62,7 @@ double sse2_loop() { return multiply_add<Floats4, 14>(); }
 }
 
 PeakLoop peak_loop(DataType type) {
-  switch (isa()) {
+  switch (base_of(isa())) {
     case Isa::avx512_bf16: return type == DataType::bfloat16 ? avx512_bf16_loop : avx512_loop;
     case Isa::avx512: return avx512_loop;
     case Isa::avx2: return avx2_loop;

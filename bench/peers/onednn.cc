@@ -129,6 +129,9 @@ dnnl::cpu_isa to_cpu_isa(Isa cap) {
   switch (cap) {
     case Isa::baseline: return dnnl::cpu_isa::sse41;  // Its lowest.
     case Isa::avx2: return dnnl::cpu_isa::avx2;
+    case Isa::avx2_vnni: return dnnl::cpu_isa::avx2_vnni;
+    case Isa::avx512_vnni: return dnnl::cpu_isa::avx512_core_vnni;
+    case Isa::amx: return dnnl::cpu_isa::avx512_core_amx;
     case Isa::avx512: return dnnl::cpu_isa::avx512_core;
     case Isa::avx512_bf16: return dnnl::cpu_isa::avx512_core_bf16;
     default: fail("--isa: oneDNN cannot be held to ", name(cap));

@@ -111,7 +111,7 @@ class Products final : public Contender {
 };
 
 int to_target(Isa cap) {
-  switch (cap) {
+  switch (base_of(cap)) {
     case Isa::baseline: return LIBXSMM_X86_GENERIC;
     case Isa::avx2: return LIBXSMM_X86_AVX2;
     case Isa::avx512: return LIBXSMM_X86_AVX512_SKX;

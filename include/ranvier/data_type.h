@@ -18,17 +18,18 @@ enum class DataType : std::uint8_t {
   boolean,  ///< One byte. Any value but 0 is true, and results are 0 or 1.
   int8,
   uint8,
+  int32,  ///< The sums and biases of 8-bit products.
 };
 
 template <>
 struct Names<DataType> {
-  static constexpr std::string_view values[] = {"none",  "float32", "bfloat16", "float16",
-                                                "int64", "bool",    "int8",     "uint8"};
+  static constexpr std::string_view values[] = {"none", "float32", "bfloat16", "float16", "int64",
+                                                "bool", "int8",    "uint8",    "int32"};
 };
 
 /// The bytes in one element.
 constexpr std::int64_t size_of(DataType type) {
-  constexpr std::int64_t sizes[] = {0, 4, 2, 2, 8, 1, 1, 1};
+  constexpr std::int64_t sizes[] = {0, 4, 2, 2, 8, 1, 1, 1, 4};
   return sizes[static_cast<int>(type)];
 }
 
@@ -90,6 +91,7 @@ inline constexpr DataType data_type_of = std::is_same_v<T, float>          ? Dat
                                          : std::is_same_v<T, bool>         ? DataType::boolean
                                          : std::is_same_v<T, std::int8_t>  ? DataType::int8
                                          : std::is_same_v<T, std::uint8_t> ? DataType::uint8
+                                         : std::is_same_v<T, std::int32_t> ? DataType::int32
                                                                            : DataType::none;
 
 /// A C++ type that a tensor can hold.

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ranvier/data_type.h"
 #include "ranvier/names.h"
 
 namespace ranvier {
@@ -86,11 +87,29 @@ struct ActivationFn {
   }
 };
 
-enum class StepKind : std::uint8_t { activation, add, mul, accumulate };
+/// An int8 or uint8 `q` stands for `(q - zero_point) * scale`.
+struct Quantization {
+  DataType dtype = DataType::none;
+  float scale = 1;
+  std::int64_t zero_point = 0;
+
+  constexpr bool present() const { return dtype != DataType::none; }
+  bool operator==(const Quantization&) const = default;
+
+  static void fields(auto& self, auto&& visit) {
+    auto& [dtype, scale, zero_point] = self;
+    visit("dtype", dtype);
+    visit("scale", scale);
+    visit("zero_point", zero_point);
+  }
+};
+
+enum class StepKind : std::uint8_t { activation, add, mul, accumulate, quantize, dequantize };
 
 template <>
 struct Names<StepKind> {
-  static constexpr std::string_view values[] = {"activation", "add", "mul", "accumulate"};
+  static constexpr std::string_view values[] = {"activation", "add",      "mul",
+                                                "accumulate", "quantize", "dequantize"};
 };
 
 /// One step that is fused after an operator. Each `add` and `mul` takes one more input, which
@@ -99,12 +118,26 @@ struct Step {
   StepKind kind = StepKind::activation;
   ActivationFn activation{};
   float scale = 1;
+  Quantization quantization{};
 
   static constexpr Step apply(ActivationFn function) { return {.activation = function}; }
-  /// result + operand
-  static constexpr Step add() { return {.kind = StepKind::add}; }
+  /// result + operand. An 8-bit operand needs its quantization.
+  static constexpr Step add(Quantization of_operand = {}) {
+    return {.kind = StepKind::add, .quantization = of_operand};
+  }
   /// result * operand
-  static constexpr Step mul() { return {.kind = StepKind::mul}; }
+  static constexpr Step mul(Quantization of_operand = {}) {
+    return {.kind = StepKind::mul, .quantization = of_operand};
+  }
+  /// round(result / scale) + zero_point, with ties to even, held to the type's range. NaN gives the
+  /// lowest value. As the last step, it gives the output its type.
+  static constexpr Step quantize(Quantization to) {
+    return {.kind = StepKind::quantize, .quantization = to};
+  }
+  /// (result - zero_point) * scale
+  static constexpr Step dequantize(Quantization from) {
+    return {.kind = StepKind::dequantize, .quantization = from};
+  }
   /// result + factor * what the output held before the call
   static constexpr Step accumulate(float factor = 1) {
     return {.kind = StepKind::accumulate, .scale = factor};
@@ -113,10 +146,11 @@ struct Step {
   constexpr bool takes_operand() const { return kind == StepKind::add || kind == StepKind::mul; }
 
   static void fields(auto& self, auto&& visit) {
-    auto& [kind, activation, scale] = self;
+    auto& [kind, activation, scale, quantization] = self;
     visit("kind", kind);
     visit("activation", activation);
     visit("scale", scale);
+    visit("quantization", quantization);
   }
 };
 

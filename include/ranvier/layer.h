@@ -15,6 +15,8 @@ namespace ranvier {
 class RANVIER_API Layer {
  public:
   /// `parameters` are the operator's inputs after the bias, such as the scales of integer weights.
+  /// A quantized product that is given no scale for its input, but one for its weights, takes the
+  /// input's scale and zero point with each call, as its first two operands.
   Layer(Operator op, const Options& options, const ConstView& weight, const ConstView& bias = {},
         List<ConstView> parameters = {});
 

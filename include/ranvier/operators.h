@@ -9,3 +9,4 @@
 #include "ranvier/calls/movement.h"
 #include "ranvier/calls/norms.h"
 #include "ranvier/calls/products.h"
+#include "ranvier/calls/quantized.h"

@@ -16,6 +16,7 @@
 #include "ranvier/options/movement.h"
 #include "ranvier/options/norms.h"
 #include "ranvier/options/products.h"
+#include "ranvier/options/quantization.h"
 #include "ranvier/options/sequences.h"
 
 /// Each operator's name, its options and the family that computes it, below its inputs and outputs.
@@ -34,6 +35,21 @@
   X(linear, MatmulOptions, linear)                                                        \
   /* input, weight, bias, scales, zero_points -> output */                                \
   X(weight_only_linear, WeightOnlyOptions, weight_only)                                   \
+  /* input, weight, bias, input_scale, input_zero_point, weight_scale, */                 \
+  /* weight_zero_point -> output */                                                       \
+  X(quantized_conv1d, ConvOptions, quantized_conv)                                        \
+  X(quantized_conv2d, ConvOptions, quantized_conv)                                        \
+  X(quantized_conv3d, ConvOptions, quantized_conv)                                        \
+  X(quantized_conv_transpose1d, ConvTransposeOptions, quantized_conv_transpose)           \
+  X(quantized_conv_transpose2d, ConvTransposeOptions, quantized_conv_transpose)           \
+  X(quantized_conv_transpose3d, ConvTransposeOptions, quantized_conv_transpose)           \
+  X(quantized_matmul, MatmulOptions, quantized_matmul)                                    \
+  X(quantized_linear, MatmulOptions, quantized_linear)                                    \
+  /* input, scale, zero_point -> output */                                                \
+  X(quantize, QuantizeOptions, quantize)                                                  \
+  X(dequantize, QuantizeOptions, quantize)                                                \
+  /* input -> output, scale, zero_point */                                                \
+  X(quantize_dynamic, DynamicQuantizeOptions, quantize_dynamic)                           \
   /* input -> output, and indices if asked for */                                         \
   X(max_pool1d, PoolOptions, pool)                                                        \
   X(max_pool2d, PoolOptions, pool)                                                        \
@@ -138,7 +154,8 @@ using Options =
                  SoftmaxOptions, DimOptions, MapOptions, PadOptions, ShuffleOptions, TileOptions,
                  RollOptions, ScaledSumOptions, ReduceOptions, LayerNormOptions, GroupNormOptions,
                  BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, IndexOptions,
-                 AttentionOptions, RecurrentOptions, NormBackwardOptions, WeightOnlyOptions>;
+                 AttentionOptions, RecurrentOptions, NormBackwardOptions, WeightOnlyOptions,
+                 QuantizeOptions, DynamicQuantizeOptions>;
 
 #define RANVIER_ENUMERATOR(name, options, family) name,
 enum class Operator : std::uint8_t { RANVIER_OPERATORS(RANVIER_ENUMERATOR) };

@@ -10,6 +10,7 @@ from ranvier._attention import *
 from ranvier._conv_transpose import *
 from ranvier._core import Accumulate as Accumulate
 from ranvier._core import Activation as Activation
+from ranvier._core import Quantization as Quantization
 from ranvier._core import __version__ as __version__
 from ranvier._elementwise import *
 from ranvier._layers import *
@@ -18,6 +19,7 @@ from ranvier._native import candidates as candidates
 from ranvier._norms import *
 from ranvier._pooling import *
 from ranvier._products import *
+from ranvier._quantized import *
 from ranvier._recurrent import *
 from ranvier._reductions import *
 from ranvier._reorder import *

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, TypeVar
 
-from ranvier._core import Accumulate, Activation
+from ranvier._core import Accumulate, Activation, Quantization
 
 # Anything that offers DLPack or the buffer protocol.
 Array: TypeAlias = object
@@ -15,4 +15,5 @@ Padding: TypeAlias = int | Sequence[int | tuple[int, int]] | Literal["valid", "s
 Algorithm: TypeAlias = Literal["auto", "direct", "winograd"]
 Precision: TypeAlias = Literal["full", "tf32", "bfloat16"]
 ActivationLike: TypeAlias = str | Activation
-Epilogue: TypeAlias = Sequence[ActivationLike | Accumulate]
+QuantizedStep: TypeAlias = tuple[Literal["quantize", "dequantize", "add", "mul"], Quantization]
+Epilogue: TypeAlias = Sequence[ActivationLike | Accumulate | QuantizedStep]

@@ -23,13 +23,14 @@ struct TypePair {
 // DLPack had no code for bool at first. Each element still takes a byte.
 constexpr DLDataType legacy_bool = {kDLUInt, 1, 1};
 
-constexpr std::array<TypePair, 8> type_pairs = {{
+constexpr std::array<TypePair, 9> type_pairs = {{
     {DataType::float32, {kDLFloat, 32, 1}},
     {DataType::bfloat16, {kDLBfloat, 16, 1}},
     {DataType::float16, {kDLFloat, 16, 1}},
     {DataType::int64, {kDLInt, 64, 1}},
     {DataType::int8, {kDLInt, 8, 1}},
     {DataType::uint8, {kDLUInt, 8, 1}},
+    {DataType::int32, {kDLInt, 32, 1}},
     {DataType::boolean, {kDLBool, 8, 1}},
     {DataType::boolean, legacy_bool},
 }};

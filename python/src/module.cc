@@ -40,6 +40,24 @@ void bind_steps(nb::module_& module) {
             .format(name(self.kind), self.alpha, self.beta);
       });
 
+  nb::class_<Quantization>(module, "Quantization",
+                           "An int8 or uint8 `q` stands for (q - zero_point) * scale.")
+      .def(
+          "__init__",
+          [](Quantization* self, nb::handle dtype, nb::handle scale, nb::handle zero_point) {
+            new (self) Quantization{from_python<DataType>(dtype, "dtype"),
+                                    from_python<float>(scale, "scale"),
+                                    from_python<std::int64_t>(zero_point, "zero_point")};
+          },
+          "dtype"_a, "scale"_a, "zero_point"_a = 0)
+      .def_prop_ro("dtype", [](const Quantization& self) { return name(self.dtype); })
+      .def_ro("scale", &Quantization::scale)
+      .def_ro("zero_point", &Quantization::zero_point)
+      .def("__repr__", [](const Quantization& self) {
+        return nb::str("Quantization({!r}, {:g}, {})")
+            .format(name(self.dtype), self.scale, self.zero_point);
+      });
+
   nb::class_<Step>(module, "Accumulate", "The epilogue step that adds scale times the old `out`.")
       .def(
           "__init__", [](Step* self, float scale) { new (self) Step(Step::accumulate(scale)); },

@@ -29,6 +29,13 @@ Padding named_padding(std::string_view text, std::string_view argument) {
 
 Step to_step(nb::handle value, std::string_view argument) {
   if (nb::isinstance<Step>(value)) return nb::cast<Step>(value);
+  if (is_sequence(value)) {
+    const nb::tuple pair(value);
+    if (pair.size() != 2 || !nb::isinstance<Quantization>(pair[1]))
+      refuse_type("a pair in an epilogue", "a step's name and a Quantization", value);
+    return {.kind = from_python<StepKind>(pair[0], argument),
+            .quantization = nb::cast<Quantization>(pair[1])};
+  }
   if (nb::isinstance<nb::str>(value)) {
     const std::string_view text = to_text(value, argument);
     for (const Step& step : {Step::add(), Step::mul(), Step::accumulate()}) {

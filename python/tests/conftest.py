@@ -39,7 +39,20 @@ def restore_settings():
         setter(value)
 
 
-@pytest.fixture(params=rv.supported_isas())
+# These add only products of narrow types to the level below them.
+EXTENSIONS = {"avx2_vnni", "avx512_vnni", "amx", "neon_dot", "neon_i8mm"}
+
+
+def hold_to(isa):
+    rv.set_max_isa(isa)
+    assert rv.get_isa() == isa
+
+
+@pytest.fixture(params=[isa for isa in rv.supported_isas() if isa not in EXTENSIONS])
 def isa(request):
-    rv.set_max_isa(request.param)
-    assert rv.get_isa() == request.param
+    hold_to(request.param)
+
+
+@pytest.fixture(params=rv.supported_isas())
+def any_isa(request):
+    hold_to(request.param)

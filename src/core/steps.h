@@ -22,6 +22,20 @@ struct Steps {
     return count;
   }
 
+  /// Whether any step has a quantization.
+  bool quantized() const {
+    bool found = false;
+    for_each(0, [&](const Step& step, int) { found |= step.quantization.present(); });
+    return found;
+  }
+
+  /// That of the output, if the last step quantizes.
+  Quantization output_quantization() const {
+    const bool quantizes = size() > 0 && activation.kind == Activation::none &&
+                           epilogue->back().kind == StepKind::quantize;
+    return quantizes ? epilogue->back().quantization : Quantization{};
+  }
+
   /// Calls `visit(step, input)` in order. For a step with an operand, `input` is that operand's
   /// place among the inputs, counting from `first_operand`.
   template <class Visit>

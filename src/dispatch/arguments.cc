@@ -1,5 +1,6 @@
 #include "dispatch/arguments.h"
 
+#include <cmath>
 #include <cstdint>
 #include <utility>
 
@@ -72,6 +73,44 @@ void check_given_outputs(const std::vector<TensorDesc>& given,
   }
 }
 
+void check_quantization(const Step& step) {
+  const auto& [type, scale, zero_point] = step.quantization;
+  const bool needed = step.kind == StepKind::quantize || step.kind == StepKind::dequantize;
+  if (!needed && !step.quantization.present()) return;
+  if (!needed && !step.takes_operand())
+    fail("epilogue has a step of kind ", step.kind, " with a quantization, which it cannot use");
+  const std::string argument = concatenate("epilogue's ", step.kind, " step");
+  if (!is_known(type)) fail_type(argument, " has the type ", static_cast<int>(type));
+  ops::check_8_bit(argument, type);
+  if (!std::isnormal(scale) || scale < 0)
+    fail(argument, " has the scale ", scale, ", but needs a positive normal number");
+  if (zero_point < ops::lowest_of(type) || zero_point > ops::highest_of(type))
+    fail(argument, " has the zero point ", zero_point, ", which is no ", type);
+}
+
+/// Checks the steps against the tensors, and gives `output` the type that they end in.
+void check_operands(const Problem& problem, const ops::Family& family, TensorDesc& output) {
+  const Steps steps(problem.options);
+  if (steps.quantized() && (!family.quantized_steps || !problem.device.is_cpu())) {
+    fail("epilogue has a step with a quantization, which this operator does not take on ",
+         problem.device);
+  }
+  if (const Quantization last = steps.output_quantization(); last.present())
+    output = ops::with_type(output, last.dtype);
+  steps.for_each(static_cast<int>(own_inputs(problem, family)), [&](const Step& step, int input) {
+    if (step.kind == StepKind::accumulate && ops::is_8_bit(output.type()))
+      fail("epilogue accumulates into ", output.type(), "; add the output as a quantized operand");
+    if (!step.takes_operand()) return;
+    const std::string argument = input_name(problem, family, static_cast<std::size_t>(input));
+    if (step.quantization.present()) {
+      ops::check_type(argument, problem.inputs[input], step.quantization.dtype);
+    } else {
+      ops::check_floating(argument, problem.inputs[input]);
+    }
+    ops::check_broadcasts_to(argument, problem.inputs[input], output.shape());
+  });
+}
+
 }  // namespace
 
 void check_steps(const Options& options) {
@@ -85,6 +124,7 @@ void check_steps(const Options& options) {
       fail("epilogue has a step of kind ", static_cast<int>(step.kind), " with activation ",
            static_cast<int>(step.activation.kind), ", which does not exist");
     }
+    check_quantization(step);
   });
 }
 
@@ -105,18 +145,14 @@ void complete(Problem& problem, const ops::Family& family) {
     if (!optional && !problem.inputs[i].present())
       fail(input_name(problem, family, i), " is missing");
     if (const DataType type = problem.inputs[i].type();
-        ops::is_8_bit(type) && !family.takes_8_bits) {
+        (ops::is_8_bit(type) || type == DataType::int32) && i < own && !family.takes_8_bits) {
       fail_type(input_name(problem, family, i), " has the type ", type,
                 ", which this operator does not take; cast it first");
     }
   }
 
   std::vector<TensorDesc> inferred = family.infer_outputs(problem);
-  for (std::size_t i = own; i < problem.inputs.size(); ++i) {
-    const std::string argument = input_name(problem, family, i);
-    ops::check_floating(argument, problem.inputs[i]);
-    ops::check_broadcasts_to(argument, problem.inputs[i], inferred[0].shape());
-  }
+  check_operands(problem, family, inferred[0]);
   if (problem.outputs.empty()) {
     problem.outputs = std::move(inferred);
   } else {

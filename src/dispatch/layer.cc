@@ -14,7 +14,7 @@ namespace {
 
 /// The input, the weights and the bias come before a layer's other parameters.
 constexpr std::size_t first_parameter = 3;
-constexpr int max_parameters = 2;
+constexpr int max_parameters = 4;
 
 TensorDesc layout_for_weights(Operator op, const Options& options, const TensorDesc& weights,
                               const TensorDesc& bias, List<ConstView> parameters = {}) {
@@ -101,7 +101,9 @@ class Layer::State {
       }
       weights_ = reorder(weight, layout);
       // In float32, which is what the kernels add in registers.
-      if (bias.desc.present()) bias_ = reorder(bias, {DataType::float32, bias.desc.shape()});
+      const DataType bias_type =
+          bias.desc.type() == DataType::int32 ? DataType::int32 : DataType::float32;
+      if (bias.desc.present()) bias_ = reorder(bias, {bias_type, bias.desc.shape()});
       parameters_.resize(family.input_names.size() - first_parameter);
       for (std::size_t i = 0; i < parameters.size(); ++i) {
         const TensorDesc& desc = parameters[i].desc;

@@ -108,6 +108,7 @@ HWY_AFTER_NAMESPACE();
 namespace ranvier::kernels {
 
 CopyKernel copy_kernel(Isa isa, DataType source, DataType destination) {
+  if (source == DataType::int32 && destination == source) source = destination = DataType::float32;
   for (const DataType type : {source, destination}) {
     if (type != DataType::float32 && type != DataType::bfloat16 && type != DataType::float16)
       return integer_copy_kernel(isa, source, destination);

@@ -272,7 +272,7 @@ namespace ranvier::kernels {
 
 std::optional<SquareDepthwiseKernel> square_depthwise_kernel(Isa isa, DataType type, Index side,
                                                              Index stride) {
-  if (isa == Isa::avx512_bf16 && type != DataType::bfloat16) isa = Isa::avx512;
+  if (base_of(isa) == Isa::avx512_bf16 && type != DataType::bfloat16) isa = Isa::avx512;
   return RANVIER_CHOOSE(isa, find_kernel)(type, side, stride);
 }
 

@@ -26,6 +26,7 @@ namespace ranvier::kernels {
 /// null where a target was not compiled; `lowest` is the one that the compiler's own flags allow.
 template <class Function, std::size_t Count>
 Function* choose(Isa isa, Function* lowest, Function* const (&versions)[Count]) {
+  static_assert(Count == std::size(Names<Isa>::values));
   for (auto index = static_cast<int>(isa); index >= 0; --index) {
     if (versions[index] != nullptr) return versions[index];
   }
@@ -35,9 +36,9 @@ Function* choose(Isa isa, Function* lowest, Function* const (&versions)[Count]) 
 }  // namespace ranvier::kernels
 
 /// The version of `function`, which is defined in each HWY_NAMESPACE, to call for `isa`.
-#define RANVIER_CHOOSE(isa, function)                                                   \
-  ::ranvier::kernels::choose<decltype(HWY_STATIC_DISPATCH(function))>(                  \
-      isa, &HWY_STATIC_DISPATCH(function),                                              \
-      {HWY_CHOOSE_SSE2(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function), \
-       HWY_CHOOSE_AVX3_ZEN4(function), HWY_CHOOSE_NEON_WITHOUT_AES(function),           \
-       HWY_CHOOSE_SVE(function)})
+#define RANVIER_CHOOSE(isa, function)                                                            \
+  ::ranvier::kernels::choose<decltype(HWY_STATIC_DISPATCH(function))>(                           \
+      isa, &HWY_STATIC_DISPATCH(function),                                                       \
+      {HWY_CHOOSE_SSE2(function), HWY_CHOOSE_AVX2(function), nullptr, HWY_CHOOSE_AVX3(function), \
+       nullptr, HWY_CHOOSE_AVX3_ZEN4(function), nullptr, HWY_CHOOSE_NEON_WITHOUT_AES(function),  \
+       nullptr, nullptr, HWY_CHOOSE_SVE(function)})

@@ -34,6 +34,10 @@ concept NeedsPadding = Step::needs_padding;
 template <class Step>
 concept Rounds = Step::rounds;
 
+/// A policy may have its own `fetch_outputs` and `end`, for sums that only look like floats.
+template <class Step>
+concept EndsItself = Step::ends_itself;
+
 /// Whether the sums are so short that their stores take a good part of the time.
 inline bool is_shallow(const TileArguments& arguments) { return arguments.steps < 64; }
 
@@ -162,7 +166,9 @@ HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row,
 template <class Step, int Vectors, class Count, int... I, class... Sums>
 HWY_INLINE void end_tile(const TileArguments& arguments, Index row, Index last,
                          [[maybe_unused]] std::integer_sequence<int, I...> indices, Sums... sums) {
-  if constexpr (Step::words > 1) {
+  if constexpr (EndsItself<Step>) {
+    Step::template end<Vectors>(arguments, row, sums...);
+  } else if constexpr (Step::words > 1) {
     const std::array all{sums...};
     [&]<int... R>(std::integer_sequence<int, R...> row_indices) HWY_ATTR {
       finish_tile<Step, 1>(arguments, row, arguments.columns, row_indices,
@@ -195,7 +201,9 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     unrolled<sizeof...(I) / Vectors>([&](int each) { advance(rows[each], 0); });
   }
   constexpr bool hides_its_stores = HWY_ARCH_X86 && vector_registers == 32 && Vectors < 4;
-  if (Step::prefetches && !hides_its_stores && is_shallow(arguments)) {
+  if constexpr (EndsItself<Step>) {
+    Step::template fetch_outputs<sizeof...(I) / Vectors>(arguments, row);
+  } else if (Step::prefetches && !hides_its_stores && is_shallow(arguments)) {
     // A shallow tile would otherwise end by waiting for the lines that it writes.
     fetch_outputs<Step, Vectors>(arguments, row, indices);
   }

@@ -4,7 +4,7 @@
 //
 // A is any list of rows. Its depth is a list of segments that all rows share, so a convolution
 // reads its windows where they lie. A step of depth takes 32 bits from each row of A (one float32,
-// or two bfloat16) and one row of B, which has 32 bits for each column.
+// two bfloat16 or four bytes) and one row of B, which has 32 bits for each column.
 
 #include <cstddef>
 #include <cstdint>
@@ -34,6 +34,8 @@ struct LaneGroups {
   int outputs = 1;
 };
 
+struct IntegerEnding;
+
 struct TileArguments {
   const std::byte* a = nullptr;
   const Index* a_rows = nullptr;  ///< Each row's offset from `a`, in bytes.
@@ -56,6 +58,8 @@ struct TileArguments {
   bool rehearsal = false;
   /// If set, a tile that `rounds_to` its type stores there in place of C.
   RoundedOutput rounded{};
+  /// For a tile of bytes: what becomes of its int32 sums.
+  const IntegerEnding* integers = nullptr;
 };
 
 /// A kernel whose code is generated for each shape of call. Running may not generate any, so a plan
@@ -90,6 +94,7 @@ struct Tile {
   GeneratedTile* generated = nullptr;
   DataType rounds_to = DataType::none;  ///< The 16-bit type that it can store from its registers.
 
+  bool multiplies_bytes() const { return size_of(type) == 1; }
   bool widens() const { return b_type != type; }
   Index max_columns() const { return Index{lanes} * max_vectors; }
   Index step_elements() const { return words * step_bytes / size_of(type); }
@@ -102,6 +107,9 @@ Tile broadcast_tile(Isa isa, DataType type);
 /// share their inputs. Otherwise it is the inputs, and the outputs, of each group, and the columns
 /// must be whole vectors. There is none for a width that is odd or does not divide a vector.
 std::optional<Tile> bfloat16_tile(Isa isa, Index group_width);
+
+/// The tile for int8 weights, whose sums are exact. Its `type` says which sign A must have.
+Tile byte_tile(Isa isa);
 
 /// The float32 tile, but for a B of bfloat16 or float16, which must be padded. It suits a few rows:
 /// more of them repay widening B once. There is none for x86's baseline.

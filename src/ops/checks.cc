@@ -33,6 +33,10 @@ void check_floating(std::string_view argument, const TensorDesc& desc) {
   }
 }
 
+void check_8_bit(std::string_view argument, DataType type) {
+  if (!is_8_bit(type)) fail_type(argument, " has the type ", type, ", but must be int8 or uint8");
+}
+
 void check_per_axis(std::string_view argument, const PerAxis& values, int rank, Index lowest) {
   if (values.values.size() != 1 && values.values.size() != rank) {
     fail(argument, " is ", values.values, ", but must have one value, or one for each of the ",

@@ -30,6 +30,15 @@ constexpr bool is_narrow(DataType type) { return is_floating(type) && type != Da
 
 constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
 
+/// The least and the greatest value of an 8-bit type.
+constexpr Index lowest_of(DataType type) { return type == DataType::int8 ? -128 : 0; }
+constexpr Index highest_of(DataType type) { return lowest_of(type) + 255; }
+
+/// The same layout with other elements.
+inline TensorDesc with_type(const TensorDesc& desc, DataType type) {
+  return {type, desc.shape(), desc.strides(), desc.blocks()};
+}
+
 /// PyTorch's common type: a float beats an integer, which beats a bool. Two kinds of float give
 /// float32.
 DataType promoted(DataType a, DataType b);
@@ -42,6 +51,9 @@ void check_type(std::string_view argument, const TensorDesc& desc, DataType type
 
 /// Float32, bfloat16 or float16.
 void check_floating(std::string_view argument, const TensorDesc& desc);
+
+/// Int8 or uint8.
+void check_8_bit(std::string_view argument, DataType type);
 
 /// One value or `rank` of them, each at least `lowest`.
 void check_per_axis(std::string_view argument, const PerAxis& values, int rank, Index lowest);

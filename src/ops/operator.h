@@ -110,8 +110,11 @@ struct Family {
   bool (*in_place)(std::size_t input, std::size_t output) = nullptr;
   /// The first output may have any floating-point type, whichever the shape rule gives.
   bool converts_output = true;
-  /// It checks int8 and uint8 inputs itself. The dispatcher refuses them for any other family.
+  /// It checks int8, uint8 and int32 inputs itself. The dispatcher refuses them for any other
+  /// family.
   bool takes_8_bits = false;
+  /// Its steps may have a quantization. The dispatcher refuses one for any other family.
+  bool quantized_steps = false;
   /// The later outputs are sums over the first one's rows, and so are due even if it is empty.
   bool sums_over_batch = false;
   /// Checks the options and the inputs, and describes the outputs.

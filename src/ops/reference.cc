@@ -14,6 +14,7 @@ double load_element(const std::byte* data, DataType type, Index offset) {
   if (type == DataType::float16) return reinterpret_cast<const Float16*>(data)[offset].to_float();
   if (type == DataType::int64)
     return static_cast<double>(reinterpret_cast<const Index*>(data)[offset]);
+  if (type == DataType::int32) return reinterpret_cast<const std::int32_t*>(data)[offset];
   if (type == DataType::boolean) return data[offset] != std::byte{0} ? 1 : 0;
   if (type == DataType::int8) return static_cast<std::int8_t>(data[offset]);
   if (type == DataType::uint8) return static_cast<std::uint8_t>(data[offset]);
@@ -27,6 +28,8 @@ void store_element(std::byte* data, DataType type, Index offset, double value) {
     reinterpret_cast<Float16*>(data)[offset] = Float16::from_float(static_cast<float>(value));
   } else if (type == DataType::int64) {
     reinterpret_cast<Index*>(data)[offset] = static_cast<Index>(value);
+  } else if (type == DataType::int32) {
+    reinterpret_cast<std::int32_t*>(data)[offset] = static_cast<std::int32_t>(value);
   } else if (type == DataType::boolean) {
     data[offset] = std::byte{value != 0};
   } else if (is_8_bit(type)) {
@@ -34,6 +37,13 @@ void store_element(std::byte* data, DataType type, Index offset, double value) {
   } else {
     reinterpret_cast<float*>(data)[offset] = static_cast<float>(value);
   }
+}
+
+double quantized(double quotient, double zero_point, DataType type) {
+  const auto lowest = static_cast<double>(lowest_of(type));
+  if (std::isnan(quotient)) return lowest;
+  const double rounded = reference_activation(Activation::round, quotient);
+  return std::clamp(rounded + zero_point, lowest, lowest + 255);
 }
 
 ElementReference::ElementReference(const Problem& problem, double terms) : problem_(problem) {
@@ -61,10 +71,20 @@ void ElementReference::run(const Call& call) const {
     const Index offset = output.offset(index);
     double value = element(call, index);
     steps.for_each(first_operand, [&](const Step& step, int input) {
+      const double scale = step.quantization.scale;
+      const auto zero_point = static_cast<double>(step.quantization.zero_point);
+      const auto operand = [&] {
+        const double given = broadcast_input(call, input, index);
+        return step.quantization.present() ? (given - zero_point) * scale : given;
+      };
       switch (step.kind) {
         case StepKind::activation: value = reference_activation(step.activation, value); break;
-        case StepKind::add: value += broadcast_input(call, input, index); break;
-        case StepKind::mul: value *= broadcast_input(call, input, index); break;
+        case StepKind::add: value += operand(); break;
+        case StepKind::mul: value *= operand(); break;
+        case StepKind::quantize:
+          value = quantized(value / scale, zero_point, step.quantization.dtype);
+          break;
+        case StepKind::dequantize: value = (value - zero_point) * scale; break;
         case StepKind::accumulate:
           value += step.scale * load_element(call.output(), output.type(), offset);
           break;

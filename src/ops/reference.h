@@ -10,6 +10,9 @@ namespace ranvier::ops {
 double load_element(const std::byte* data, DataType type, Index offset);
 void store_element(std::byte* data, DataType type, Index offset, double value);
 
+/// The value of an 8-bit `type` for a number that has been divided by its scale.
+double quantized(double quotient, double zero_point, DataType type);
+
 /// A reference that gives each element of its first output by itself.
 class ElementReference : public Computation {
  public:

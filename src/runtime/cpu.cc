@@ -26,18 +26,26 @@ std::vector<Isa> supported_isas() {
                     HAS("aes") && HAS("pclmul");
   if (!avx2) return isas;
   isas.push_back(Isa::avx2);
+  if (HAS("avxvnni")) isas.push_back(Isa::avx2_vnni);
   const bool avx512 =
       HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512cd");
   if (!avx512) return isas;
   isas.push_back(Isa::avx512);
-  if (HAS("avx512bf16") && HAS("avx512vnni") && HAS("avx512vbmi") && HAS("avx512vbmi2") &&
-      HAS("avx512bitalg") && HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {
+  if (!HAS("avx512vnni")) return isas;
+  isas.push_back(Isa::avx512_vnni);
+  if (HAS("avx512bf16") && HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") &&
+      HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {
     isas.push_back(Isa::avx512_bf16);
   }
   return isas;
 #undef HAS
 #elif defined(__aarch64__)
   std::vector isas = {Isa::neon};
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    isas.push_back(Isa::neon_dot);
+    constexpr unsigned long i8mm = 1U << 13U;  // HWCAP2_I8MM, which older headers lack.
+    if ((getauxval(AT_HWCAP2) & i8mm) != 0) isas.push_back(Isa::neon_i8mm);
+  }
   if ((getauxval(AT_HWCAP) & HWCAP_SVE) != 0) isas.push_back(Isa::sve);
   return isas;
 #else
@@ -77,12 +85,13 @@ std::optional<Index> listed_cache_bytes(int level, const std::string& root) {
 }
 
 Isa default_isa() {
-  const Isa highest = supported_isas().back();
+  const std::vector<Isa> isas = supported_isas();
 #ifdef __aarch64__
   // At the same width, the two share their pipes, and NEON has the better loads.
-  if (highest == Isa::sve && (prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK) == 16) return Isa::neon;
+  if (isas.back() == Isa::sve && (prctl(PR_SVE_GET_VL) & PR_SVE_VL_LEN_MASK) == 16)
+    return isas[isas.size() - 2];
 #endif
-  return highest;
+  return isas.back();
 }
 
 Isa best_isa(Isa cap) {

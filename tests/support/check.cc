@@ -147,12 +147,13 @@ Array scratch_memory(std::size_t bytes) {
   return Array(TensorDesc(DataType::float32, {static_cast<Index>(bytes / sizeof(float))}));
 }
 
-void for_each_isa(const std::function<void()>& body) {
+void for_each_isa(const std::function<void()>& body, Levels levels) {
   if (!tests_cpu()) {
     body();
     return;
   }
   for (const Isa each : supported_isas()) {
+    if (levels == Levels::bases && each != base_of(each)) continue;
     SCOPED_TRACE(name(each));
     set_max_isa(each);
     body();
@@ -173,7 +174,8 @@ void for_each_plan(const Case& given, const std::function<void(const Plan&)>& vi
 
 void for_each_result(const Case& given, const ResultCheck& check) {
   SCOPED_TRACE(to_string(given.problem()));
-  if (tests_cpu()) for_each_isa([&] { for_each_cpu_result(given, check); });
+  const Levels levels = ops::is_quantized_product(given.op) ? Levels::all : Levels::bases;
+  if (tests_cpu()) for_each_isa([&] { for_each_cpu_result(given, check); }, levels);
   for_each_gpu_result(given, check);
 }
 

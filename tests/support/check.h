@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/quantized.h"
 #include "support/array.h"
 
 namespace ranvier::test {
@@ -20,7 +21,7 @@ struct Case {
   /// The output's layout and first contents. If left out, the layout is inferred.
   Array output{};
 
-  bool has_weights() const { return op <= Operator::linear; }
+  bool has_weights() const { return op <= Operator::linear || ops::is_quantized_product(op); }
   /// Calls `change(epilogue, activation)` if the options have them.
   void change_steps(const std::function<void(Epilogue&, ActivationFn&)>& change);
   /// A copy of `output`, or if that is left out a new array with the `inferred` description.
@@ -43,9 +44,12 @@ inline Operator conv_of_rank(int rank) {
   return std::array{Operator::conv1d, Operator::conv2d, Operator::conv3d}.at(rank - 1);
 }
 
+/// Only products of narrow types need the instruction sets that are not their own `base_of`.
+enum class Levels { bases, all };
+
 /// Runs `body` once on each instruction set that the machine has, or just once if only the GPU is
 /// being tested.
-void for_each_isa(const std::function<void()>& body);
+void for_each_isa(const std::function<void()>& body, Levels levels = Levels::bases);
 
 /// Calls `visit` with the plan of each candidate but the reference. Weights are planned both as
 /// raw and as constant.

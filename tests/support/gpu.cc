@@ -53,7 +53,8 @@ bool updates_statistics(const Problem& problem) {
 
 bool holds_integers(const TensorDesc& desc) {
   const DataType type = desc.type();
-  return type == DataType::int64 || type == DataType::int8 || type == DataType::uint8;
+  return type == DataType::int64 || type == DataType::int32 || type == DataType::int8 ||
+         type == DataType::uint8;
 }
 
 bool has_huge_padding(const Problem& problem) {

@@ -47,6 +47,8 @@ Map& Map::apply_steps(const Pipeline& pipeline, const std::optional<Dims>& dims)
       case StepKind::add: add(arranged(pipeline.input(input))); break;
       case StepKind::mul: mul(arranged(pipeline.input(input))); break;
       case StepKind::accumulate: add(arranged(output), step.scale); break;
+      case StepKind::quantize:
+      case StepKind::dequantize: break;  // The dispatcher refuses them on a GPU.
     }
   });
   return *this;

@@ -102,7 +102,9 @@ class Pipeline {
   Index bytes_ = 0;
 };
 
-constexpr bool is_integer(DataType type) { return type == DataType::int64 || ops::is_8_bit(type); }
+constexpr bool is_integer(DataType type) {
+  return type == DataType::int64 || type == DataType::int32 || ops::is_8_bit(type);
+}
 
 /// Why a builder cannot compute a problem, as the end of "on this GPU, ...". Empty if it can.
 using Refusal = std::string_view;

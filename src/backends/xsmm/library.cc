@@ -65,9 +65,9 @@ Library::Library() {
 
 int Library::target(Isa isa) const {
   if (isa < Isa::avx2 || best_target < LIBXSMM_X86_AVX2) return 0;
-  if (isa == Isa::avx2 || best_target < LIBXSMM_X86_AVX512_SKX) return LIBXSMM_X86_AVX2;
+  if (base_of(isa) == Isa::avx2 || best_target < LIBXSMM_X86_AVX512_SKX) return LIBXSMM_X86_AVX2;
   // The highest of Ranvier's instruction sets is no limit, so it lets AMX in.
-  return isa == Isa::avx512 ? LIBXSMM_X86_AVX512_SKX : best_target;
+  return base_of(isa) == Isa::avx512 ? LIBXSMM_X86_AVX512_SKX : best_target;
 }
 
 const Library& library() { return the_library.get(); }

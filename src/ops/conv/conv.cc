@@ -5,6 +5,7 @@
 #include "ops/checks.h"
 #include "ops/conv/float_bias.h"
 #include "ops/conv/geometry.h"
+#include "ops/quantized.h"
 #include "ops/reference.h"
 
 namespace ranvier::ops::conv {
@@ -20,21 +21,21 @@ void check_weights(const Problem& problem) {
     fail("groups is ", options.groups, ", but must be a positive divisor of weight's ", filters,
          " filters");
   }
-  check_bias(problem.inputs[2], filters);
+  check_filters(problem, filters);
 }
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
-  check_floating("input", input);
   check_weights(problem);
-  check_operand_types(problem, "weight");
+  const Dims& kernel = problem.inputs[weights_input].shape();
+  const DataType type =
+      product_type(problem, "weight", product({kernel.begin() + 1, kernel.end()}));
   const Geometry geometry(problem);
   Dims shape;
   for (int dim = 0; dim < geometry.image_dims.size(); ++dim) {
     if (geometry.image_dims[dim] >= 0) shape.push_back(geometry.output_shape[dim]);
   }
-  return {
-      image_like(input, static_cast<int>(geometry.image_dims[channel_dim]), input.type(), shape)};
+  return {image_like(input, static_cast<int>(geometry.image_dims[channel_dim]), type, shape)};
 }
 
 /// (panels, taps..., inputs, the filters of a panel).
@@ -68,30 +69,28 @@ class Reference final : public ElementReference {
       output.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
     const Index filter = output[channel_dim];
     const Index first_channel = filter / g.group_outputs() * g.group_inputs();
-    double sum = g.bias.type == DataType::none
-                     ? 0
-                     : load_element(call.input(2), g.bias.type, g.bias.offset(channel_dim, filter));
+    Terms terms(problem_, call, filter);
 
-    for_each_index(
-        {g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel}, [&](const Dims& tap) {
-          Index x = g.input.offset(batch_dim, output[batch_dim]);
-          Index w = g.weights.offset(filter_dim, filter);
-          for (int axis = 0; axis < 3; ++axis) {
-            const loops::Window& window = g.windows[axis];
-            const Index at = output[first_axis_dim + axis] * window.stride - window.before +
-                             tap[axis] * window.dilation;
-            if (at < 0 || at >= window.input) return;
-            x += g.input.offset(first_axis_dim + axis, at);
-            w += g.weights.offset(first_axis_dim + axis, tap[axis]);
-          }
-          for (Index channel = 0; channel < g.group_inputs(); ++channel) {
-            sum += load_element(call.input(0), g.input.type,
-                                x + g.input.offset(channel_dim, first_channel + channel)) *
-                   load_element(call.input(weights_input), g.weights.type,
-                                w + g.weights.offset(channel_dim, channel));
-          }
-        });
-    return sum;
+    for_each_index({g.windows[0].kernel, g.windows[1].kernel, g.windows[2].kernel},
+                   [&](const Dims& tap) {
+                     Index x = g.input.offset(batch_dim, output[batch_dim]);
+                     Index w = g.weights.offset(filter_dim, filter);
+                     for (int axis = 0; axis < 3; ++axis) {
+                       const loops::Window& window = g.windows[axis];
+                       const Index at = output[first_axis_dim + axis] * window.stride -
+                                        window.before + tap[axis] * window.dilation;
+                       if (at < 0 || at >= window.input) return;
+                       x += g.input.offset(first_axis_dim + axis, at);
+                       w += g.weights.offset(first_axis_dim + axis, tap[axis]);
+                     }
+                     for (Index channel = 0; channel < g.group_inputs(); ++channel) {
+                       terms.add(x + g.input.offset(channel_dim, first_channel + channel),
+                                 w + g.weights.offset(channel_dim, channel));
+                     }
+                   });
+    if (g.bias.type == DataType::none) return terms.with_bias(0);
+    return terms.with_bias(
+        load_element(call.input(2), g.bias.type, g.bias.offset(channel_dim, filter)));
   }
 
   Geometry geometry_;
@@ -128,7 +127,6 @@ void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& 
   check_per_axis("padding", padding.after, rank, 0);
 
   const TensorDesc& weights = problem.inputs[weights_input];
-  check_floating("weight", weights);
   if (weights.rank() != rank + 2) {
     fail("weight has the shape ", weights.shape(), ", but must have ", rank + 2, " dimensions");
   }
@@ -165,10 +163,10 @@ Blocks panel_blocks(const kernels::Tile& tile, const TensorDesc& weights, int fi
   return blocks;
 }
 
-void check_bias(const TensorDesc& bias, Index filters) {
-  if (!bias.present()) return;
-  check_floating("bias", bias);
-  if (bias.shape() != Dims{filters}) {
+void check_filters(const Problem& problem, Index filters) {
+  check_weight_types(problem, "weight", filters);
+  const TensorDesc& bias = problem.inputs[2];
+  if (bias.present() && bias.shape() != Dims{filters}) {
     fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ", filters,
          " filters");
   }
@@ -184,5 +182,6 @@ constexpr Family conv_family{.input_names = conv::input_names,
                              .preferred_weights = conv::preferred_weights,
                              .candidates = conv::candidates,
                              .reference = conv::plan_reference};
+constexpr Family quantized_conv_family = quantized_family(conv_family, {});
 
 }  // namespace ranvier::ops

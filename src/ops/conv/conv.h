@@ -44,11 +44,11 @@ inline bool has_own_tile(const Problem& problem, Isa isa) {
 inline constexpr std::string_view direct_is_float32 =
     "the direct candidate multiplies in float32 already";
 
-/// Checks these options and the precision, and the weights' type, rank and kernel.
+/// Checks these options and the precision, and the weights' rank and kernel.
 void check_kernel(const Problem& problem, const PerAxis& stride, const PerAxis& dilation,
                   const Padding& padding);
-/// The bias may be left out.
-void check_bias(const TensorDesc& bias, Index filters);
+/// Checks the weights' type, and all that has a value for each filter.
+void check_filters(const Problem& problem, Index filters);
 
 /// The tile that weights with this many inputs to a group are kept for. Float32 weights are rounded
 /// only if the tile can then read them in place.

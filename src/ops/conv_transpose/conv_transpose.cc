@@ -5,6 +5,7 @@
 #include "ops/checks.h"
 #include "ops/conv/conv.h"
 #include "ops/conv/float_bias.h"
+#include "ops/quantized.h"
 #include "ops/reference.h"
 
 namespace ranvier::ops::conv_transpose {
@@ -31,7 +32,7 @@ void check_weights(const Problem& problem) {
     fail("groups is ", options.groups, ", but must be a positive divisor of weight's ",
          weights.size(0), " input channels");
   }
-  conv::check_bias(problem.inputs[2], checked_product(weights.size(1), options.groups));
+  conv::check_filters(problem, checked_product(weights.size(1), options.groups));
 }
 
 conv::TransposedAxis make_axis(const ConvTransposeOptions& options, int axis, Index input,
@@ -58,9 +59,10 @@ conv::TransposedAxis make_axis(const ConvTransposeOptions& options, int axis, In
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& weights = problem.inputs[weights_input];
-  check_floating("input", input);
   check_weights(problem);
-  check_operand_types(problem, "weight");
+  const Index groups = options_of<ConvTransposeOptions>(problem).groups;
+  const Index taps = product({weights.shape().begin() + 2, weights.shape().end()});
+  const DataType type = product_type(problem, "weight", weights.size(0) / groups * taps);
   const int rank = spatial_rank(problem.op);
   const int channels = channel_dim(input, rank);
   if (input.size(channels) != weights.size(0)) {
@@ -68,10 +70,10 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
          " channels, but weight ", weights.shape(), " needs ", weights.size(0));
   }
   Dims shape = input.shape();
-  shape[channels] = weights.size(1) * options_of<ConvTransposeOptions>(problem).groups;
+  shape[channels] = weights.size(1) * groups;
   const conv::TransposedAxes axes = make_axes(problem);
   for (int axis = 0; axis < rank; ++axis) shape[channels + 1 + axis] = axes[3 - rank + axis].output;
-  return {image_like(input, channels, input.type(), shape)};
+  return {image_like(input, channels, type, shape)};
 }
 
 /// (panels, taps..., inputs, the filters of a panel). A group's filters cannot be put in blocks,
@@ -111,8 +113,7 @@ class Reference final : public ElementReference {
     const Index inputs = weights.size(0) / options_of<ConvTransposeOptions>(problem_).groups;
     const Index filter = index[channels];
     const Index first_channel = filter / weights.size(1) * inputs;
-    double sum =
-        bias.present() ? load_element(call.input(2), bias.type(), bias.offset(0, filter)) : 0;
+    Terms products(problem_, call, filter);
 
     for_each_index({weights.shape().begin() + 2, weights.shape().end()}, [&](const Dims& tap) {
       Index x = channels == 0 ? 0 : input.offset(0, index[0]);
@@ -125,12 +126,11 @@ class Reference final : public ElementReference {
         w += weights.offset(2 + axis, tap[axis]);
       }
       for (Index channel = first_channel; channel < first_channel + inputs; ++channel) {
-        sum +=
-            load_element(call.input(0), input.type(), x + input.offset(channels, channel)) *
-            load_element(call.input(weights_input), weights.type(), w + weights.offset(0, channel));
+        products.add(x + input.offset(channels, channel), w + weights.offset(0, channel));
       }
     });
-    return sum;
+    return products.with_bias(
+        bias.present() ? load_element(call.input(2), bias.type(), bias.offset(0, filter)) : 0);
   }
 
   conv::TransposedAxes axes_;
@@ -230,5 +230,6 @@ constexpr Family conv_transpose_family{.input_names = conv_transpose::input_name
                                        .preferred_weights = conv_transpose::preferred_weights,
                                        .candidates = conv_transpose::candidates,
                                        .reference = conv_transpose::plan_reference};
+constexpr Family quantized_conv_transpose_family = quantized_family(conv_transpose_family, {});
 
 }  // namespace ranvier::ops

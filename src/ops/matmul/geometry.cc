@@ -19,13 +19,13 @@ Dims matrix_dims(const TensorDesc& operand, int rank, bool transposed, bool vect
 }  // namespace
 
 bool stores_columns_first(const Problem& problem) {
-  return options_of<MatmulOptions>(problem).transpose_b != (problem.op == Operator::linear);
+  return options_of<MatmulOptions>(problem).transpose_b != is_linear(problem.op);
 }
 
 Geometry::Geometry(const Problem& problem) {
   const TensorDesc& first = problem.inputs[0];
   const TensorDesc& second = problem.inputs[1];
-  const std::string_view second_name = problem.op == Operator::linear ? "weight" : "other";
+  const std::string_view second_name = weights_name(problem.op);
   const auto require = [&](bool condition, std::string_view cause) {
     if (!condition)
       fail("input has the shape ", first.shape(), " and ", second_name, " has ", second.shape(),

@@ -48,6 +48,13 @@ struct Geometry {
   Geometry swapped() const;
 };
 
+constexpr bool is_linear(Operator op) {
+  return op == Operator::linear || op == Operator::quantized_linear;
+}
+constexpr std::string_view weights_name(Operator op) {
+  return op == Operator::matmul ? "other" : "weight";
+}
+
 /// Whether the second operand is stored as (N, K).
 bool stores_columns_first(const Problem& problem);
 

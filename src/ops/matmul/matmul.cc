@@ -6,6 +6,7 @@
 #include "ops/checks.h"
 #include "ops/matmul/geometry.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 #include "ops/reference.h"
 
 namespace ranvier::ops::matmul {
@@ -16,21 +17,33 @@ constexpr std::string_view linear_inputs[] = {"input", "weight", "bias"};
 
 void check_weights(const Problem& problem) {
   const TensorDesc& weights = problem.inputs[1];
-  const bool linear = problem.op == Operator::linear;
   check_precision(problem);
-  check_floating(linear ? "weight" : "other", weights);
-  if (linear && weights.rank() != 1 && weights.rank() != 2) {
+  if (is_linear(problem.op) && weights.rank() != 1 && weights.rank() != 2) {
     fail("weight has the shape ", weights.shape(), ", but must have 1 or 2 dimensions");
   }
-  if (problem.inputs[2].present()) check_floating("bias", problem.inputs[2]);
+  const Index columns =
+      weights.rank() < 2 ? 1 : weights.size(stores_columns_first(problem) ? -2 : -1);
+  check_weight_types(problem, weights_name(problem.op), columns);
+}
+
+/// An index or a shape of the output, as that of a value for each row of the input.
+Dims of_rows(const Problem& problem, const Geometry& g, const Dims& at, Index single) {
+  const TensorDesc& input = problem.inputs[0];
+  Dims rows = Dims::filled(input.rank(), single);
+  const bool transposed = options_of<MatmulOptions>(problem).transpose_a;
+  for (int dim = 0; dim < input.rank() - 1; ++dim) {
+    const int own = transposed && dim == input.rank() - 2 ? dim + 1 : dim;
+    if (input.size(own) != 1) rows[dim] = at[g.shape.size() - input.rank() + dim];
+  }
+  return rows;
 }
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
-  const DataType type = problem.inputs[0].type();
-  check_floating("input", problem.inputs[0]);
   check_weights(problem);
-  check_operand_types(problem, problem.op == Operator::linear ? "weight" : "other");
-  return {TensorDesc(type, Geometry(problem).output_shape())};
+  const Geometry g(problem);
+  const Dims rows = is_quantized_product(problem.op) ? of_rows(problem, g, g.shape, 1) : Dims();
+  return {
+      TensorDesc(product_type(problem, weights_name(problem.op), g.depth, rows), g.output_shape())};
 }
 
 TensorDesc preferred_weights(const Problem& problem, const runtime::Cpu& cpu) {
@@ -69,16 +82,14 @@ class Reference final : public ElementReference {
     Dims a_index;
     for (const Index dim : g.output_dims)
       a_index.push_back(dim < 0 ? 0 : index[static_cast<int>(dim)]);
+    Terms terms(problem_, call, a_index.back(), of_rows(problem_, g, a_index, 0));
     Dims b_index = a_index;
     a_index[g.column_dim()] = b_index[g.row_dim()] = 0;
     const Index a_start = g.a.offset(a_index);
     const Index b_start = g.b.offset(b_index);
-    double sum = 0;
-    for (Index k = 0; k < g.depth; ++k) {
-      sum += load_element(call.input(0), g.a.type, a_start + g.a.offset(g.column_dim(), k)) *
-             load_element(call.input(1), g.b.type, b_start + g.b.offset(g.row_dim(), k));
-    }
-    return problem_.inputs[2].present() ? sum + broadcast_input(call, 2, index) : sum;
+    for (Index k = 0; k < g.depth; ++k)
+      terms.add(a_start + g.a.offset(g.column_dim(), k), b_start + g.b.offset(g.row_dim(), k));
+    return terms.with_bias(problem_.inputs[2].present() ? broadcast_input(call, 2, index) : 0);
   }
 
   Geometry geometry_;
@@ -111,5 +122,7 @@ namespace ranvier::ops {
 
 constexpr Family matmul_family = matmul::family_with(matmul::matmul_inputs);
 constexpr Family linear_family = matmul::family_with(matmul::linear_inputs);
+constexpr Family quantized_matmul_family = quantized_family(matmul_family, {});
+constexpr Family quantized_linear_family = quantized_family(linear_family, {});
 
 }  // namespace ranvier::ops

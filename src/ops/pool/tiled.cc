@@ -152,7 +152,7 @@ class Tiled final : public Computation {
     // Part-empty vectors straddle cache lines, so channels that fill one of AVX2's are faster
     // there.
     const bool narrow = channel_strides_.source == 1 && channels >= 8 && channels < 16 &&
-                        (cpu.isa == Isa::avx512 || cpu.isa == Isa::avx512_bf16);
+                        cpu.isa >= Isa::avx512 && cpu.isa <= Isa::amx;
     const Isa isa = narrow ? Isa::avx2 : cpu.isa;
     kernel_ = choose_kernel(isa, lanes);
     tiles_ = cut_into_tiles(lanes != PoolLanes::columns && lanes != PoolLanes::taps);

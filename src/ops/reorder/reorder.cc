@@ -21,8 +21,7 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const DataType type = options_of<CastOptions>(problem).dtype;
   if (!is_known(type) || type == DataType::none)
     fail_type("dtype is ", static_cast<int>(type), ", which is no element type");
-  const TensorDesc dense = dense_like(input);
-  return {TensorDesc(type, dense.shape(), dense.strides(), dense.blocks())};
+  return {with_type(dense_like(input), type)};
 }
 
 class Blocked final : public Computation {
