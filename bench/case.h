@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,13 @@ enum class Call : std::uint8_t {
 
 inline constexpr std::size_t weights_input = 1;
 inline constexpr std::size_t bias_input = 2;
+// A product of integers has four more. Each zero point follows its scale.
+inline constexpr std::size_t input_scale_input = 3;
+inline constexpr std::size_t weight_scale_input = 5;
+
+constexpr bool has_8_bits(DataType type) {
+  return type == DataType::int8 || type == DataType::uint8;
+}
 
 /// Uniform values in `centre` ± `spread`. Integers are rounded down, and booleans are true above 0.
 struct Range {
@@ -54,6 +62,8 @@ struct Case {
   Epilogue epilogue;
   /// The inputs from this one on are the epilogue's operands.
   std::size_t first_operand = 1;
+  /// The operand that an 8-bit sum post-op reads: the output, as it was before the run.
+  std::optional<std::size_t> summed_input;
   /// No layout was asked for, so a peer may use the one that suits it.
   bool free_layout = false;
   /// How many inputs or products make up one output.
@@ -77,6 +87,7 @@ struct Case {
 
   const TensorDesc& output() const { return problem.outputs.front(); }
   const TensorDesc& input(std::size_t position) const { return problem.inputs[position]; }
+  bool multiplies_integers() const { return has_weights && has_8_bits(input(0).type()); }
   /// The narrowest type that the products may be in.
   DataType product_type() const {
     const bool rounds = precision == Precision::bfloat16 && input(0).type() == DataType::float32;

@@ -14,14 +14,19 @@ constexpr Modifier all_modifiers[] = {
     {"alpha", &Modifiers::alpha, "The activation's first parameter"},
     {"beta", &Modifiers::beta, "The activation's second parameter"},
     {"mb", &Modifiers::mb, "Replaces the batch size"},
-    {"dt", &Modifiers::dt, "The data type: f32, bf16 or f16"},
-    {"sdt", &Modifiers::sdt, "The inputs' types: f32, bf16, f16, s64 or bool"},
+    {"dt", &Modifiers::dt,
+     "The data type: f32, bf16 or f16; or a product's three, such as u8:s8:u8"},
+    {"sdt", &Modifiers::sdt, "The inputs' types: f32, bf16, f16, u8, s8, s64 or bool"},
     {"ddt", &Modifiers::ddt, "A reorder's destination type"},
     {"bia-dt", &Modifiers::bia_dt, "The bias's type, or undef for no bias"},
     {"stag", &Modifiers::stag, "The input's layout: abx, axb, nchw, nhwc, nChw16c, ..."},
     {"wtag", &Modifiers::wtag, "The layout that the weights arrive in"},
     {"dtag", &Modifiers::dtag, "The output's layout"},
     {"attr-post-ops", &Modifiers::post_ops, "Fused steps, such as add:f32:per_tensor+relu"},
+    {"attr-scales", &Modifiers::attr_scales,
+     "The scales of 8-bit tensors, such as src:common:0.5+wei:per_oc+dst:common:2"},
+    {"attr-zero-points", &Modifiers::zero_points,
+     "Their zero points, such as src:common:128+dst:common:3"},
     {"attr-fpmath", &Modifiers::fpmath,
      "What f32 operands may be rounded to: strict, tf32 or bf16"},
     {"weights", &Modifiers::weights,
@@ -103,12 +108,16 @@ std::size_t parse_choice(std::string_view text, List<std::string_view> names,
 }
 
 DataType parse_type(std::string_view text, DataType fallback) {
-  constexpr Choice<DataType> types[] = {{"f32", DataType::float32},
-                                        {"bf16", DataType::bfloat16},
-                                        {"f16", DataType::float16},
-                                        {"s64", DataType::int64},
-                                        {"bool", DataType::boolean}};
+  constexpr Choice<DataType> types[] = {{"f32", DataType::float32}, {"bf16", DataType::bfloat16},
+                                        {"f16", DataType::float16}, {"u8", DataType::uint8},
+                                        {"s8", DataType::int8},     {"s32", DataType::int32},
+                                        {"s64", DataType::int64},   {"bool", DataType::boolean}};
   return text.empty() ? fallback : parse_choice(text, types, "a data type").value;
+}
+
+ProductTypes parse_product_types(std::string_view text) {
+  const auto types = one_for_each(text, 3, "--dt");
+  return {parse_type(types[0]), parse_type(types[1]), parse_type(types[2])};
 }
 
 bool names_layout(std::string_view tag) { return !tag.empty() && tag != "any"; }

@@ -18,7 +18,7 @@ struct Modifiers {
   std::string alg, alpha, beta, mb;
   std::string dt, sdt, ddt, bia_dt;
   std::string stag, wtag, dtag;
-  std::string post_ops, fpmath, weights;
+  std::string post_ops, attr_scales, zero_points, fpmath, weights;
   std::string axis, flags, skip, scales, group, p, mask, direction, set;
 };
 
@@ -59,8 +59,17 @@ const Choice<Value>& parse_choice(std::string_view text, const Choice<Value> (&c
   return choices[parse_choice(text, names, option)];
 }
 
-/// "f32", "bf16", "f16", "s64" or "bool". Empty text gives `fallback`.
+/// "f32", "bf16", "u8" and so on. Empty text gives `fallback`.
 DataType parse_type(std::string_view text, DataType fallback = DataType::float32);
+
+struct ProductTypes {
+  DataType source;
+  DataType weights;
+  DataType destination;
+};
+
+/// "u8:s8:f32", or one type for all three.
+ProductTypes parse_product_types(std::string_view text);
 
 /// Whether `tag` asks for a layout. Neither an empty one nor "any" does.
 bool names_layout(std::string_view tag);

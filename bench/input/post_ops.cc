@@ -91,9 +91,9 @@ ActivationFn parse_activation(std::string_view algorithm, std::string_view alpha
   }
 }
 
-void append_post_ops(std::string_view text, int channel_dim, Case& c) {
-  if (text.empty()) return;
-  for (const auto& step : split(text, '+')) {
+void append_post_ops(std::string_view text, int channel_dim, Case& c,
+                     const Quantization& of_output) {
+  for (const auto& step : text.empty() ? std::vector<std::string>() : split(text, '+')) {
     auto fields = split(step, ':');
     const std::string kind = fields.front();
     const auto expect_at_most = [&](std::size_t count, std::string_view form) {
@@ -101,21 +101,34 @@ void append_post_ops(std::string_view text, int channel_dim, Case& c) {
       fields.resize(count);
     };
 
-    if (kind == "sum") {
+    if (kind == "sum" && of_output.present()) {
+      expect_at_most(3, "[:SCALE[:ZERO_POINT]]");
+      if (c.summed_input) fail("an 8-bit output takes one sum");
+      Quantization earlier = of_output;
+      if (!fields[1].empty()) earlier.scale = parse_real(fields[1], "the scale of sum");
+      if (!fields[2].empty())
+        earlier.zero_point = std::lround(parse_real(fields[2], "the zero point of sum"));
+      c.summed_input = c.problem.inputs.size();
+      c.problem.inputs.push_back(c.output());
+      c.epilogue.push_back(Step::add(earlier));
+    } else if (kind == "sum") {
       expect_at_most(2, "[:SCALE]");
       c.epilogue.push_back(
           Step::accumulate(fields[1].empty() ? 1 : parse_real(fields[1], "the scale of sum")));
     } else if (kind == "add" || kind == "mul") {
       expect_at_most(4, ":TYPE[:MASK[:TAG]]");
       const auto mask = parse_mask(fields[2], channel_dim, c.output().rank());
-      c.problem.inputs.push_back(
-          operand_desc(c.output(), parse_type(fields[1], c.output().type()), mask, fields[3]));
-      c.epilogue.push_back(kind == "add" ? Step::add() : Step::mul());
+      const DataType type =
+          parse_type(fields[1], of_output.present() ? DataType::float32 : c.output().type());
+      c.problem.inputs.push_back(operand_desc(c.output(), type, mask, fields[3]));
+      const Quantization as_it_is{has_8_bits(type) ? type : DataType::none};
+      c.epilogue.push_back(kind == "add" ? Step::add(as_it_is) : Step::mul(as_it_is));
     } else {
       expect_at_most(3, "[:ALPHA[:BETA]]");
       c.epilogue.push_back(Step::apply(parse_activation(kind, fields[1], fields[2])));
     }
   }
+  if (of_output.present()) c.epilogue.push_back(Step::quantize(of_output));
 }
 
 }  // namespace ranvier::bench

@@ -9,9 +9,11 @@ Case parse_conv(std::string_view text, const Modifiers& modifiers) {
   const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::convolution);
   const auto& [groups, batch, inputs, outputs, window] = descriptor;
 
-  Case c = window_case(descriptor, modifiers, Operator::conv1d);
+  const ProductTypes types = parse_product_types(modifiers.dt);
+  Case c = window_case(descriptor, modifiers,
+                       has_8_bits(types.source) ? Operator::quantized_conv1d : Operator::conv1d);
   const Dims weights = per_axis(window, &Axis::kernel, {outputs, inputs / groups});
-  c.problem.inputs.push_back(tagged(c.output().type(), weights, modifiers.wtag));
+  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
   c.depth = c.problem.inputs[weights_input].element_count() / outputs;
   finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
 
@@ -33,16 +35,15 @@ Expected expect_conv(const Case& c, const Data& data, const Dims& index) {
   const std::int64_t groups = std::get<ConvOptions>(c.problem.options).groups;
   const std::int64_t first_channel = filter / (weights.desc().size(0) / groups) * channels;
 
-  Sum sum;
+  ProductSum sum(c, data, index, filter);
   for_each_tap(c.window, index, [&](const Dims& position, const Dims& tap) {
     const auto pixel = input.desc().offset(position) + input.desc().offset(0, index[0]);
     const auto weight = weights.desc().offset(tap) + weights.desc().offset(0, filter);
     for (std::int64_t channel = 0; channel < channels; ++channel) {
-      sum.add(load(input, pixel + input.desc().offset(1, first_channel + channel)) *
+      sum.add(load(input, pixel + input.desc().offset(1, first_channel + channel)),
               load(weights, weight + weights.desc().offset(1, channel)));
     }
   });
-  sum.add(data.bias(filter));
   return sum.expected();
 }
 
@@ -99,7 +100,9 @@ std::string draw_conv(Random& random, Modifiers& /*modifiers*/) {
 const Kind conv_kind{
     .name = "conv",
     .help = "Convolutions, such as mb1ic64ih56oc64kh3ph1",
-    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
+    .modifiers =
+        "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
+        "attr-fpmath weights",
     .parse = parse_conv,
     .expect = expect_conv,
     .draw = draw_conv,

@@ -26,9 +26,12 @@ Case parse_deconv(std::string_view text, const Modifiers& modifiers) {
   const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::transposed);
   const auto& [groups, batch, inputs, outputs, window] = descriptor;
 
-  Case c = window_case(descriptor, modifiers, Operator::conv_transpose1d);
+  const ProductTypes types = parse_product_types(modifiers.dt);
+  Case c = window_case(
+      descriptor, modifiers,
+      has_8_bits(types.source) ? Operator::quantized_conv_transpose1d : Operator::conv_transpose1d);
   const Dims weights = per_axis(window, &Axis::kernel, {inputs, outputs / groups});
-  c.problem.inputs.push_back(tagged(c.output().type(), weights, modifiers.wtag));
+  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
   c.depth = inputs / groups;
   for (const Axis& axis : window) c.depth *= (axis.kernel + axis.stride - 1) / axis.stride;
   finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
@@ -57,12 +60,12 @@ Expected expect_deconv(const Case& c, const Data& data, const Dims& index) {
   const std::int64_t channels = weights.desc().size(0) / c.options<ConvTransposeOptions>().groups;
   const std::int64_t first_channel = index[1] / filters * channels;
 
-  Sum sum;
+  ProductSum sum(c, data, index, index[1]);
   const auto walk = [&](const auto& self, int dim, std::int64_t pixel,
                         std::int64_t weight) -> void {
     if (dim == index.size()) {
       for (auto channel = first_channel; channel < first_channel + channels; ++channel) {
-        sum.add(load(input, pixel + input.desc().offset(1, channel)) *
+        sum.add(load(input, pixel + input.desc().offset(1, channel)),
                 load(weights, weight + weights.desc().offset(0, channel)));
       }
       return;
@@ -76,7 +79,6 @@ Expected expect_deconv(const Case& c, const Data& data, const Dims& index) {
     }
   };
   walk(walk, 2, input.desc().offset(0, index[0]), weights.desc().offset(1, index[1] % filters));
-  sum.add(data.bias(index[1]));
   return sum.expected();
 }
 
@@ -114,7 +116,9 @@ std::string draw_deconv(Random& random, Modifiers& /*modifiers*/) {
 const Kind deconv_kind{
     .name = "deconv",
     .help = "Transposed convolutions, such as mb1ic128ih28oc64kh4sh2ph1",
-    .modifiers = "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
+    .modifiers =
+        "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
+        "attr-fpmath weights",
     .parse = parse_deconv,
     .expect = expect_deconv,
     .draw = draw_deconv,

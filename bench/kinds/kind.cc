@@ -1,6 +1,7 @@
 #include "kinds/kind.h"
 
 #include "input/post_ops.h"
+#include "input/quantization.h"
 #include "text.h"
 
 namespace ranvier::bench {
@@ -15,6 +16,32 @@ std::span<const Kind* const> kind_list() {
   return kinds;
 }
 
+ProductSum::ProductSum(const Case& c, const Data& data, const Dims& index, std::int64_t channel)
+    : bias_(data.bias(channel)) {
+  if (!c.multiplies_integers()) return;
+  const auto parameter = [&](std::size_t input, const Dims& at, double otherwise) {
+    const TensorDesc& desc = c.input(input);
+    if (!desc.present()) return otherwise;
+    return load(data.inputs[input], desc.element_count() == 1 ? 0 : broadcast_offset(desc, at));
+  };
+  input_zero_ = parameter(input_scale_input + 1, index, 0);
+  weight_zero_ = parameter(weight_scale_input + 1, {channel}, 0);
+  const double scale =
+      parameter(input_scale_input, index, 1) * parameter(weight_scale_input, {channel}, 1);
+  if (c.input(bias_input).type() == DataType::int32) bias_ *= scale;
+  scale_ = scale;
+}
+
+Expected ProductSum::expected() const {
+  if (scale_) {
+    const double scaled = sum_.expected().value * *scale_;
+    return {scaled + bias_, std::abs(scaled) + std::abs(bias_)};
+  }
+  Sum with_bias = sum_;
+  with_bias.add(bias_);
+  return with_bias.expected();
+}
+
 double flops(const Case& c) { return c.kind->flops != nullptr ? c.kind->flops(c) : 0; }
 
 double bytes_moved(const Case& c) {
@@ -26,13 +53,21 @@ double bytes_moved(const Case& c) {
 }
 
 void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_layer, Case& c) {
-  const bool has_bias = modifiers.bia_dt.empty() ? is_layer : modifiers.bia_dt != "undef";
-  c.problem.inputs.push_back(has_bias ? TensorDesc(parse_type(modifiers.bia_dt, c.output().type()),
+  c.has_weights = true;
+  const DataType type = c.output().type();
+  const bool has_bias =
+      modifiers.bia_dt.empty() ? is_layer && type != DataType::int32 : modifiers.bia_dt != "undef";
+  const DataType usual_bias = c.multiplies_integers() ? DataType::float32 : type;
+  c.problem.inputs.push_back(has_bias ? TensorDesc(parse_type(modifiers.bia_dt, usual_bias),
                                                    {c.output().size(channel_dim)})
                                       : TensorDesc());
-  c.has_weights = true;
+  if (c.multiplies_integers()) {
+    append_quantization(modifiers, channel_dim, c);
+  } else if (!modifiers.attr_scales.empty() || !modifiers.zero_points.empty()) {
+    fail("scales and zero points need 8-bit operands, as in --dt=u8:s8:u8");
+  }
   c.first_operand = c.problem.inputs.size();
-  append_post_ops(modifiers.post_ops, channel_dim, c);
+  append_post_ops(modifiers.post_ops, channel_dim, c, output_quantization(modifiers, type));
   constexpr Choice<Precision> precisions[] = {
       {"strict", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bfloat16}};
   c.precision = parse_choice(modifiers.fpmath, precisions, "--attr-fpmath").value;

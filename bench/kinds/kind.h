@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,6 +35,25 @@ class Sum {
  private:
   double total_ = 0;
   double squares_ = 0;
+};
+
+/// One output of a convolution or a matrix product, with its zero points, scales and bias.
+class ProductSum {
+ public:
+  /// `index` is the output's, and `channel` one of its coordinates.
+  ProductSum(const Case& c, const Data& data, const Dims& index, std::int64_t channel);
+
+  void add(double input, double weight) {
+    sum_.add((input - input_zero_) * (weight - weight_zero_));
+  }
+  Expected expected() const;
+
+ private:
+  Sum sum_;
+  double input_zero_ = 0;
+  double weight_zero_ = 0;
+  std::optional<double> scale_;  ///< Of a sum of integers.
+  double bias_;
 };
 
 /// One kind of problem: benchdnn calls it a driver.

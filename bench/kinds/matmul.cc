@@ -35,12 +35,15 @@ Case parse_matmul(std::string_view text, const Modifiers& modifiers) {
     fail("the product is ", dims_text(shape), ", not ", operands[2]);
   }
 
-  const DataType type = parse_type(modifiers.dt);
+  const ProductTypes types = parse_product_types(modifiers.dt);
   const bool is_layer = shape.size() == 2;
   Case c;
   c.problem.op = is_layer ? Operator::linear : Operator::matmul;
-  c.problem.inputs = {tagged(type, a, modifiers.stag), tagged(type, b, modifiers.wtag)};
-  c.problem.outputs = {tagged(type, shape, modifiers.dtag)};
+  if (has_8_bits(types.source))
+    c.problem.op = is_layer ? Operator::quantized_linear : Operator::quantized_matmul;
+  c.problem.inputs = {tagged(types.source, a, modifiers.stag),
+                      tagged(types.weights, b, modifiers.wtag)};
+  c.problem.outputs = {tagged(types.destination, shape, modifiers.dtag)};
   c.depth = a.back();
   finish_weighted_case(modifiers, /*channel_dim=*/shape.size() - 1, is_layer, c);
   // Linear's own weights are NxK.
@@ -62,12 +65,11 @@ Expected expect_matmul(const Case& c, const Data& data, const Dims& index) {
   const auto row = start(a, last);
   const auto column = start(b, last - 1);
 
-  Sum sum;
+  ProductSum sum(c, data, index, index[last]);
   for (std::int64_t k = 0; k < c.depth; ++k) {
-    sum.add(load(a, row + a.desc().offset(last, k)) *
+    sum.add(load(a, row + a.desc().offset(last, k)),
             load(b, column + b.desc().offset(last - 1, k)));
   }
-  sum.add(data.bias(index[last]));
   return sum.expected();
 }
 
@@ -99,7 +101,9 @@ std::string draw_matmul(Random& random, Modifiers& /*modifiers*/) {
 const Kind matmul_kind{
     .name = "matmul",
     .help = "Products, such as 128x768:768x3072 or 12x128x64:12x64x128",
-    .modifiers = "dt bia-dt stag wtag dtag attr-post-ops attr-fpmath weights",
+    .modifiers =
+        "dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
+        "attr-fpmath weights",
     .parse = parse_matmul,
     .expect = expect_matmul,
     .draw = draw_matmul,

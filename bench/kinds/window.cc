@@ -82,7 +82,7 @@ WindowDescriptor parse_window(std::string_view descriptor, const Modifiers& modi
 Case window_case(const WindowDescriptor& descriptor, const Modifiers& modifiers,
                  Operator one_axis) {
   const auto& [groups, batch, input_channels, output_channels, window] = descriptor;
-  const DataType type = parse_type(modifiers.dt);
+  const ProductTypes types = parse_product_types(modifiers.dt);
   const std::string layout = names_layout(modifiers.stag) ? modifiers.stag : "axb";
 
   Case c;
@@ -90,8 +90,9 @@ Case window_case(const WindowDescriptor& descriptor, const Modifiers& modifiers,
   c.free_layout = !names_layout(modifiers.stag) && !names_layout(modifiers.dtag);
   c.problem.op = static_cast<Operator>(static_cast<std::size_t>(one_axis) + window.size() - 1);
   c.problem.inputs = {
-      tagged(type, per_axis(window, &Axis::input, {batch, input_channels}), layout)};
-  c.problem.outputs = {tagged(type, per_axis(window, &Axis::output, {batch, output_channels}),
+      tagged(types.source, per_axis(window, &Axis::input, {batch, input_channels}), layout)};
+  c.problem.outputs = {tagged(types.destination,
+                              per_axis(window, &Axis::output, {batch, output_channels}),
                               modifiers.dtag, layout)};
   return c;
 }

@@ -5,8 +5,6 @@
 #include <limits>
 #include <numbers>
 
-#include "text.h"
-
 namespace ranvier::bench {
 namespace {
 
@@ -85,6 +83,23 @@ Bounded multiply(Bounded x, double factor) {
   return {x.value * factor, (x.radius + ulp * std::abs(x.value)) * std::abs(factor)};
 }
 
+double real_value(double stored, const Quantization& quantization) {
+  return (stored - static_cast<double>(quantization.zero_point)) * quantization.scale;
+}
+
+/// Exact, unless the bound reaches across a tie.
+Bounded quantize(Bounded x, const Quantization& to) {
+  const double lowest = to.dtype == DataType::int8 ? -128 : 0;
+  const auto zero_point = static_cast<double>(to.zero_point);
+  const auto level = [&](double y) {
+    return std::clamp(std::nearbyint(y) + zero_point, lowest, lowest + 255);
+  };
+  const auto [value, radius] = multiply(x, 1.0 / to.scale);
+  const double reach = radius + ulp * (std::abs(value) + std::abs(zero_point));
+  return {level(value),
+          std::max(level(value + reach) - level(value), level(value) - level(value - reach))};
+}
+
 }  // namespace
 
 Bounded apply_epilogue(const Case& c, const Data& data, const Dims& index, Bounded x) {
@@ -93,13 +108,19 @@ Bounded apply_epilogue(const Case& c, const Data& data, const Dims& index, Bound
   };
   std::size_t operand = c.first_operand;
   for (const Step& step : c.epilogue) {
+    const auto next_operand = [&] {
+      return real_value(element(data.inputs[operand++]), step.quantization);
+    };
     switch (step.kind) {
       case StepKind::activation: x = activate(step.activation, x); break;
-      case StepKind::add: x = add(x, element(data.inputs[operand++])); break;
-      case StepKind::mul: x = multiply(x, element(data.inputs[operand++])); break;
+      case StepKind::add: x = add(x, next_operand()); break;
+      case StepKind::mul: x = multiply(x, next_operand()); break;
       case StepKind::accumulate: x = add(x, step.scale * element(data.initial_output)); break;
-      case StepKind::quantize:
-      case StepKind::dequantize: fail("no bound is known for a ", step.kind, " step");
+      case StepKind::quantize: x = quantize(x, step.quantization); break;
+      case StepKind::dequantize:
+        x = multiply(add(x, -static_cast<double>(step.quantization.zero_point)),
+                     step.quantization.scale);
+        break;
     }
   }
   return x;

@@ -10,9 +10,19 @@ namespace ranvier::bench {
 namespace {
 
 double rounded(double value, DataType type) {
+  if (type == DataType::int32) return value;
   const auto single = static_cast<float>(value);
   if (type == DataType::float16) return Float16::from_float(single).to_float();
   return type == DataType::bfloat16 ? BFloat16::from_float(single).to_float() : single;
+}
+
+/// A share of the largest output.
+double tolerance_of(const Case& c) {
+  if (c.output().type() == DataType::int32) return 0;
+  // Integers sum exactly, and only scaling them rounds.
+  if (c.multiplies_integers()) return 4.0 * std::numeric_limits<float>::epsilon();
+  // Rounding moves each of a product's two factors by up to 2^-8 of itself, in either direction.
+  return sum_tolerance + (c.product_type() == c.input(0).type() ? 0 : 0x1p-6);
 }
 
 }  // namespace
@@ -101,16 +111,14 @@ Verdict Checker::judge(const Tensor& output, const Tensor& second_opinion, Stand
   sample_suspects(output, second_opinion);
   const TensorDesc& desc = case_.output();
   const double slack = slack_for(standard, desc.type());
-  // Rounding moves each of a product's two factors by up to 2^-8 of itself, in either direction.
-  const double rounding = case_.product_type() == case_.input(0).type() ? 0 : 0x1p-6;
   Verdict verdict;
   double largest = std::numeric_limits<double>::min();
   for (const auto& [offset, sum] : samples_) {
     const auto index = index_at(desc, offset);
     Bounded expected;  // Block padding is zero.
     if (index) {
-      expected = apply_epilogue(case_, data_, *index,
-                                {sum.value, (sum_tolerance + rounding + slack) * scale_});
+      expected =
+          apply_epilogue(case_, data_, *index, {sum.value, (tolerance_of(case_) + slack) * scale_});
       expected.radius += slack * (1 + std::abs(expected.value));
     }
     const double actual = load(output, offset);

@@ -8,6 +8,9 @@
 namespace ranvier::bench {
 namespace {
 
+/// Values wrap around, so this is the whole of int8 and of uint8.
+constexpr Range every_byte{0, 128};
+
 /// With zeros in the block padding.
 Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) {
   if (!desc.present()) return {};
@@ -30,6 +33,9 @@ Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) 
     case DataType::int64:
       for (auto& value : tensor.values<std::int64_t>()) value = std::lround(std::floor(next()));
       break;
+    case DataType::int32:
+      for (auto& value : tensor.values<std::int32_t>()) value = static_cast<std::int32_t>(next());
+      break;
     case DataType::boolean:
       for (auto& value : tensor.values<bool>()) value = next() > 0;
       break;
@@ -45,7 +51,9 @@ Tensor random_tensor(const TensorDesc& desc, Range range, std::uint64_t& state) 
 
 Range range_of(const Case& c, std::size_t input) {
   if (c.ranges.contains(input)) return c.ranges.at(input);
-  if (c.input(input).type() == DataType::int64) return {0, 1000};
+  const DataType type = c.input(input).type();
+  if (type == DataType::int64 || type == DataType::int32) return {0, 1000};
+  if (has_8_bits(type)) return every_byte;
   // This gives the sums a variance of 1, which is where fused activations bend.
   if (c.has_weights && input == weights_input)
     return {0, 3 / std::sqrt(static_cast<float>(c.depth))};
@@ -54,7 +62,8 @@ Range range_of(const Case& c, std::size_t input) {
 
 /// Values that are rarely or never a result.
 Range unwritten_range(DataType type) {
-  if (type == DataType::int64) return {-1e9F, 1e6F};
+  if (type == DataType::int64 || type == DataType::int32) return {-1e9F, 1e6F};
+  if (has_8_bits(type)) return every_byte;
   return {type == DataType::boolean ? 0 : std::numeric_limits<float>::quiet_NaN(), 1};
 }
 
@@ -68,6 +77,10 @@ Data::Data(const Case& c) {
   const bool is_read = std::ranges::count(c.epilogue, StepKind::accumulate, &Step::kind) > 0;
   initial_output =
       random_tensor(c.output(), is_read ? Range{} : unwritten_range(c.output().type()), state);
+  if (c.summed_input) {
+    std::memcpy(initial_output.data(), inputs[*c.summed_input].data(),
+                static_cast<std::size_t>(c.output().byte_count()));
+  }
 }
 
 double Data::bias(std::int64_t channel) const {

@@ -32,6 +32,7 @@ inline double load(const Tensor& tensor, std::int64_t offset) {
     case DataType::float16: return static_cast<const Float16*>(data)[offset].to_float();
     case DataType::int64:
       return static_cast<double>(static_cast<const std::int64_t*>(data)[offset]);
+    case DataType::int32: return static_cast<const std::int32_t*>(data)[offset];
     case DataType::int8: return static_cast<const std::int8_t*>(data)[offset];
     case DataType::uint8:
     case DataType::boolean: return static_cast<const std::uint8_t*>(data)[offset];

@@ -6,6 +6,7 @@
 #include <latch>
 #include <vector>
 
+#include "case.h"
 #include "measure/timer.h"
 #include "ranvier/settings.h"
 #include "ranvier/tensor.h"
@@ -43,25 +44,57 @@ template <class Vector, int Chains>
 
 using PeakLoop = double (*)();
 
+// Vector arithmetic has no spelling for dot products. In `code`, %0 is a sum, %1 is free and %2
+// holds the factors; `place` is their class of register.
+#define RANVIER_DOT_LOOP(Vector, chains, products, place, code)                        \
+  const Vector factors{};                                                              \
+  Vector sums[chains]{};                                                               \
+  Vector spare;                                                                        \
+  for (int step = 0; step < steps; ++step) {                                           \
+    _Pragma("GCC unroll 32") for (int chain = 0; chain < (chains); ++chain) {          \
+      asm volatile(code : "+" place(sums[chain]), "=&" place(spare) : place(factors)); \
+    }                                                                                  \
+  }                                                                                    \
+  return 2.0 * (products) * (chains) * steps
+
 #ifdef __x86_64__
 double sse2_loop() { return multiply_add<Floats4, 14>(); }
 [[gnu::target("avx2,fma")]] double avx2_loop() { return multiply_add<Floats8, 14>(); }
 [[gnu::target("avx512f")]] double avx512_loop() { return multiply_add<Floats16, 24>(); }
 
-/// Vector arithmetic has no spelling for a dot product of bfloat16 pairs.
 [[gnu::target("avx512f")]] double avx512_bf16_loop() {
-  constexpr int chains = 24;
-  const Floats16 pairs{};
-  Floats16 sums[chains]{};
-  for (int step = 0; step < steps; ++step) {
-#pragma GCC unroll 32
-    // NOLINTNEXTLINE(misc-const-correctness): the instruction writes it.
-    for (Floats16& sum : sums) asm volatile("vdpbf16ps %1, %1, %0" : "+v"(sum) : "v"(pairs));
+  RANVIER_DOT_LOOP(Floats16, 24, 32, "v", "vdpbf16ps %2, %2, %0");
+}
+
+[[gnu::target("avx512f")]] double avx512_vnni_loop() {
+  RANVIER_DOT_LOOP(Floats16, 24, 64, "v", "vpdpbusd %2, %2, %0");
+}
+[[gnu::target("avx2")]] double avx2_vnni_loop() {
+  RANVIER_DOT_LOOP(Floats8, 14, 32, "x", "%{vex%} vpdpbusd %2, %2, %0");
+}
+// Without VNNI, exact products of bytes are those of 16-bit pairs.
+[[gnu::target("avx512f")]] double avx512_pairs_loop() {
+  RANVIER_DOT_LOOP(Floats16, 24, 32, "v", "vpmaddwd %2, %2, %1; vpaddd %1, %0, %0");
+}
+[[gnu::target("avx2")]] double avx2_pairs_loop() {
+  RANVIER_DOT_LOOP(Floats8, 14, 16, "x", "vpmaddwd %2, %2, %1; vpaddd %1, %0, %0");
+}
+double sse2_pairs_loop() {
+  RANVIER_DOT_LOOP(Floats4, 14, 8, "x", "movdqa %2, %1; pmaddwd %2, %1; paddd %1, %0");
+}
+
+PeakLoop integer_loop() {
+  switch (isa()) {
+    case Isa::baseline: return sse2_pairs_loop;
+    case Isa::avx2: return avx2_pairs_loop;
+    case Isa::avx2_vnni: return avx2_vnni_loop;
+    case Isa::avx512: return avx512_pairs_loop;
+    default: return avx512_vnni_loop;
   }
-  return 2.0 * 32 * chains * steps;
 }
 
 PeakLoop peak_loop(DataType type) {
+  if (has_8_bits(type)) return integer_loop();
   switch (base_of(isa())) {
     case Isa::avx512_bf16: return type == DataType::bfloat16 ? avx512_bf16_loop : avx512_loop;
     case Isa::avx512: return avx512_loop;
@@ -70,9 +103,22 @@ PeakLoop peak_loop(DataType type) {
   }
 }
 #else
+double neon_widening_loop() { RANVIER_DOT_LOOP(Floats4, 24, 4, "w", "smlal %0.4s, %2.4h, %2.4h"); }
+[[gnu::target("arch=armv8.2-a+dotprod")]] double neon_dot_loop() {
+  RANVIER_DOT_LOOP(Floats4, 24, 16, "w", "sdot %0.4s, %2.16b, %2.16b");
+}
+[[gnu::target("arch=armv8.2-a+i8mm")]] double neon_i8mm_loop() {
+  RANVIER_DOT_LOOP(Floats4, 24, 32, "w", "smmla %0.4s, %2.16b, %2.16b");
+}
+
 /// Neoverse cores have the same peak in NEON as in SVE.
-PeakLoop peak_loop(DataType /*type*/) {
-  return [] { return multiply_add<Floats4, 24>(); };
+PeakLoop peak_loop(DataType type) {
+  if (!has_8_bits(type)) return [] { return multiply_add<Floats4, 24>(); };
+  const auto has = [](Isa level) {
+    return isa() >= level && std::ranges::count(supported_isas(), level) > 0;
+  };
+  if (has(Isa::neon_i8mm)) return neon_i8mm_loop;
+  return has(Isa::neon_dot) ? neon_dot_loop : neon_widening_loop;
 }
 #endif
 

@@ -54,6 +54,7 @@ class RanvierContender final : public Contender {
     for (const Tensor& input : data.inputs) {
       inputs_.push_back(input.desc().present() ? ConstView(input) : ConstView());
     }
+    if (c.summed_input) inputs_[*c.summed_input] = output_;
     if (c.call == Call::layer && cache == Cache::warm && candidate.empty()) {
       make_layer(c);
       return;
@@ -88,7 +89,9 @@ class RanvierContender final : public Contender {
 
  private:
   void make_layer(const Case& c) {
-    layer_.emplace(problem_.op, problem_.options, inputs_[weights_input], inputs_[bias_input]);
+    const auto parameters = std::span(inputs_).first(c.first_operand).subspan(bias_input + 1);
+    layer_.emplace(problem_.op, problem_.options, inputs_[weights_input], inputs_[bias_input],
+                   parameters);
     operands_ = std::span(inputs_).subspan(c.first_operand);
     plan_ = layer_->plan(inputs_.front().desc, c.output(),
                          std::span(c.problem.inputs).subspan(c.first_operand));

@@ -25,6 +25,8 @@ struct Result {
   std::vector<Timing> peers{};
   /// Who refused the problem, and why.
   std::vector<std::string> refusals{};
+  /// What else a reader of the figures must know.
+  std::vector<std::string> remarks{};
   double flops = 0;
   /// The time of the plain algorithm at the arithmetic peak, or of a copy, whichever is longer.
   /// Zero for a figure that has no limit.

@@ -26,6 +26,17 @@ std::unique_ptr<Contender> fastest(Contenders setups, bool threaded) {
   return std::move(*(setups.begin() + (std::ranges::min_element(times) - times.begin())));
 }
 
+/// Without VNNI, x86's fastest product of bytes saturates at 16 bits. Peers use it, and say so.
+void excuse_saturation(Result& result) {
+  const bool lacks_vnni = isa() == Isa::baseline || isa() == Isa::avx2 || isa() == Isa::avx512;
+  if (!lacks_vnni || !result.subject.multiplies_integers()) return;
+  for (Timing& peer : result.peers) {
+    if (peer.verdict.fault.empty()) continue;
+    result.remarks.push_back(
+        concat(peer.library, " saturates without VNNI: ", std::exchange(peer.verdict.fault, {})));
+  }
+}
+
 }  // namespace
 
 Runner::Runner(Method method, Peers peers) : method_(std::move(method)), peers_(std::move(peers)) {}
@@ -106,6 +117,7 @@ Result Runner::run(const Case& c) {
   } else {
     judge_all(ReferenceChecker(c, data));
   }
+  excuse_saturation(result);
 
   const std::vector<double> seconds = time_contenders(contenders, method_.schedule);
   for (std::size_t i = 0; i < seconds.size(); ++i) timing(i).seconds = seconds[i];

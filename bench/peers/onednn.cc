@@ -33,7 +33,7 @@ class Primitive final : public Contender {
     const std::vector<int> arguments = input_arguments(c);
     for (std::size_t input = 0; input < arguments.size(); ++input) {
       const Tensor& tensor = data.inputs[input];
-      if (!tensor.desc().present()) continue;
+      if (!tensor.desc().present() || arguments[input] == 0) continue;
       // oneDNN has no read-only memory, and does not write to its inputs.
       const dnnl::memory given(input_desc(c, input), engine_, const_cast<void*>(tensor.data()));
       const dnnl::memory used = bind(arguments[input], description, given);
@@ -41,6 +41,7 @@ class Primitive final : public Contender {
         rotate_weights(c.call == Call::layer ? used : given, used, cache);
       }
     }
+    for (const Parameter& parameter : parameters(c, &data)) bind(parameter);
     data.reset(output_);
     destination_ = bind(DNNL_ARG_DST, description, output_memory_);
   }
@@ -80,6 +81,20 @@ class Primitive final : public Contender {
     memories_.push_back(used);
     arguments_.push_back({argument, used.get()});
     return used;
+  }
+
+  void bind(const Parameter& parameter) {
+    const auto& [tensor, is_scale, mask, values] = parameter;
+    const DataType type = is_scale ? DataType::float32 : DataType::int32;
+    const auto& memory = memories_.emplace_back(to_desc({type, {std::ssize(values)}}), engine_);
+    if (is_scale) {
+      std::ranges::copy(values, static_cast<float*>(memory.get_data_handle()));
+    } else {
+      std::ranges::transform(values, static_cast<std::int32_t*>(memory.get_data_handle()),
+                             [](float value) { return static_cast<std::int32_t>(value); });
+    }
+    const int role = is_scale ? DNNL_ARG_ATTR_SCALES : DNNL_ARG_ATTR_ZERO_POINTS;
+    arguments_.push_back({role | tensor, memory.get()});
   }
 
   /// `kept` is the form that lasts from run to run. If the primitive uses another, each run packs.

@@ -19,6 +19,9 @@ dnnl::memory::data_type to_type(DataType type) {
     case DataType::float32: return dnnl::memory::data_type::f32;
     case DataType::bfloat16: return dnnl::memory::data_type::bf16;
     case DataType::float16: return dnnl::memory::data_type::f16;
+    case DataType::int32: return dnnl::memory::data_type::s32;
+    case DataType::uint8: return dnnl::memory::data_type::u8;
+    case DataType::int8:
     case DataType::boolean: return dnnl::memory::data_type::s8;
     default: refuse("it has no such type");
   }
@@ -46,9 +49,22 @@ Desc channel_blocks(const TensorDesc& desc, int block, bool is_source) {
                                      : "aBx16b"));
 }
 
-/// An activation on its own is a primitive, so only the steps after it are post-ops.
+bool quantizes(const Case& c) {
+  return !c.epilogue.empty() && c.epilogue.back().kind == StepKind::quantize;
+}
+
+/// An activation on its own is a primitive, so only the steps after it are post-ops. An 8-bit
+/// output's last step is an attribute.
 std::span<const Step> post_op_steps(const Case& c) {
-  return std::span(c.epilogue).subspan(c.kind == &eltwise_kind ? 1 : 0);
+  return std::span(c.epilogue)
+      .first(c.epilogue.size() - (quantizes(c) ? 1 : 0))
+      .subspan(c.kind == &eltwise_kind ? 1 : 0);
+}
+
+int output_channel_mask(const Case& c) {
+  if (c.kind == &matmul_kind) return 1 << (c.output().rank() - 1);
+  const bool grouped = input_desc(c, weights_input).get_ndims() > c.output().rank();
+  return grouped ? 0b11 : 0b1;
 }
 
 dnnl::algorithm pooling_algorithm(const Problem& problem) {
@@ -117,11 +133,40 @@ dnnl::algorithm to_binary(const Step& step) {
   return step.kind == StepKind::add ? dnnl::algorithm::binary_add : dnnl::algorithm::binary_mul;
 }
 
+std::vector<Parameter> parameters(const Case& c, const Data* data) {
+  std::vector<Parameter> found;
+  const auto append = [&](int tensor, std::size_t scale, int varying_mask) {
+    for (const std::size_t input : {scale, scale + 1}) {
+      if (!c.input(input).present()) continue;
+      const std::int64_t count = c.input(input).element_count();
+      found.push_back({tensor, input == scale, count == 1 ? 0 : varying_mask, {}});
+      for (std::int64_t i = 0; data != nullptr && i < count; ++i)
+        found.back().values.push_back(static_cast<float>(load(data->inputs[input], i)));
+    }
+  };
+  if (c.multiplies_integers()) {
+    if (c.input(bias_input).type() == DataType::int32) refuse("it does not scale a bias");
+    append(DNNL_ARG_SRC, input_scale_input, (1 << (c.output().rank() - 1)) - 1);
+    append(DNNL_ARG_WEIGHTS, weight_scale_input, output_channel_mask(c));
+  }
+  if (quantizes(c)) {
+    const auto& [type, scale, zero_point] = c.epilogue.back().quantization;
+    found.push_back({DNNL_ARG_DST, true, 0, {scale}});
+    if (zero_point != 0)
+      found.push_back({DNNL_ARG_DST, false, 0, {static_cast<float>(zero_point)}});
+  }
+  return found;
+}
+
 dnnl::primitive_attr attributes(const Case& c) {
   dnnl::post_ops post_ops;
   std::size_t operand = c.first_operand;
   for (const Step& step : post_op_steps(c)) {
-    if (step.takes_operand()) {
+    if (step.takes_operand() && operand == c.summed_input) {
+      post_ops.append_sum(step.quantization.scale,
+                          static_cast<std::int32_t>(step.quantization.zero_point));
+      ++operand;
+    } else if (step.takes_operand()) {
       const Desc desc = input_desc(c, operand++);
       post_ops.append_binary(to_binary(step), c.free_layout ? any_layout(desc) : desc);
     } else if (step.kind == StepKind::accumulate) {
@@ -133,6 +178,13 @@ dnnl::primitive_attr attributes(const Case& c) {
   }
   dnnl::primitive_attr attr;
   attr.set_post_ops(post_ops);
+  for (const Parameter& parameter : parameters(c)) {
+    if (parameter.is_scale) {
+      attr.set_scales_mask(parameter.tensor, parameter.mask);
+    } else {
+      attr.set_zero_points_mask(parameter.tensor, parameter.mask);
+    }
+  }
   if (c.precision != Precision::full) {
     attr.set_fpmath_mode(c.precision == Precision::tf32 ? dnnl::fpmath_mode::tf32
                                                         : dnnl::fpmath_mode::bf16);
@@ -185,6 +237,7 @@ std::vector<int> input_arguments(const Case& c) {
   std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
   arguments.resize(c.first_operand);
   std::ranges::copy(operand_arguments(c), std::back_inserter(arguments));
+  if (c.summed_input) arguments[*c.summed_input] = 0;
   return arguments;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "case.h"
+#include "measure/data.h"
 
 namespace ranvier::bench::onednn {
 
@@ -38,10 +39,21 @@ dnnl::primitive_attr attributes(const Case& c);
 /// oneDNN's argument number for each of their operands.
 std::vector<int> operand_arguments(const Case& c);
 
+/// A scale or a zero point, which oneDNN takes as an attribute and an argument.
+struct Parameter {
+  int tensor;  ///< The argument number of what it belongs to.
+  bool is_scale;
+  int mask;  ///< The dimensions that it varies along.
+  std::vector<float> values;
+};
+
+/// The values stay empty without `data`.
+std::vector<Parameter> parameters(const Case& c, const Data* data = nullptr);
+
 /// The layout of a case's input, with the dimensions that oneDNN wants for it.
 Desc input_desc(const Case& c, std::size_t input);
 
-/// oneDNN's argument number for each of the case's inputs.
+/// oneDNN's argument number for each of the case's inputs: zero for a parameter, or the output.
 std::vector<int> input_arguments(const Case& c);
 
 /// The layouts that a primitive is asked for.

@@ -129,7 +129,7 @@ class Library final : public Peer {
 
   /// It has no threads of its own.
   bool covers(const Case& c) const override {
-    if (threads_ > 1 || c.kind != &matmul_kind) return false;
+    if (threads_ > 1 || c.kind != &matmul_kind || c.multiplies_integers()) return false;
     const auto& inputs = c.problem.inputs;
     const TensorDesc& output = c.output();
     return !inputs[bias_input].present() && c.epilogue.empty() && is_plain_matrix(inputs.front()) &&

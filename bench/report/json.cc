@@ -66,7 +66,8 @@ class JsonReport final : public Report {
                   {"limit_seconds", result.limit_seconds},
                   {"candidates", timings_json(result.candidates)},
                   {"peers", timings_json(result.peers)},
-                  {"refusals", result.refusals}};
+                  {"refusals", result.refusals},
+                  {"remarks", result.remarks}};
     if (!result.peers.empty()) entry["speedup"] = result.speedup();
     for (const Timing& peer : result.peers)
       entry["speedups"][peer.library] = peer.seconds / result.ours().seconds;

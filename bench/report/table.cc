@@ -89,6 +89,7 @@ class Table final : public Report {
     }
     if (!result.timed()) row(label, "skipped", figures(result, {}));
     for (const auto& refusal : result.refusals) out_ << "  " << refusal << "\n";
+    for (const auto& remark : result.remarks) out_ << "  " << remark << "\n";
     for (const Timing& timing : result.wrong()) {
       out_ << "  WRONG: " << timing.library << " (" << timing.method
            << "): " << timing.verdict.fault << "\n";

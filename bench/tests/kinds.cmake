@@ -20,3 +20,7 @@ if(HAS_XSMM AND HAS_XSMM_BACKEND AND NOT out MATCHES "baseline")
 endif()
 run(0 --cold --weights=packed,raw mb1ic16ih9oc16kh3ph1)
 expect_match("${out}" "weights out of cache.*2 problems")
+
+# oneDNN lacks some of these on some CPUs, so only the results are checked.
+run(0 ${CMAKE_CURRENT_LIST_DIR}/integers.txt)
+expect_match("${out}" "problems against float64: none wrong")
