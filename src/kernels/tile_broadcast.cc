@@ -50,6 +50,7 @@ HWY_AFTER_NAMESPACE();
 namespace ranvier::kernels {
 
 Tile broadcast_tile(Isa isa, DataType type) {
+  if (size_of(type) == 1) return byte_tile(isa);
   const auto native = type == DataType::bfloat16 ? bfloat16_tile(isa, 0) : std::nullopt;
   return native ? *native : RANVIER_CHOOSE(isa, float_tile)();
 }

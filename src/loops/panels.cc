@@ -2,12 +2,12 @@
 
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <utility>
 
-#include "kernels/pairs.h"
+#include "kernels/quads.h"
 #include "loops/copy.h"
 #include "loops/foresee.h"
+#include "loops/product.h"
 
 namespace ranvier::loops {
 
@@ -56,6 +56,7 @@ bool Panels::readable_in_place() const {
 }
 
 void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
+  if (tile_.multiplies_bytes()) return choose_for_bytes(tasks, can_pack_ahead);
   read_ = operand_.layout;
   const Index stride = stride_bytes(operand_.run_dim);
   // Rows of B that are far apart share few cache sets, so each row tile fetches them from L2 again.
@@ -79,6 +80,27 @@ void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
   lay_out_packed(!operand_.constant);
 }
 
+/// A tap's sums are found by its place in the panel, so only the tile's own order is read in place.
+void Panels::choose_for_bytes(Index tasks, bool can_pack_ahead) {
+  sums_ahead_ = can_pack_ahead && (operand_.constant || tasks > 2);
+  use_ = sums_ahead_ ? Use::packed_ahead : Use::packed_by_task;
+  lay_out_packed(false);
+  const Dims& extent = operand_.extent;
+  const Layout& source = operand_.layout;
+  const Index steps = ceil_div(extent[operand_.run_dim], tile_.step_elements());
+  if (operand_.summed && steps > 0) sums_bytes_ = panel_bytes_ / steps;
+  bool alike = readable_in_place() && source.digits.size() == 2 &&
+               source.digits[1].base == width_ &&
+               (operand_.groups == 1 || group_columns_ % width_ == 0);
+  for (int dim = 0; dim < extent.size(); ++dim)
+    alike &=
+        dim == operand_.column_dim || extent[dim] == 1 || source.strides[dim] == read_.strides[dim];
+  if (!alike) return;
+  use_ = Use::in_place;
+  read_ = source;
+  sequential_ = true;
+}
+
 void Panels::read_as_one_array() {
   read_ = operand_.layout;
   const auto wider_than_a_panel = [&](const Layout::Digit& digit) { return digit.base > width_; };
@@ -89,7 +111,7 @@ void Panels::read_as_one_array() {
 
 Index Panels::panel_stride_bytes() const {
   return use_ == Use::in_place ? read_.offset(operand_.column_dim, width_) * size_of(read_.type)
-                               : panel_bytes_;
+                               : panel_bytes_ + sums_bytes_;
 }
 
 /// The source's own order makes packing a plain transpose; the tile's order makes reading
@@ -124,7 +146,7 @@ void Panels::lay_out_packed(bool in_source_order) {
 std::uint64_t Panels::form() const {
   return static_cast<std::uint64_t>(tile_.step_elements() << 40 | width_ << 16 |
                                     static_cast<Index>(tile_.b_type) << 8 |
-                                    (operand_.groups > 1 ? 1 : 0));
+                                    (sums_bytes_ > 0 ? 2 : 0) | (operand_.groups > 1 ? 1 : 0));
 }
 
 double Panels::pack_cycles() const {
@@ -147,10 +169,12 @@ Box Panels::box_of(Index panel) const {
 
 void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
   const Box box = box_of(panel);
-  // Half a step must be zero. Spare lanes are never stored, but subnormals in them would be slow.
+  const bool flips = operand_.layout.type == DataType::uint8;
+  // The rest of a step must be zero. Spare lanes are never stored, but subnormals in them would be
+  // slow.
   if (box.extent[operand_.column_dim] % tile_.lanes != 0 ||
       box.extent[operand_.run_dim] % tile_.step_elements() != 0) {
-    std::memset(to, 0, static_cast<std::size_t>(panel_bytes_));
+    std::fill_n(to, panel_bytes_, flips ? kernels::sign_bit : std::byte{0});
   }
   const Layout& layout = operand_.layout;
   switch (packing()) {
@@ -161,21 +185,38 @@ void Panels::pack(const std::byte* source, Index panel, std::byte* to) const {
       break;
     case Packing::pair_pieces: pair_pieces(source, box, to); break;
   }
+  if (flips) kernels::flip_signs_kernel(isa_)(to, panel_bytes_);
+}
+
+void Panels::sum_taps(const std::byte* panel, std::byte* sums) const {
+  const Index row_bytes = width_ * kernels::step_bytes;
+  const Index steps = ceil_div(operand_.extent[operand_.run_dim], tile_.step_elements());
+  for (Index tap = 0; tap < sums_bytes_; tap += row_bytes)
+    sum_steps(tile_, panel + tap * steps, row_bytes, steps,
+              reinterpret_cast<std::int32_t*>(sums + tap));
+}
+
+const std::byte* Panels::in_place(const std::byte* source, Index panel) const {
+  return source + read_.offset(operand_.column_dim, columns(panel).first) * size_of(read_.type);
 }
 
 Panels::Packing Panels::packing() const {
   const Layout& source = operand_.layout;
   const Index column_stride = source.offset(operand_.column_dim, 1);
-  const bool paired =
-      source.type == tile_.type && column_stride == 2 && source.offset(operand_.run_dim, 1) == 1;
-  if (tile_.type != DataType::bfloat16 || paired) return Packing::copy;
+  const Index step = tile_.step_elements();
+  const bool paired = size_of(source.type) == size_of(tile_.type) && column_stride == step &&
+                      source.offset(operand_.run_dim, 1) == 1;
+  if (size_of(tile_.type) == kernels::step_bytes || paired) return Packing::copy;
   return column_stride == 1 && !source.blocked() ? Packing::pair_rows : Packing::pair_pieces;
 }
 
 /// `box` is within the panel at `to`. The source's columns are contiguous, and it has no blocks.
 void Panels::pair_rows(const std::byte* source, const Layout& layout, const Box& box,
                        std::byte* to) const {
-  const kernels::PairRows kernel = kernels::pair_rows_kernel(isa_, layout.type);
+  const kernels::PairRows kernel =
+      tile_.multiplies_bytes()
+          ? kernels::quad_rows_kernel(isa_, operand_.layout.type == DataType::uint8)
+          : kernels::pair_rows_kernel(isa_, layout.type);
   const int run = operand_.run_dim;
   Dims others = box.extent;
   others[run] = others[operand_.column_dim] = 1;
@@ -183,26 +224,28 @@ void Panels::pair_rows(const std::byte* source, const Layout& layout, const Box&
   for_each_index(others, [&](const Dims& at) {
     kernel({box.extent[run], box.extent[operand_.column_dim],
             source + dot(at, layout.strides) * size_of(layout.type), layout.strides[run], 1,
-            to + dot(at, read_.strides) * size_of(read_.type), read_.strides[run], 2});
+            to + dot(at, read_.strides) * size_of(read_.type), read_.strides[run],
+            tile_.step_elements()});
   });
 }
 
 /// Takes a piece at a time through L1, where it is converted. A piece whose runs are contiguous is
-/// then transposed with each pair as one word. Any other arrives as rows, and is interleaved.
+/// then transposed with each step as one word. Any other arrives as rows, and is interleaved.
 void Panels::pair_pieces(const std::byte* source, const Box& panel, std::byte* to) const {
   if (product(panel.extent) == 0) return;
   constexpr Index capacity = 8192;
   alignas(64) std::array<std::byte, 2 * capacity> piece;  // NOLINT(*-member-init)
   const int run = operand_.run_dim;
   const int column = operand_.column_dim;
-  const bool as_words = operand_.layout.offset(run, 1) == 1 && panel.extent[run] % 2 == 0;
+  const Index step = tile_.step_elements();
+  const bool as_words = operand_.layout.offset(run, 1) == 1 && panel.extent[run] % step == 0;
 
   Dims others = panel.extent;
   others[run] = others[column] = 1;
   const Index most_rows = capacity / width_;
-  Dims block =
-      trailing_block(others, most_rows / (as_words ? std::min(panel.extent[run], most_rows) : 2));
-  block[run] = most_rows / product(block) / 2 * 2;
+  Dims block = trailing_block(
+      others, most_rows / (as_words ? std::min(panel.extent[run], most_rows) : step));
+  block[run] = most_rows / product(block) / step * step;
   block[column] = width_;
   Dims pieces = block;
   for (int dim = 0; dim < block.size(); ++dim)
@@ -223,9 +266,9 @@ void Panels::pair_pieces(const std::byte* source, const Box& panel, std::byte* t
       return;
     }
     Layout words(DataType::float32, read_.strides);
-    for (Index& stride : words.strides) stride /= 2;
-    box.origin[run] /= 2;
-    box.extent[run] /= 2;
+    for (Index& stride : words.strides) stride /= step;
+    box.origin[run] /= step;
+    box.extent[run] /= step;
     copy(isa_, box.extent, {piece.data(), Layout::dense(DataType::float32, box.extent, run)},
          {to, words, box.origin});
   });
@@ -254,22 +297,34 @@ void Panels::foresee_after(Index panel, kernels::Lookahead& lookahead,
 void Panels::pack_ahead(const std::byte* source, std::byte* packed,
                         const runtime::Team& team) const {
   team.for_each(count(), [&](Index panel, runtime::Worker&) {
-    pack(source, panel, packed + panel * panel_bytes_);
+    std::byte* const to = packed + panel * stored_bytes(true);
+    if (use_ == Use::in_place) return sum_taps(in_place(source, panel), to);
+    pack(source, panel, to);
+    if (sums_bytes_ > 0) sum_taps(to, to + panel_bytes_);
   });
 }
 
-void Panels::select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const {
+void Panels::select(Index panel, const Memory& memory, kernels::TileArguments& arguments,
+                    kernels::IntegerEnding* ending) const {
   const Range range = columns(panel);
   switch (use_) {
-    case Use::in_place:
-      arguments.b =
-          memory.source + read_.offset(operand_.column_dim, range.first) * size_of(read_.type);
-      break;
-    case Use::packed_ahead: arguments.b = memory.packed + panel * panel_bytes_; break;
+    case Use::in_place: arguments.b = in_place(memory.source, panel); break;
+    case Use::packed_ahead: arguments.b = memory.packed + panel * stored_bytes(true); break;
     case Use::packed_by_task:
       pack(memory.source, panel, memory.buffer);
       arguments.b = memory.buffer;
       break;
+  }
+  if (tile_.multiplies_bytes()) {
+    arguments.integers = ending;
+    ending->tap_depth = operand_.extent[operand_.run_dim];
+    ending->panel = arguments.b;
+    if (sums_bytes_ > 0) {
+      const Index at = stored_bytes(sums_ahead_) - sums_bytes_;
+      if (!sums_ahead_) sum_taps(arguments.b, memory.buffer + at);
+      ending->tap_sums = reinterpret_cast<const std::int32_t*>(
+          (sums_ahead_ ? memory.packed + panel * stored_bytes(true) : memory.buffer) + at);
+    }
   }
   arguments.columns = range.count;
   arguments.b_stride = stride_bytes(operand_.run_dim);

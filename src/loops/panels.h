@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/function_ref.h"
-#include "kernels/tile.h"
+#include "kernels/requantize.h"
 #include "loops/grid.h"
 #include "runtime/team.h"
 
@@ -22,6 +22,7 @@ class Panels {
     int run_dim;            ///< The dimension along which a tile steps.
     Index groups = 1;       ///< No panel has columns of two groups.
     bool constant = false;  ///< It is the same on every run.
+    bool summed = false;    ///< For a tile of bytes: each tap's sums are needed too.
   };
 
   enum class Use {
@@ -48,10 +49,8 @@ class Panels {
   /// The bytes between neighbouring indices of a dimension of depth, as the tile reads them.
   Index stride_bytes(int dim) const { return read_.strides[dim] * size_of(read_.type); }
 
-  Index packed_bytes() const {
-    return use_ == Use::packed_ahead ? checked_product(count(), panel_bytes_) : 0;
-  }
-  Index buffer_bytes() const { return use_ == Use::packed_by_task ? panel_bytes_ : 0; }
+  Index packed_bytes() const { return checked_product(count(), stored_bytes(true)); }
+  Index buffer_bytes() const { return stored_bytes(false); }
   /// The same for any two that pack the same weights alike.
   std::uint64_t form() const;
   /// The expected cycles to pack one matrix once.
@@ -65,7 +64,9 @@ class Panels {
     std::byte* buffer;
   };
   /// Points `arguments` at one panel, which it first packs if need be.
-  void select(Index panel, const Memory& memory, kernels::TileArguments& arguments) const;
+  /// A tile of bytes also gets `ending`, with what that needs to know of the panel.
+  void select(Index panel, const Memory& memory, kernels::TileArguments& arguments,
+              kernels::IntegerEnding* ending = nullptr) const;
 
   /// Calls `multiply` with the arguments of a rehearsal, for each width that a panel has.
   void rehearse(FunctionRef<void(kernels::TileArguments&)> multiply) const;
@@ -74,9 +75,17 @@ class Panels {
   void foresee_after(Index panel, kernels::Lookahead& lookahead, const std::byte* source) const;
 
  private:
-  /// A general copy would make pairs of bfloat16 an element or two at a time.
+  /// A general copy would make steps of 16-bit or 8-bit elements one or two at a time.
   enum class Packing { copy, pair_rows, pair_pieces };
 
+  /// What one panel has in the packed form, or else in a task's buffer: its values, then its sums.
+  Index stored_bytes(bool ahead) const {
+    const bool packs = use_ == (ahead ? Use::packed_ahead : Use::packed_by_task);
+    return (packs ? panel_bytes_ : 0) + (ahead == sums_ahead_ ? sums_bytes_ : 0);
+  }
+  void choose_for_bytes(Index tasks, bool can_pack_ahead);
+  const std::byte* in_place(const std::byte* source, Index panel) const;
+  void sum_taps(const std::byte* panel, std::byte* sums) const;
   Box box_of(Index panel) const;
   bool readable_in_place() const;
   void lay_out_packed(bool in_source_order);
@@ -95,6 +104,8 @@ class Panels {
   Use use_ = Use::in_place;
   Layout read_;  // Within one panel.
   Index panel_bytes_ = 0;
+  Index sums_bytes_ = 0;
+  bool sums_ahead_ = false;
   bool padded_ = false;
   bool sequential_ = false;
 };

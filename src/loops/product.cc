@@ -4,13 +4,18 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/requantize.h"
+
 namespace ranvier::loops {
 namespace {
 
+using kernels::IntegerEnding;
 using kernels::Segment;
 using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
+
+const Index max_byte_chain_steps = getenv("CH") ? atoi(getenv("CH")) : 4096;
 
 void run_tile(const Tile& tile, const TileArguments& arguments) {
   if (tile.generated == nullptr) {
@@ -42,18 +47,22 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
         a_stride_(tile.words * step_bytes),
         b_stride_(b_stride),
         left_(depth.steps()) {
-    if (left_ <= max_chain_steps) return;
+    // Integer sums are exact, so only the room for segments limits them.
+    if (tile.multiplies_bytes())
+      chain_steps_ = std::min(max_byte_chain_steps, (max_chain_steps - 1) * depth.run_steps);
+    if (left_ <= chain_steps_) return;
     if (tile.generated != nullptr) {
       within_runs_ = depth.run_steps > max_chain_steps;
       if (!within_runs_) chain_steps_ -= chain_steps_ % depth.run_steps;
       return;
     }
-    chain_steps_ = ceil_div(left_, ceil_div(left_, max_chain_steps));
+    chain_steps_ = ceil_div(left_, ceil_div(left_, chain_steps_));
     // A lanewise tile tells its inputs apart by their place in the segment.
     if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
   }
 
   bool done() const { return left_ == 0; }
+  bool single() const { return left_ <= chain_steps_; }
   bool too_many_for_float() const {
     if (!within_runs_) return left_ > max_float_chains * chain_steps_;
     return left_ / depth_.run_steps * ceil_div(depth_.run_steps, chain_steps_) > max_float_chains;
@@ -174,9 +183,133 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   run_tile(tile, finishing);
 }
 
+/// The most rows whose integer sums are kept at a time.
+constexpr Index max_kept_rows = 96;
+constexpr Index max_byte_columns = 64;
+
+/// Runs the chains on rows that the ending can keep, or on any number if there is only one chain.
+void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments, IntegerEnding ending) {
+  join_runs(depth, step_bytes, arguments.b_stride);
+  Chains chains(tile, depth, arguments.b_stride);
+  const kernels::Requantize requantize = ending.requantize;
+  const std::uintptr_t next_panel = arguments.next_b;
+  arguments.integers = &ending;
+  ending.keeps_rows = requantize == nullptr || !chains.single();
+  do {
+    const std::uintptr_t next_chain = reinterpret_cast<std::uintptr_t>(arguments.b) +
+                                      static_cast<std::uintptr_t>(chains.next(arguments));
+    arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
+    ending.requantize = chains.done() ? requantize : nullptr;
+    tile.run(arguments);
+    ending.continues = true;
+  } while (!chains.done());
+}
+
+/// Ones, as either operand: a product with them sums the other.
+constexpr auto ones = [] {
+  std::array<std::byte, max_chain_steps * step_bytes> bytes{};
+  bytes.fill(std::byte{1});
+  return bytes;
+}();
+
+/// For each column, the sum over `depth` of its weights less their zero point.
+void sum_columns(const Depth& depth, const TileArguments& arguments, std::int32_t* sums) {
+  const IntegerEnding& ending = *arguments.integers;
+  const Index tap_bytes = depth.run_steps * arguments.b_stride;
+  const Index width = arguments.b_stride / step_bytes;
+  if (tap_bytes == 0) return;
+  const auto& [outer, middle, inner] = depth.loops;
+  const auto taps_in = [&](Index bytes) { return bytes / tap_bytes * width; };
+  const std::int32_t* const first = ending.tap_sums + taps_in(arguments.b - ending.panel);
+  const std::array steps{taps_in(outer.b_bytes), taps_in(middle.b_bytes), taps_in(inner.b_bytes)};
+  for (Index i = 0; i < outer.count; ++i) {
+    for (Index j = 0; j < middle.count; ++j) {
+      for (Index k = 0; k < inner.count; ++k) {
+        const std::int32_t* const tap = first + i * steps[0] + j * steps[1] + k * steps[2];
+        for (Index column = 0; column < width; ++column) sums[column] += tap[column];
+      }
+    }
+  }
+  const auto terms = static_cast<std::int32_t>(depth.steps() / depth.run_steps * ending.tap_depth);
+  for (Index column = 0; ending.weight_zeros != nullptr && column < arguments.columns; ++column)
+    sums[column] -= terms * ending.weight_zeros[column];
+}
+
+/// With zero points a and b, the sum of (x - a)(w - b) is that of x w, less a times that of w - b,
+/// less b times that of x. Only the taps of this product count, so a border needs nothing more.
+[[gnu::noinline]] void multiply_bytes(const Tile& tile, const Depth& depth,
+                                      const TileArguments& whole) {
+  IntegerEnding ending = *whole.integers;
+  alignas(64) std::array<std::int32_t, max_kept_rows * max_byte_columns>
+      sums;  // NOLINT(*-member-init)
+  alignas(64) std::array<std::int32_t, max_byte_columns> column_sums{};
+  alignas(64) std::array<std::int32_t, max_byte_columns> offsets{};
+  if (ending.input_zero != 0 || ending.row_zeros != nullptr) {
+    sum_columns(depth, whole, column_sums.data());
+    for (Index column = 0; column < max_byte_columns; ++column)
+      offsets[column] = static_cast<std::int32_t>(static_cast<std::uint32_t>(-ending.input_zero) *
+                                                  static_cast<std::uint32_t>(column_sums[column]));
+  }
+  ending.offsets = offsets.data();
+  ending.column_sums = column_sums.data();
+  ending.sums = sums.data();
+  Depth joined = depth;
+  join_runs(joined, step_bytes, whole.b_stride);
+  if (ending.weight_zeros == nullptr && Chains(tile, joined, whole.b_stride).single()) {
+    sum_byte_chains(tile, joined, whole, ending);
+    return;
+  }
+
+  std::array<std::int32_t, max_kept_rows> row_sums;  // NOLINT(*-member-init)
+  const Index parts = ceil_div(whole.rows, max_kept_rows);
+  for (Index index = 0; index < parts; ++index) {
+    const Range rows = even_part(whole.rows, parts, index);
+    TileArguments part = whole;
+    part.a_rows += rows.first;
+    part.c_rows += rows.first;
+    part.rows = rows.count;
+    if (index + 1 < parts) part.next_b = 0;
+    if (ending.row_zeros != nullptr) ending.row_zeros = whole.integers->row_zeros + rows.first;
+    if (ending.row_scales != nullptr) ending.row_scales = whole.integers->row_scales + rows.first;
+    if (ending.weight_zeros != nullptr) {
+      Depth of_ones = depth;
+      for (Depth::Loop& loop : of_ones.loops) loop.b_bytes = 0;
+      sum_byte_chains(
+          tile, of_ones,
+          {.a = part.a, .a_rows = part.a_rows, .b = ones.data(), .rows = part.rows, .columns = 1},
+          {.sums = sums.data()});
+      for (Index row = 0; row < rows.count; ++row) row_sums[row] = sums[row * tile.lanes];
+      ending.row_sums = row_sums.data();
+    }
+    sum_byte_chains(tile, joined, part, ending);
+  }
+}
+
 }  // namespace
 
+void sum_steps(const Tile& tile, const std::byte* b, Index b_stride, Index steps,
+               std::int32_t* sums) {
+  static constexpr Index row = 0;
+  IntegerEnding ending{.sums = sums};
+  Segment segment{0, 0, 0};
+  TileArguments arguments{.a = ones.data(),
+                          .a_rows = &row,
+                          .b = b,
+                          .b_stride = b_stride,
+                          .rows = 1,
+                          .columns = b_stride / step_bytes,
+                          .segments = &segment,
+                          .segment_count = 1,
+                          .integers = &ending};
+  for (Index first = 0; first < steps; first += max_chain_steps, ending.continues = true) {
+    arguments.steps = std::min(max_chain_steps, steps - first);
+    segment = {0, first * b_stride, arguments.steps};
+    tile.run(arguments);
+  }
+}
+
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
+  if (tile.multiplies_bytes()) return multiply_bytes(tile, depth, arguments);
   // Joined runs make the rows of A overlap, which generated kernels do not allow.
   if (!tile.lanewise && tile.generated == nullptr)
     join_runs(depth, tile.words * step_bytes, arguments.b_stride);

@@ -34,8 +34,13 @@ struct Depth {
 ///
 /// A chain of n float32 additions can be off by n * 2^-24 of the sum of the magnitudes. So the
 /// depth is cut into short chains, and many chains are added up in float64, which keeps every
-/// element within 1e-5 of that sum. The cuts depend on the depth alone.
+/// element within 1e-5 of that sum. The cuts depend on the depth alone. A tile of bytes sums
+/// exactly, and ends as `arguments.integers` says.
 void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
+
+/// For a tile of bytes: the sum of each column of a dense panel over `steps` steps.
+void sum_steps(const kernels::Tile& tile, const std::byte* b, Index b_stride, Index steps,
+               std::int32_t* sums);
 
 /// The boxes of a product's rows. Those for a generated tile cannot be refined, so that it gets the
 /// calls that were rehearsed, and gives the same bits, on any number of threads.

@@ -11,8 +11,6 @@
 namespace ranvier::ops {
 namespace {
 
-constexpr int product_bias_input = 2;
-
 /// Checks the scale and the zero point of one operand: one element each, or the shape `each`.
 void check_parameters(const Problem& problem, int scale, DataType type, const Dims& each) {
   const int zero_point = scale + 1;
@@ -51,7 +49,13 @@ void check_weight_types(const Problem& problem, std::string_view weights_name, I
   } else {
     check_floating(weights_name, weights);
   }
-  if (bias.present() && !(integers && bias.type() == DataType::int32)) check_floating("bias", bias);
+  if (!bias.present()) return;
+  if (!integers || bias.type() != DataType::int32) check_floating("bias", bias);
+  if (integers && bias.element_count() != 1 &&
+      (bias.size(-1) != channels || bias.element_count() != channels)) {
+    fail("bias has the shape ", bias.shape(), ", but must have one value for each of the ",
+         channels, " output channels");
+  }
 }
 
 DataType product_type(const Problem& problem, std::string_view weights_name, Index depth,
@@ -75,6 +79,11 @@ DataType product_type(const Problem& problem, std::string_view weights_name, Ind
   const bool scaled = problem.inputs[input_scale_input].present();
   if (scaled != problem.inputs[weight_scale_input].present())
     fail(scaled ? "weight_scale" : "input_scale", " is missing, but the other scale is given");
+  if (problem.inputs[input_scale_input].element_count() > 1 &&
+      problem.inputs[product_bias_input].type() == DataType::int32) {
+    fail_type(
+        "bias has the type int32, but must be floating-point where each row has its own scale");
+  }
   if (scaled) return DataType::float32;
   if (problem.inputs[product_bias_input].present() || Steps(problem.options).size() > 0)
     fail("input_scale and weight_scale are missing, but a bias or a fused step needs them");

@@ -16,6 +16,7 @@ constexpr bool is_quantized_product(Operator op) {
 inline constexpr std::string_view quantized_input_names[] = {
     "input",        "weight",           "bias", "input_scale", "input_zero_point",
     "weight_scale", "weight_zero_point"};
+inline constexpr int product_bias_input = 2;
 inline constexpr int input_scale_input = 3;
 inline constexpr int input_zero_point_input = 4;
 inline constexpr int weight_scale_input = 5;

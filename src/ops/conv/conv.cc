@@ -88,9 +88,7 @@ class Reference final : public ElementReference {
                                  w + g.weights.offset(channel_dim, channel));
                      }
                    });
-    if (g.bias.type == DataType::none) return terms.with_bias(0);
-    return terms.with_bias(
-        load_element(call.input(2), g.bias.type, g.bias.offset(channel_dim, filter)));
+    return terms.with_bias(problem_.inputs[2].present() ? broadcast_input(call, 2, {filter}) : 0);
   }
 
   Geometry geometry_;
@@ -113,6 +111,10 @@ constexpr Candidate candidates[] = {
     {"winograd_2", with_float_bias<plan_winograd_2>, Algorithm::winograd},
     {"winograd_4", with_float_bias<plan_winograd_4>, Algorithm::winograd},
     {"winograd_6", with_float_bias<plan_winograd_6>, Algorithm::winograd},
+};
+
+constexpr Candidate quantized_candidates[] = {
+    {"direct", plan_direct, Algorithm::direct},
 };
 
 }  // namespace
@@ -144,7 +146,7 @@ kernels::Tile weights_tile(const Problem& problem, Isa isa, Index group_inputs) 
 std::optional<kernels::Tile> fastest_lanewise_tile(const Problem& problem, Isa isa, DataType type,
                                                    Index groups, Index inputs, Index outputs) {
   const auto lanes = lane_groups(groups, inputs, outputs, isa);
-  if (!lanes) return std::nullopt;
+  if (!lanes || is_8_bit(type)) return std::nullopt;
   const kernels::Tile common = fastest_tile(problem, isa, type);
   if (common.type == DataType::bfloat16 && inputs == outputs &&
       groups * outputs % common.lanes == 0) {
@@ -182,6 +184,6 @@ constexpr Family conv_family{.input_names = conv::input_names,
                              .preferred_weights = conv::preferred_weights,
                              .candidates = conv::candidates,
                              .reference = conv::plan_reference};
-constexpr Family quantized_conv_family = quantized_family(conv_family, {});
+constexpr Family quantized_conv_family = quantized_family(conv_family, conv::quantized_candidates);
 
 }  // namespace ranvier::ops

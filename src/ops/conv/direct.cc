@@ -10,6 +10,7 @@
 #include "ops/conv/conv.h"
 #include "ops/conv/foresight.h"
 #include "ops/conv/regions.h"
+#include "ops/requantizer.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::conv {
@@ -36,9 +37,12 @@ class Direct final : public Computation {
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         // A generated tile must get the calls that were rehearsed.
-        rounding_(tile.generated == nullptr ? loops::Rounding(finisher_, cpu.isa)
-                                            : loops::Rounding()),
-        panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
+        rounding_(tile.generated == nullptr && !tile.multiplies_bytes()
+                      ? loops::Rounding(finisher_, cpu.isa)
+                      : loops::Rounding()),
+        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
+        panels_(tile, cpu.isa,
+                g_.weights_for(tile, problem.constant_weights, requantizer_.shifts_input())),
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu, rounding_) {
@@ -53,7 +57,7 @@ class Direct final : public Computation {
     const Index pixels = product(largest);
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     largest[channel_dim] = panels_.width();
-    values_ = rounding_ ? finisher_.output() : finisher_.values_layout(largest);
+    values_ = needs_finisher() ? finisher_.values_layout(largest) : finisher_.output();
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<Region>(pixels + 1);
@@ -61,10 +65,10 @@ class Direct final : public Computation {
     output_offsets_ = scratch.reserve<Index>(pixels);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
-    if (finisher_.buffered())
+    if (finisher_.buffered() && !requantizer_.stores_output())
       buffer_ = scratch.reserve<float>(pixels * loops::Rounding::stride(panels_.width()));
-    needs_ = {estimate_cycles(problem), scratch.bytes(), panels_.packed_bytes(), panels_.form(),
-              finisher_.heap_bytes()};
+    needs_ = {estimate_cycles(problem), scratch.bytes(),        panels_.packed_bytes(),
+              panels_.form(),           finisher_.heap_bytes(), requantizer_.shared_bytes()};
     if (tile.generated != nullptr) rehearse();
   }
 
@@ -73,6 +77,7 @@ class Direct final : public Computation {
   }
 
   void run(const Call& call) const override {
+    requantizer_.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows,
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -83,6 +88,7 @@ class Direct final : public Computation {
   }
 
  private:
+  bool needs_finisher() const { return !rounding_ && !requantizer_.stores_output(); }
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
@@ -140,7 +146,9 @@ class Direct final : public Computation {
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
     const double packing =
         problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
-    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(values);
+    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
+                                 ? 0
+                                 : finisher_.cycles(values);
     return boxes * (300 + std::max(products, traffic) + staging + finishing) + packing;
   }
 
@@ -166,10 +174,11 @@ class Direct final : public Computation {
         patch_.stage(g_, input, box, inputs, stage);
       }
       arguments.a = patch_.corner(input, box, inputs.first, stage).data;
-      panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)},
-                     arguments);
       box.origin[channel_dim] = panels_.columns(panel).first;
-      box.extent[channel_dim] = arguments.columns;
+      box.extent[channel_dim] = panels_.columns(panel).count;
+      kernels::IntegerEnding ending = requantizer_.at(call, box);
+      panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments,
+                     &ending);
       const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
@@ -181,7 +190,7 @@ class Direct final : public Computation {
                                          g_.taps() * g_.tap_steps(tile_));
       multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments,
                        rounding_.at(call, values_, box.origin));
-      if (!rounding_) finisher_.finish(call, box, values, values_);
+      if (needs_finisher()) finisher_.finish(call, box, values, values_);
     }
   }
 
@@ -191,6 +200,7 @@ class Direct final : public Computation {
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Rounding rounding_;
+  Requantizer requantizer_;
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;

@@ -5,13 +5,17 @@
 
 #include "loops/foresee.h"
 #include "ops/checks.h"
+#include "ops/quantized.h"
 
 namespace ranvier::ops::conv {
 namespace {
 
 Layout bias_layout(const Problem& problem) {
   const TensorDesc& bias = problem.inputs[2];
-  return bias.present() ? Layout(bias).select({-1, 0, -1, -1, -1}) : Layout();
+  // A quantized product adds its bias with its scales.
+  return bias.present() && !is_quantized_product(problem.op)
+             ? Layout(bias).select({-1, 0, -1, -1, -1})
+             : Layout();
 }
 
 }  // namespace

@@ -66,8 +66,10 @@ struct Geometry {
             ceil_div(filters.count, group_outputs()) * group_inputs()};
   }
   /// The weights as the B operand of `tile`.
-  loops::Panels::Operand weights_for(const kernels::Tile& tile, bool constant) const {
-    return {weights, weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : groups, constant};
+  loops::Panels::Operand weights_for(const kernels::Tile& tile, bool constant,
+                                     bool summed = false) const {
+    return {weights,  weights_shape, filter_dim, channel_dim, tile.lanewise ? 1 : groups,
+            constant, summed};
   }
   kernels::LaneGroups lanes() const {
     return {static_cast<int>(group_inputs()), static_cast<int>(group_outputs())};

@@ -3,17 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/quads.h"
 #include "loops/copy.h"
+#include "ops/checks.h"
 
 namespace ranvier::ops::conv {
 
 Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims& largest,
              Index channels, bool padded)
     : isa_(isa),
-      pad_pixels_(format.step == 2 && geometry.input.type == format.type &&
-                          !geometry.input.blocked()
-                      ? kernels::pad_pixels_kernel(isa, channels)
-                      : nullptr),
+      flips_(is_8_bit(format.type) && geometry.input.type != format.type),
+      pad_pixels_(
+          geometry.input.blocked() ? nullptr
+          : is_8_bit(format.type)
+              ? (format.step == 4 ? kernels::pad_quads_kernel(isa, channels, flips_) : nullptr)
+          : format.step == 2 && geometry.input.type == format.type
+              ? kernels::pad_pixels_kernel(isa, channels)
+              : nullptr),
       has_zeros_(padded || (channels % format.step != 0 && pad_pixels_ == nullptr)),
       staged_(padded || !format.fits(geometry)),
       extent_(largest),
@@ -59,7 +65,7 @@ Patch::Corner Patch::corner(const std::byte* input, const loops::Box& outputs, I
 
 void Patch::stage(const Geometry& geometry, const std::byte* input, const loops::Box& outputs,
                   loops::Range channels, std::byte* buffer) const {
-  if (has_zeros_) std::fill_n(buffer, buffer_bytes(), std::byte{0});
+  if (has_zeros_) std::fill_n(buffer, buffer_bytes(), flips_ ? kernels::sign_bit : std::byte{0});
   Dims runs;
   for (int axis = 0; axis < 3; ++axis)
     runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
@@ -102,6 +108,7 @@ void Patch::stage(const Geometry& geometry, const std::byte* input, const loops:
       pad_pixels_(pixels, source.strides[channel_dim]);
     });
   });
+  if (flips_) kernels::flip_signs_kernel(isa_)(buffer, buffer_bytes());
 }
 
 }  // namespace ranvier::ops::conv

@@ -51,6 +51,7 @@ class Patch {
 
  private:
   Isa isa_;
+  bool flips_;  ///< The input's bytes have the other sign than the kernel's.
   kernels::PadPixels pad_pixels_;
   bool has_zeros_;
   bool staged_;

@@ -207,6 +207,8 @@ constexpr Candidate candidates[] = {
     {"winograd_6", with_float_bias<by_phases<winograd<6>>>, Algorithm::winograd},
 };
 
+constexpr Candidate quantized_candidates[] = {{"direct", by_phases<direct>, Algorithm::direct}};
+
 }  // namespace
 
 conv::TransposedAxes make_axes(const Problem& problem) {
@@ -230,6 +232,7 @@ constexpr Family conv_transpose_family{.input_names = conv_transpose::input_name
                                        .preferred_weights = conv_transpose::preferred_weights,
                                        .candidates = conv_transpose::candidates,
                                        .reference = conv_transpose::plan_reference};
-constexpr Family quantized_conv_transpose_family = quantized_family(conv_transpose_family, {});
+constexpr Family quantized_conv_transpose_family =
+    quantized_family(conv_transpose_family, conv_transpose::quantized_candidates);
 
 }  // namespace ranvier::ops

@@ -9,6 +9,7 @@
 #include "ops/conv/foresight.h"
 #include "ops/conv/phases.h"
 #include "ops/conv_transpose/conv_transpose.h"
+#include "ops/requantizer.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::conv_transpose {
@@ -49,8 +50,11 @@ class Direct final : public Computation {
         g_(stacked ? stack_phases(geometry) : geometry),
         tile_(tile),
         finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
-        rounding_(stacked ? loops::Rounding() : loops::Rounding(finisher_, cpu.isa)),
-        panels_(tile, cpu.isa, g_.weights_for(tile, problem.constant_weights)),
+        rounding_(stacked || tile.multiplies_bytes() ? loops::Rounding()
+                                                     : loops::Rounding(finisher_, cpu.isa)),
+        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
+        panels_(tile, cpu.isa,
+                g_.weights_for(tile, problem.constant_weights, requantizer_.shifts_input())),
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, conv::Patch::Format::of(tile), grid_.largest(), inputs_of(0).count),
         foresight_(problem, cpu, rounding_) {
@@ -58,9 +62,9 @@ class Direct final : public Computation {
     const Index positions = product(grid_.largest());
     Dims outputs = g_.most_outputs(grid_.largest());
     outputs[channel_dim] = stacked ? g_.group_outputs() : panels_.columns(0).count;
-    values_ = stacked     ? Layout::dense(DataType::float32, outputs, channel_dim)
-              : rounding_ ? finisher_.output()
-                          : finisher_.values_layout(outputs);
+    values_ = stacked            ? Layout::dense(DataType::float32, outputs, channel_dim)
+              : needs_finisher() ? finisher_.values_layout(outputs)
+                                 : finisher_.output();
     if (rounding_) outputs = {positions, loops::Rounding::stride(panels_.width())};
 
     runtime::ScratchLayout scratch;
@@ -69,8 +73,12 @@ class Direct final : public Computation {
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     if (stacked || finisher_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
-    needs_ = {estimate_cycles(problem, cpu.isa), scratch.bytes(), panels_.packed_bytes(),
-              panels_.form() << 1 | (stacked ? 1U : 0U), finisher_.heap_bytes()};
+    needs_ = {estimate_cycles(problem, cpu.isa),
+              scratch.bytes(),
+              panels_.packed_bytes(),
+              panels_.form() << 1 | (stacked ? 1U : 0U),
+              finisher_.heap_bytes(),
+              requantizer_.shared_bytes()};
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -78,6 +86,7 @@ class Direct final : public Computation {
   }
 
   void run(const Call& call) const override {
+    requantizer_.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 8 * tile_.max_rows,
                                     stacked_ ? 1 : panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -89,6 +98,7 @@ class Direct final : public Computation {
   }
 
  private:
+  bool needs_finisher() const { return !rounding_ && !requantizer_.stores_output(); }
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// A box's inputs and unfinished outputs stay in L2, unless that would leave so few positions
@@ -134,7 +144,9 @@ class Direct final : public Computation {
                                   ? 0
                                   : loops::copy_cycles(isa, values, values_, channel_dim) +
                                         (pixels < values ? 4 * pixels * finisher_.passes() : 0);
-    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(values);
+    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
+                                 ? 0
+                                 : finisher_.cycles(values);
     return std::max(products, traffic) + unstacking + finishing +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
            (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
@@ -152,10 +164,12 @@ class Direct final : public Computation {
     const conv::Patch::Corner corner = patch_.corner(input, box, inputs.first, stage_.in(scratch));
 
     kernels::TileArguments arguments{.a = corner.data, .groups = g_.lanes()};
-    panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments);
     box.origin[channel_dim] = panels_.columns(panel).first;
-    box.extent[channel_dim] = arguments.columns;
+    box.extent[channel_dim] = panels_.columns(panel).count;
     const conv::Phases phases(g_, box, values_.strides);
+    kernels::IntegerEnding ending = requantizer_.at(call, phases.outputs());
+    panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments,
+                   &ending);
     const loops::Finisher::Target target =
         stacked_ ? loops::Finisher::Target{buffer_.in(scratch) + box.origin[channel_dim], {}}
                  : finisher_.target(call, phases.outputs().origin, buffer_.in(scratch));
@@ -181,7 +195,9 @@ class Direct final : public Computation {
             (which == phases.count() ? next_panel : reinterpret_cast<std::uintptr_t>(arguments.b)) +
             static_cast<std::uintptr_t>(next.weights_bytes(panels_));
       }
-      const auto [values, finish] = target.moved(rounding_ ? 0 : phase.values_offset, 0);
+      const auto [values, finish] = target.moved(needs_finisher() ? phase.values_offset : 0, 0);
+      const kernels::IntegerEnding of_phase = ending.moved(phase.values_offset);
+      arguments.integers = &of_phase;
       arguments.c = values;
       arguments.finish = finish;
       const Index offset = corner.offset + dot(phase.positions.origin, patch_.output_steps()) -
@@ -191,7 +207,8 @@ class Direct final : public Computation {
           {phase, phase.positions, offset, phases.value_steps()}, rows, arguments,
           rounding_.at(call, values_, phases.outputs().origin, phase.values_offset));
     }
-    if (!stacked_ && !rounding_) finisher_.finish(call, phases.outputs(), target.values, values_);
+    if (!stacked_ && needs_finisher())
+      finisher_.finish(call, phases.outputs(), target.values, values_);
   }
 
   Box stack_outputs(Box positions) const {
@@ -219,6 +236,7 @@ class Direct final : public Computation {
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Rounding rounding_;
+  Requantizer requantizer_;
   loops::Panels panels_;
   loops::Grid grid_;  // Of positions.
   conv::Patch patch_;

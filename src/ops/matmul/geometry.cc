@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/checks.h"
+#include "ops/quantized.h"
 
 namespace ranvier::ops::matmul {
 namespace {
@@ -57,7 +58,9 @@ Geometry::Geometry(const Problem& problem) {
   b = Layout::broadcast(second, second.rank()).select(b_dims);
   if (problem.inputs[2].present()) {
     check_broadcasts_to("bias", problem.inputs[2], output_shape());
-    bias = Layout::broadcast(problem.inputs[2], output_rank).select(output_dims);
+    // A quantized product adds its bias with its scales.
+    if (!is_quantized_product(problem.op))
+      bias = Layout::broadcast(problem.inputs[2], output_rank).select(output_dims);
   }
 }
 

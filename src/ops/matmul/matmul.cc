@@ -105,6 +105,8 @@ constexpr Candidate candidates[] = {
     {"small", plan_small},
 };
 
+constexpr Candidate quantized_candidates[] = {{"tiled", plan_tiled}};
+
 constexpr Family family_with(std::span<const std::string_view> input_names) {
   return {.input_names = input_names,
           .required_inputs = 2,
@@ -122,7 +124,9 @@ namespace ranvier::ops {
 
 constexpr Family matmul_family = matmul::family_with(matmul::matmul_inputs);
 constexpr Family linear_family = matmul::family_with(matmul::linear_inputs);
-constexpr Family quantized_matmul_family = quantized_family(matmul_family, {});
-constexpr Family quantized_linear_family = quantized_family(linear_family, {});
+constexpr Family quantized_matmul_family =
+    quantized_family(matmul_family, matmul::quantized_candidates);
+constexpr Family quantized_linear_family =
+    quantized_family(linear_family, matmul::quantized_candidates);
 
 }  // namespace ranvier::ops

@@ -1,9 +1,10 @@
 // The blocked product. A task takes a box of rows, which stays in L2, through a range of panels.
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "kernels/quads.h"
 #include "loops/copy.h"
 #include "loops/panels.h"
 #include "loops/product.h"
@@ -12,6 +13,7 @@
 #include "ops/matmul/geometry.h"
 #include "ops/matmul/matmul.h"
 #include "ops/precision.h"
+#include "ops/requantizer.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::matmul {
@@ -44,9 +46,11 @@ class Tiled final : public Computation {
         tile_(tile),
         finisher_(problem, cpu.isa, geometry.frame()),
         // A generated tile must get the calls that were rehearsed.
-        rounding_(tile.generated == nullptr ? loops::Rounding(finisher_, cpu.isa)
-                                            : loops::Rounding()),
-        panels_(tile_, cpu.isa, b_operand(problem, geometry)),
+        rounding_(tile.generated == nullptr && !tile.multiplies_bytes()
+                      ? loops::Rounding(finisher_, cpu.isa)
+                      : loops::Rounding()),
+        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
+        panels_(tile_, cpu.isa, b_operand(problem, geometry, requantizer_.shifts_input())),
         steps_(ceil_div(geometry.depth, tile_.step_elements())) {
     const int columns = g_.column_dim();
     stages_a_ = g_.a.type != tile_.type || g_.a.blocked() ||
@@ -83,6 +87,7 @@ class Tiled final : public Computation {
     needs_.packed_bytes = panels_.packed_bytes();
     needs_.packed_form = panels_.form();
     needs_.heap_bytes = finisher_.heap_bytes();
+    needs_.shared_bytes = requantizer_.shared_bytes();
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -90,6 +95,7 @@ class Tiled final : public Computation {
   }
 
   void run(const Call& call) const override {
+    requantizer_.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.shape) / g_.columns(), 16 * tile_.max_rows,
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -112,12 +118,13 @@ class Tiled final : public Computation {
   }
 
  private:
-  static loops::Panels::Operand b_operand(const Problem& problem, const Geometry& g) {
+  static loops::Panels::Operand b_operand(const Problem& problem, const Geometry& g, bool summed) {
     Dims extent = Dims::filled(g.shape.size(), 1);
     extent[g.row_dim()] = g.depth;
     extent[g.column_dim()] = g.columns();
     return {g.b,         extent, g.column_dim(),
-            g.row_dim(), 1,      problem.constant_weights && g.b_input == weights_input};
+            g.row_dim(), 1,      problem.constant_weights && g.b_input == weights_input,
+            summed};
   }
 
   void lay_out_scratch(Dims largest) {
@@ -127,8 +134,10 @@ class Tiled final : public Computation {
     c_rows_ = scratch.reserve<Index>(rows);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     largest[g_.column_dim()] = panels_.width();
-    values_ = rounding_ ? finisher_.output() : finisher_.values_layout(largest);
-    if (finisher_.buffered())
+    row_terms_ = scratch.reserve<std::byte>(requantizer_.row_bytes(rows));
+    values_ = rounding_ || requantizer_.stores_output() ? finisher_.output()
+                                                        : finisher_.values_layout(largest);
+    if (finisher_.buffered() && !requantizer_.stores_output())
       buffer_ = scratch.reserve<float>(rows * loops::Rounding::stride(panels_.width()));
     if (stages_a_) {
       largest[g_.column_dim()] = odd_lines(steps_) * tile_.step_elements();
@@ -174,7 +183,9 @@ class Tiled final : public Computation {
             : 0;
     const double traffic = loops::traffic_cycles(
         (rows + columns) * static_cast<double>(g_.depth * size_of(g_.b.type)));
-    const double finishing = rounding_.in_registers(tile_) ? 0 : finisher_.cycles(rows * columns);
+    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
+                                 ? 0
+                                 : finisher_.cycles(rows * columns);
     return 100 + std::max(products, traffic) + staging + finishing +
            (packs ? panels_.pack_cycles() : 0);
   }
@@ -184,15 +195,21 @@ class Tiled final : public Computation {
     if (!stages_a_) return a + g_.a.offset(rows.origin) * size_of(g_.a.type);
     std::byte* const stage = stage_.in(scratch);
     if (staged) return stage;
+    const bool flips = tile_.multiplies_bytes() && g_.a.type != tile_.type;
     if (g_.depth % tile_.step_elements() != 0) {
       const Index last_step = (steps_ - 1) * kernels::step_bytes;
       for (const Index row : std::span(a_rows_.in(scratch), product(rows.extent))) {
-        std::memset(stage + row + last_step, 0, kernels::step_bytes);
+        std::fill_n(stage + row + last_step, kernels::step_bytes,
+                    flips ? kernels::sign_bit : std::byte{0});
       }
     }
     Dims extent = rows.extent;
     extent[g_.column_dim()] = g_.depth;
     loops::copy(isa_, extent, {a, g_.a, rows.origin}, {stage, staged_});
+    if (flips) {
+      const Index last_row = a_rows_.in(scratch)[product(rows.extent) - 1];
+      kernels::flip_signs_kernel(isa_)(stage, last_row + steps_ * kernels::step_bytes);
+    }
     return stage;
   }
 
@@ -209,9 +226,10 @@ class Tiled final : public Computation {
                                   call.packed, panel_.in(scratch)};
 
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
-      panels_.select(panel, b, arguments);
       box.origin[g_.column_dim()] = panels_.columns(panel).first;
-      box.extent[g_.column_dim()] = arguments.columns;
+      box.extent[g_.column_dim()] = panels_.columns(panel).count;
+      kernels::IntegerEnding ending = requantizer_.at(call, box, row_terms_.in(scratch));
+      panels_.select(panel, b, arguments, &ending);
       const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
@@ -222,7 +240,7 @@ class Tiled final : public Computation {
         rounding_.at(call, values_, box.origin).multiply(tile_, {.run_steps = steps_}, arguments);
       } else {
         loops::multiply(tile_, {.run_steps = steps_}, arguments);
-        finisher_.finish(call, box, values, values_);
+        if (!requantizer_.stores_output()) finisher_.finish(call, box, values, values_);
       }
     }
   }
@@ -232,6 +250,7 @@ class Tiled final : public Computation {
   kernels::Tile tile_;
   loops::Finisher finisher_;
   loops::Rounding rounding_;
+  Requantizer requantizer_;
   loops::Panels panels_;
   Index steps_;
   bool stages_a_ = false;
@@ -242,6 +261,7 @@ class Tiled final : public Computation {
   runtime::Slot<Index> c_rows_;
   runtime::Slot<std::byte> panel_;
   runtime::Slot<std::byte> stage_;
+  runtime::Slot<std::byte> row_terms_;
   runtime::Slot<float> buffer_;
 };
 
@@ -254,7 +274,7 @@ Offer offer_tiled(const Problem& problem, const runtime::Cpu& cpu, const Geometr
   };
   if (fastest.type == DataType::float32) return in_float32();
   Offer native = offer<Tiled>(problem, cpu, geometry, fastest);
-  if (problem.inputs[weights_input].type() == fastest.type) return native;
+  if (size_of(problem.inputs[weights_input].type()) == size_of(fastest.type)) return native;
   // Rounding both operands may cost more than it saves.
   Offer full = in_float32();
   return std::move(full.computation->needs().cycles <= native.computation->needs().cycles ? full

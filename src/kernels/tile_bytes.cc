@@ -1,0 +1,114 @@
+// The tile for 8-bit integers: four bytes of A, broadcast, times four of each column of B.
+
+#define RANVIER_SKIPPED_TARGETS HWY_SVE  // Its ending keeps arrays of vectors.
+#include "kernels/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/tile_bytes.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/requantize-inl.h"
+#include "kernels/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::kernels::HWY_NAMESPACE {
+namespace {
+
+/// The int32 sums travel through the tile as the bits of floats.
+struct ByteShape : BroadcastShape {
+  static constexpr bool needs_padding = true;
+  static constexpr bool ends_itself = true;
+  static constexpr int shallow_sums = 24;
+
+  static HWY_INLINE Vector load_b(const StepPlace& place, int vector) {
+    return load(reinterpret_cast<const float*>(place.b) + vector * float_lanes());
+  }
+
+  template <int Rows>
+  static HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row) {
+    const std::uint8_t* const addend = arguments.integers->addend;
+    if (addend == nullptr) return;
+    unrolled<Rows>([&](int each) { __builtin_prefetch(addend + arguments.c_rows[row + each]); });
+  }
+
+  template <int Vectors, class... Each>
+  static HWY_INLINE void end(const TileArguments& arguments, Index row, Each... sums) {
+    const IntegerEnding& ending = *arguments.integers;
+    const Index stride = Vectors * float_lanes();
+    std::int32_t* const first = ending.sums + (ending.keeps_rows ? row * stride : 0);
+    std::int32_t* at = first;
+    const auto next = [&]() HWY_ATTR { return std::exchange(at, at + float_lanes()); };
+    if (ending.continues) {
+      ((sums =
+            hn::BitCast(Floats(), hn::Add(hn::BitCast(Sums(), sums), hn::LoadU(Sums(), next())))),
+       ...);
+      at = first;
+    }
+    (hn::StoreU(hn::BitCast(Sums(), sums), Sums(), next()), ...);
+    if (ending.requantize != nullptr)
+      ending.requantize(first, stride, arguments, row, sizeof...(sums) / Vectors);
+  }
+};
+
+/// For CPUs with no dot product of bytes. x86's product of byte pairs saturates, so the even and
+/// the odd bytes are widened, and multiplied as 16-bit pairs. Both halves of B stay in registers.
+struct WidenedBytes : ByteShape {
+  static constexpr int max_rows(int vectors) { return vectors == 1 ? 6 : 4; }
+
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Whole /*count*/, Vector sum) {
+    const hn::Repartition<std::int16_t, Floats> d;
+    const hn::RebindToUnsigned<decltype(d)> halves;
+    const auto a = hn::BitCast(halves, broadcast_word(place.a + place.at));
+    const auto b = hn::BitCast(d, load_b(place, vector));
+    const auto even =
+        hn::WidenMulPairwiseAdd(Sums(), hn::BitCast(d, hn::And(a, hn::Set(halves, 0xFF))),
+                                hn::ShiftRight<8>(hn::ShiftLeft<8>(b)));
+    const auto odd =
+        hn::WidenMulPairwiseAdd(Sums(), hn::BitCast(d, hn::ShiftRight<8>(a)), hn::ShiftRight<8>(b));
+    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Sums(), sum), hn::Add(even, odd)));
+  }
+};
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+/// Highway has no target for AVX-VNNI, and none for AVX-512 with only this more.
+struct VnniBytes : ByteShape {
+  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
+                                 Whole /*count*/, Vector sum) {
+    const Vector a = broadcast_word(place.a + place.at);
+    const Vector b = load_b(place, vector);
+#if HWY_TARGET == HWY_AVX2
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
+    return sum;
+  }
+};
+#endif
+
+template <class Step>
+Tile tile_for(DataType a_type) {
+  Tile tile = tile_of<Step>(a_type);
+  tile.b_type = DataType::int8;
+  return tile;
+}
+
+Tile find_byte_tile([[maybe_unused]] Isa isa) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  if (isa != Isa::avx2 && isa != Isa::avx512) return tile_for<VnniBytes>(DataType::uint8);
+#endif
+  return tile_for<WidenedBytes>(DataType::uint8);
+}
+
+}  // namespace
+}  // namespace ranvier::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::kernels {
+
+Tile byte_tile(Isa isa) { return RANVIER_CHOOSE(isa, find_byte_tile)(isa); }
+
+}  // namespace ranvier::kernels
+#endif
