@@ -7,48 +7,11 @@
 #define HWY_TARGET_INCLUDE "kernels/tile_bytes.cc"
 #include <hwy/foreach_target.h>
 
-#include "kernels/requantize-inl.h"
-#include "kernels/tile-inl.h"
+#include "kernels/tile_bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
-
-/// The int32 sums travel through the tile as the bits of floats.
-struct ByteShape : BroadcastShape {
-  static constexpr bool needs_padding = true;
-  static constexpr bool ends_itself = true;
-  static constexpr int shallow_sums = 24;
-
-  static HWY_INLINE Vector load_b(const StepPlace& place, int vector) {
-    return load(reinterpret_cast<const float*>(place.b) + vector * float_lanes());
-  }
-
-  template <int Rows>
-  static HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row) {
-    const std::uint8_t* const addend = arguments.integers->addend;
-    if (addend == nullptr) return;
-    unrolled<Rows>([&](int each) { __builtin_prefetch(addend + arguments.c_rows[row + each]); });
-  }
-
-  template <int Vectors, class... Each>
-  static HWY_INLINE void end(const TileArguments& arguments, Index row, Each... sums) {
-    const IntegerEnding& ending = *arguments.integers;
-    const Index stride = Vectors * float_lanes();
-    std::int32_t* const first = ending.sums + (ending.keeps_rows ? row * stride : 0);
-    std::int32_t* at = first;
-    const auto next = [&]() HWY_ATTR { return std::exchange(at, at + float_lanes()); };
-    if (ending.continues) {
-      ((sums =
-            hn::BitCast(Floats(), hn::Add(hn::BitCast(Sums(), sums), hn::LoadU(Sums(), next())))),
-       ...);
-      at = first;
-    }
-    (hn::StoreU(hn::BitCast(Sums(), sums), Sums(), next()), ...);
-    if (ending.requantize != nullptr)
-      ending.requantize(first, stride, arguments, row, sizeof...(sums) / Vectors);
-  }
-};
 
 /// For CPUs with no dot product of bytes. x86's product of byte pairs saturates, so the even and
 /// the odd bytes are widened, and multiplied as 16-bit pairs. Both halves of B stay in registers.
@@ -86,13 +49,6 @@ struct VnniBytes : ByteShape {
   }
 };
 #endif
-
-template <class Step>
-Tile tile_for(DataType a_type) {
-  Tile tile = tile_of<Step>(a_type);
-  tile.b_type = DataType::int8;
-  return tile;
-}
 
 Tile find_byte_tile([[maybe_unused]] Isa isa) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
