@@ -61,8 +61,10 @@ Index depth_of(const Case& given) {
 
 /// Runs `given` as a layer on these tensors, and returns the candidate that it chose.
 std::string_view run_as_layer(const Case& given, List<ConstView> views, const View& output) {
-  const Layer layer(given.op, given.options, views[1], views.size() > 2 ? views[2] : ConstView());
-  const auto operands = views.subspan(std::min<std::size_t>(views.size(), 3));
+  const std::size_t own = std::min(views.size(), signature(given.op).inputs.size());
+  const Layer layer(given.op, given.options, views[1], views.size() > 2 ? views[2] : ConstView(),
+                    views.first(own).subspan(std::min<std::size_t>(own, 3)));
+  const auto operands = views.subspan(own);
   std::vector<TensorDesc> descs;
   for (const ConstView& operand : operands) descs.push_back(operand.desc);
   layer(views[0], output, operands);
