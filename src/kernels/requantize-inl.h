@@ -22,35 +22,51 @@ using Bytes = hn::Repartition<std::uint8_t, Floats>;
 /// Adding this rounds a small float, and leaves the integer in its low bits.
 inline constexpr float rounding_addend = 0x1.8p23F;
 
-HWY_INLINE Vector between(Vector value, float lower, float upper) {
-  return hn::Min(hn::Max(value, hn::Set(Floats(), lower)), hn::Set(Floats(), upper));
+/// The integer nearest to `value` within the bounds, in the low bits of each lane. Those bits rise
+/// with the value, so they are clamped as integers, for which a core has more units.
+HWY_INLINE hn::Vec<Sums> level_between(Vector value, float lower, float upper) {
+  const auto bits = [](Vector each) HWY_ATTR {
+    return hn::BitCast(Sums(), hn::Add(each, hn::Set(Floats(), rounding_addend)));
+  };
+  return hn::Min(hn::Max(bits(value), bits(hn::Set(Floats(), lower))),
+                 bits(hn::Set(Floats(), upper)));
 }
 
-/// The second half of `ByteSteps`. `addend` may be null.
+/// The level of a value after all of `steps`, if they do not continue.
+HWY_INLINE hn::Vec<Sums> first_level(Vector value, const ByteSteps& steps) {
+  return level_between(value, steps.lower, steps.upper);
+}
+
+/// The same, if they do. `addend` may be null.
 template <class Count>
-HWY_INLINE Vector continue_steps(Vector value, const ByteSteps& steps, const std::uint8_t* addend,
-                                 Count count) {
+HWY_INLINE hn::Vec<Sums> second_level(Vector value, const ByteSteps& steps,
+                                      const std::uint8_t* addend, Count count) {
   const Floats d;
-  const Vector rounder = hn::Set(d, steps.rounds_first ? rounding_addend : 0.0F);
-  value = hn::Sub(hn::Add(between(value, steps.lower, steps.upper), rounder), rounder);
+  value = steps.rounds_first
+              ? hn::Sub(hn::BitCast(d, first_level(value, steps)), hn::Set(d, rounding_addend))
+              : hn::Min(hn::Max(value, hn::Set(d, steps.lower)), hn::Set(d, steps.upper));
   Vector other = hn::Set(d, steps.shift);
   if (addend != nullptr) {
     const auto bytes = load_lanes(hn::Rebind<std::uint8_t, Floats>(), addend, count);
     const auto levels = hn::Xor(hn::PromoteTo(Sums(), bytes), hn::Set(Sums(), steps.addend_flip));
     other = hn::MulAdd(hn::ConvertTo(d, levels), hn::Set(d, steps.addend_scale), other);
   }
-  return between(hn::MulAdd(value, hn::Set(d, steps.rescale), other), steps.second_lower,
-                 steps.second_upper);
+  return level_between(hn::MulAdd(value, hn::Set(d, steps.rescale), other), steps.second_lower,
+                       steps.second_upper);
 }
 
-/// Rounds up to four vectors of values that are within their bounds, and stores `count` bytes.
+/// Without masks, this takes too much code to repeat for each row of a tile.
+template <class V>
+HWY_NOINLINE void store_some(V bytes, std::uint8_t* to, Index count) {
+  store_lanes(bytes, hn::DFromV<V>(), to, count);
+}
+
+/// Stores `count` bytes of up to four vectors of levels.
 template <std::size_t Vectors, class Count>
-HWY_INLINE void store_levels(const std::array<Vector, Vectors>& values, std::uint8_t zero_point,
-                             std::uint8_t* to, Count count) {
+HWY_INLINE void store_levels(const std::array<hn::Vec<Sums>, Vectors>& levels,
+                             std::uint8_t zero_point, std::uint8_t* to, Count count) {
   const auto word = [&](std::size_t i) HWY_ATTR {
-    const Vector value = values[std::min(i, Vectors - 1)];
-    return hn::BitCast(hn::RebindToUnsigned<Floats>(),
-                       hn::Add(value, hn::Set(Floats(), rounding_addend)));
+    return hn::BitCast(hn::RebindToUnsigned<Floats>(), levels[std::min(i, Vectors - 1)]);
   };
   const hn::Repartition<std::uint16_t, Floats> halves;
   const auto first = hn::OrderedTruncate2To(halves, word(0), word(1));
@@ -59,10 +75,16 @@ HWY_INLINE void store_levels(const std::array<Vector, Vectors>& values, std::uin
       hn::Add(hn::OrderedTruncate2To(Bytes(), first, second), hn::Set(Bytes(), zero_point));
   constexpr std::size_t whole = Vectors * hn::MaxLanes(Floats());
   const hn::CappedTag<std::uint8_t, std::bit_ceil(whole)> d;
-  if constexpr (std::is_same_v<Count, Whole> && Vectors == 3) {
-    hn::StoreN(bytes, Bytes(), to, whole);
+  const auto narrowed = hn::ResizeBitCast(d, bytes);
+  Index stored = whole;
+  if constexpr (std::is_same_v<Count, Index>) stored = count;
+  constexpr bool has_masks = HWY_ARCH_X86 && vector_registers == 32;
+  if (Vectors != 3 && (has_masks ? std::is_same_v<Count, Whole> : stored == whole)) {
+    hn::StoreU(narrowed, d, to);
+  } else if constexpr (has_masks) {
+    store_lanes(narrowed, d, to, stored);
   } else {
-    store_lanes(hn::ResizeBitCast(d, bytes), d, to, count);
+    store_some(narrowed, to, stored);
   }
 }
 

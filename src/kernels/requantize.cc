@@ -18,7 +18,6 @@ constexpr int sum_lanes = hn::MaxLanes(Sums());
 struct SumRows {
   const std::int32_t* sums;
   Index stride;
-  Index first;
   Index count;
 };
 
@@ -81,8 +80,8 @@ HWY_INLINE void to_bytes(SumRows rows, const TileArguments& arguments, Count col
   const std::uint8_t* const addend = ending.addend;
   const Index* const offsets = arguments.c_rows;
   const auto for_each_row = [&](const auto& bounded) HWY_ATTR {
-    for (Index row = rows.first; row < rows.first + rows.count; ++row, rows.sums += rows.stride) {
-      std::array<Vector, Vectors> levels;  // NOLINT(*-member-init)
+    for (Index row = 0; row < rows.count; ++row, rows.sums += rows.stride) {
+      std::array<hn::Vec<Sums>, Vectors> levels;  // NOLINT(*-member-init)
       const Index offset = offsets[row];
       unrolled<Vectors>([&](auto v) HWY_ATTR {
         levels[v] = bounded(values.scaled(rows.sums, row, v), offset, v);
@@ -92,13 +91,13 @@ HWY_INLINE void to_bytes(SumRows rows, const TileArguments& arguments, Count col
   };
   if (steps.continues) {
     for_each_row([&](Vector value, Index offset, auto v) HWY_ATTR {
-      return continue_steps(value, steps,
-                            addend == nullptr ? addend : addend + offset + v * sum_lanes,
-                            lanes_at<v, Vectors>(columns));
+      return second_level(value, steps,
+                          addend == nullptr ? addend : addend + offset + v * sum_lanes,
+                          lanes_at<v, Vectors>(columns));
     });
   } else {
     for_each_row([&](Vector value, Index /*offset*/, int /*v*/)
-                     HWY_ATTR { return between(value, steps.lower, steps.upper); });
+                     HWY_ATTR { return first_level(value, steps); });
   }
 }
 
@@ -108,7 +107,7 @@ HWY_INLINE void to_words(SumRows rows, const TileArguments& arguments, Count col
   const bool scales = arguments.integers->multipliers != nullptr;
   const Finish finish = arguments.finish;
   float* const c = arguments.c;
-  for (Index row = rows.first; row < rows.first + rows.count; ++row, rows.sums += rows.stride) {
+  for (Index row = 0; row < rows.count; ++row, rows.sums += rows.stride) {
     const Index offset = arguments.c_rows[row];
     unrolled<Vectors>([&](auto v) HWY_ATTR {
       const auto count = lanes_at<v, Vectors>(columns);
@@ -125,19 +124,17 @@ HWY_INLINE void to_words(SumRows rows, const TileArguments& arguments, Count col
 
 template <int Vectors, bool HasRowTerms, class Count>
 HWY_NOINLINE HWY_FLATTEN void end_rows(const std::int32_t* sums, Index stride,
-                                       const TileArguments& arguments, Index first_row,
-                                       Index rows) {
+                                       const TileArguments& arguments) {
   Count columns{};
   if constexpr (std::is_same_v<Count, Index>) columns = arguments.columns;
   if (arguments.integers->bytes != nullptr) {
-    to_bytes<Vectors, HasRowTerms>({sums, stride, first_row, rows}, arguments, columns);
+    to_bytes<Vectors, HasRowTerms>({sums, stride, arguments.rows}, arguments, columns);
   } else {
-    to_words<Vectors, HasRowTerms>({sums, stride, first_row, rows}, arguments, columns);
+    to_words<Vectors, HasRowTerms>({sums, stride, arguments.rows}, arguments, columns);
   }
 }
 
-void requantize(const std::int32_t* sums, Index stride, const TileArguments& arguments,
-                Index first_row, Index rows) {
+void requantize(const std::int32_t* sums, Index stride, const TileArguments& arguments) {
   static constexpr Requantize common[] = {end_rows<1, false, Whole>, end_rows<2, false, Whole>,
                                           end_rows<3, false, Whole>, end_rows<4, false, Whole>};
   static constexpr Requantize general[] = {end_rows<1, true, Index>, end_rows<2, true, Index>,
@@ -145,8 +142,7 @@ void requantize(const std::int32_t* sums, Index stride, const TileArguments& arg
   const IntegerEnding& ending = *arguments.integers;
   const bool is_common = arguments.columns % sum_lanes == 0 && ending.row_zeros == nullptr &&
                          ending.row_sums == nullptr && ending.row_scales == nullptr;
-  (is_common ? common : general)[(arguments.columns - 1) / sum_lanes](sums, stride, arguments,
-                                                                      first_row, rows);
+  (is_common ? common : general)[(arguments.columns - 1) / sum_lanes](sums, stride, arguments);
 }
 
 }  // namespace

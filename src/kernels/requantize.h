@@ -29,9 +29,8 @@ struct ByteSteps {
   std::uint8_t zero_point = 0;  ///< The output's, as its bits.
 };
 
-/// Ends `rows` rows of sums, `stride` apart, which are the rows of `arguments` from `first_row` on.
-using Requantize = void (*)(const std::int32_t* sums, Index stride, const TileArguments& arguments,
-                            Index first_row, Index rows);
+/// Ends the sums of the rows of `arguments`, which are `stride` apart.
+using Requantize = void (*)(const std::int32_t* sums, Index stride, const TileArguments& arguments);
 
 /// For one panel. Arrays with a value for each column can be read to the end of their last vector.
 struct IntegerEnding {
@@ -55,12 +54,11 @@ struct IntegerEnding {
   const std::uint8_t* addend = nullptr;  ///< Laid out as `bytes` is, and may be the same.
   ByteSteps steps{};
 
-  /// Null leaves the sums in `sums`.
   Requantize requantize = nullptr;
-  /// Where a tile puts its sums, in rows of whole vectors. Unless it `keeps_rows`, all tiles use
-  /// the first rows. If it `continues`, it adds what is there.
+  /// Where a tile leaves its sums, in rows of whole vectors. If it `continues`, it adds what is
+  /// there. A tile that `rounds_to` bytes may get null, and then stores `bytes` itself; there are
+  /// no terms for rows then, and the steps do not continue.
   std::int32_t* sums = nullptr;
-  bool keeps_rows = false;
   bool continues = false;
 
   // What `loops::multiply` derives `offsets` and `column_sums` from.

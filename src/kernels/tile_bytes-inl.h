@@ -25,16 +25,18 @@ struct ByteShape : BroadcastShape {
 
   template <int Rows>
   static HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row) {
-    const std::uint8_t* const addend = arguments.integers->addend;
-    if (addend == nullptr) return;
-    unrolled<Rows>([&](int each) { __builtin_prefetch(addend + arguments.c_rows[row + each]); });
+    const IntegerEnding& ending = *arguments.integers;
+    for (const std::uint8_t* const bytes :
+         {ending.addend, static_cast<const std::uint8_t*>(ending.bytes)}) {
+      if (bytes != nullptr)
+        unrolled<Rows>([&](int each) { __builtin_prefetch(bytes + arguments.c_rows[row + each]); });
+    }
   }
 
   template <int Vectors, class... Each>
   static HWY_INLINE void end(const TileArguments& arguments, Index row, Each... sums) {
     const IntegerEnding& ending = *arguments.integers;
-    const Index stride = Vectors * float_lanes();
-    std::int32_t* const first = ending.sums + (ending.keeps_rows ? row * stride : 0);
+    std::int32_t* const first = ending.sums + row * Vectors * float_lanes();
     std::int32_t* at = first;
     const auto next = [&]() HWY_ATTR { return std::exchange(at, at + float_lanes()); };
     if (ending.continues) {
@@ -44,8 +46,6 @@ struct ByteShape : BroadcastShape {
       at = first;
     }
     (hn::StoreU(hn::BitCast(Sums(), sums), Sums(), next()), ...);
-    if (ending.requantize != nullptr)
-      ending.requantize(first, stride, arguments, row, sizeof...(sums) / Vectors);
   }
 };
 

@@ -47,12 +47,43 @@ struct VnniBytes : ByteShape {
 #endif
     return sum;
   }
+
+  /// Its products are so quick that a trip through memory would show beside a shallow sum.
+  template <int Vectors, class... Each>
+  static HWY_INLINE void end(const TileArguments& arguments, Index row, Each... each) {
+    const IntegerEnding& ending = *arguments.integers;
+    if (ending.sums != nullptr) return ByteShape::end<Vectors>(arguments, row, each...);
+    const std::array sums{each...};
+    const ByteSteps steps = ending.steps;
+    std::uint8_t* const bytes = ending.bytes;
+    const std::int32_t* const offsets = ending.offsets;
+    const float* const multipliers = ending.multipliers;
+    const float* const biases = ending.biases;
+    const Index* const rows = arguments.c_rows + row;
+    const Index columns = arguments.columns;
+    unrolled<sizeof...(each) / Vectors>([&](int r) HWY_ATTR {
+      std::array<hn::Vec<Sums>, Vectors> levels;  // NOLINT(*-member-init)
+      unrolled<Vectors>([&](int v) HWY_ATTR {
+        const Index at = v * float_lanes();
+        const auto sum =
+            hn::Add(hn::BitCast(Sums(), sums[r * Vectors + v]), hn::LoadU(Sums(), offsets + at));
+        levels[v] = first_level(
+            hn::MulAdd(hn::ConvertTo(Floats(), sum), load(multipliers + at), load(biases + at)),
+            steps);
+      });
+      store_levels(levels, steps.zero_point, bytes + rows[r], columns);
+    });
+  }
 };
 #endif
 
 Tile find_byte_tile([[maybe_unused]] Isa isa) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  if (isa != Isa::avx2 && isa != Isa::avx512) return tile_for<VnniBytes>(DataType::uint8);
+  if (isa != Isa::avx2 && isa != Isa::avx512) {
+    Tile tile = tile_for<VnniBytes>(DataType::uint8);
+    tile.rounds_to = DataType::uint8;
+    return tile;
+  }
 #endif
   return tile_for<WidenedBytes>(DataType::uint8);
 }

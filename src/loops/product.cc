@@ -15,8 +15,6 @@ using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
 
-const Index max_byte_chain_steps = getenv("CH") ? atoi(getenv("CH")) : 4096;
-
 void run_tile(const Tile& tile, const TileArguments& arguments) {
   if (tile.generated == nullptr) {
     tile.run(arguments);
@@ -48,8 +46,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
         b_stride_(b_stride),
         left_(depth.steps()) {
     // Integer sums are exact, so only the room for segments limits them.
-    if (tile.multiplies_bytes())
-      chain_steps_ = std::min(max_byte_chain_steps, (max_chain_steps - 1) * depth.run_steps);
+    if (tile.multiplies_bytes()) chain_steps_ = (max_chain_steps - 1) * depth.run_steps;
     if (left_ <= chain_steps_) return;
     if (tile.generated != nullptr) {
       within_runs_ = depth.run_steps > max_chain_steps;
@@ -184,22 +181,21 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
 }
 
 /// The most rows whose integer sums are kept at a time.
-constexpr Index max_kept_rows = 96;
+constexpr Index max_kept_rows = 48;
 constexpr Index max_byte_columns = 64;
 
-/// Runs the chains on rows that the ending can keep, or on any number if there is only one chain.
-void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments, IntegerEnding ending) {
+/// Leaves the sums over all of `depth` in `ending.sums`.
+void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments,
+                     IntegerEnding& ending) {
   join_runs(depth, step_bytes, arguments.b_stride);
   Chains chains(tile, depth, arguments.b_stride);
-  const kernels::Requantize requantize = ending.requantize;
   const std::uintptr_t next_panel = arguments.next_b;
   arguments.integers = &ending;
-  ending.keeps_rows = requantize == nullptr || !chains.single();
+  ending.continues = false;
   do {
     const std::uintptr_t next_chain = reinterpret_cast<std::uintptr_t>(arguments.b) +
                                       static_cast<std::uintptr_t>(chains.next(arguments));
     arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
-    ending.requantize = chains.done() ? requantize : nullptr;
     tile.run(arguments);
     ending.continues = true;
   } while (!chains.done());
@@ -252,36 +248,41 @@ void sum_columns(const Depth& depth, const TileArguments& arguments, std::int32_
   }
   ending.offsets = offsets.data();
   ending.column_sums = column_sums.data();
-  ending.sums = sums.data();
-  Depth joined = depth;
-  join_runs(joined, step_bytes, whole.b_stride);
-  if (ending.weight_zeros == nullptr && Chains(tile, joined, whole.b_stride).single()) {
-    sum_byte_chains(tile, joined, whole, ending);
+  const bool plain = ending.bytes != nullptr && !ending.steps.continues &&
+                     ending.weight_zeros == nullptr && ending.row_zeros == nullptr &&
+                     ending.row_scales == nullptr;
+  if (plain && tile.rounds_to != DataType::none && Chains(tile, depth, whole.b_stride).single()) {
+    sum_byte_chains(tile, depth, whole, ending);
     return;
   }
+  ending.sums = sums.data();
 
   std::array<std::int32_t, max_kept_rows> row_sums;  // NOLINT(*-member-init)
-  const Index parts = ceil_div(whole.rows, max_kept_rows);
-  for (Index index = 0; index < parts; ++index) {
-    const Range rows = even_part(whole.rows, parts, index);
-    TileArguments part = whole;
-    part.a_rows += rows.first;
-    part.c_rows += rows.first;
-    part.rows = rows.count;
-    if (index + 1 < parts) part.next_b = 0;
-    if (ending.row_zeros != nullptr) ending.row_zeros = whole.integers->row_zeros + rows.first;
-    if (ending.row_scales != nullptr) ending.row_scales = whole.integers->row_scales + rows.first;
+  constexpr Index most = max_kept_rows;
+  const Index height =
+      std::min(most, round_up(ceil_div(whole.rows, ceil_div(whole.rows, most)), tile.max_rows));
+  TileArguments part = whole;
+  part.integers = &ending;
+  for (Index first = 0; first < whole.rows; first += height) {
+    part.a_rows = whole.a_rows + first;
+    part.c_rows = whole.c_rows + first;
+    part.rows = std::min(height, whole.rows - first);
+    if (ending.row_zeros != nullptr) ending.row_zeros = whole.integers->row_zeros + first;
+    if (ending.row_scales != nullptr) ending.row_scales = whole.integers->row_scales + first;
     if (ending.weight_zeros != nullptr) {
       Depth of_ones = depth;
       for (Depth::Loop& loop : of_ones.loops) loop.b_bytes = 0;
+      IntegerEnding only_sums{.sums = sums.data()};
       sum_byte_chains(
           tile, of_ones,
           {.a = part.a, .a_rows = part.a_rows, .b = ones.data(), .rows = part.rows, .columns = 1},
-          {.sums = sums.data()});
-      for (Index row = 0; row < rows.count; ++row) row_sums[row] = sums[row * tile.lanes];
+          only_sums);
+      for (Index row = 0; row < part.rows; ++row) row_sums[row] = sums[row * tile.lanes];
       ending.row_sums = row_sums.data();
     }
-    sum_byte_chains(tile, joined, part, ending);
+    sum_byte_chains(tile, depth, part, ending);
+    ending.requantize(sums.data(), round_up(part.columns, tile.lanes), part);
+    part.next_b = 0;
   }
 }
 

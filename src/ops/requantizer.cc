@@ -170,7 +170,8 @@ void Requantizer::prepare(const Call& call) const {
   if (problem_->inputs[product_bias_input].type() == DataType::int32) {
     std::ranges::transform(biases, multipliers, biases.begin(), std::multiplies());
   } else {
-    for (float& bias : biases) bias /= output_scale_;
+    const float inverse = 1 / output_scale_;
+    for (float& bias : biases) bias *= inverse;
   }
 }
 

@@ -46,7 +46,8 @@ class Direct final : public Computation {
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
         foresight_(problem, cpu, rounding_) {
-    foresight_.outputs &= !rounding_.in_registers(tile);  // The tile fetches what it stores.
+    // The tile fetches what it stores.
+    foresight_.outputs &= !rounding_.in_registers(tile) && !requantizer_.stores_output();
     // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
     // ahead of a copy, though.
     foresight_.inputs &=
