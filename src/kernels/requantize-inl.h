@@ -68,14 +68,20 @@ HWY_INLINE void store_levels(const std::array<hn::Vec<Sums>, Vectors>& levels,
   const auto word = [&](std::size_t i) HWY_ATTR {
     return hn::BitCast(hn::RebindToUnsigned<Floats>(), levels[std::min(i, Vectors - 1)]);
   };
-  const hn::Repartition<std::uint16_t, Floats> halves;
-  const auto first = hn::OrderedTruncate2To(halves, word(0), word(1));
-  const auto second = Vectors > 2 ? hn::OrderedTruncate2To(halves, word(2), word(3)) : first;
-  const auto bytes =
-      hn::Add(hn::OrderedTruncate2To(Bytes(), first, second), hn::Set(Bytes(), zero_point));
   constexpr std::size_t whole = Vectors * hn::MaxLanes(Floats());
   const hn::CappedTag<std::uint8_t, std::bit_ceil(whole)> d;
-  const auto narrowed = hn::ResizeBitCast(d, bytes);
+  const hn::Repartition<std::uint16_t, Floats> halves;
+  auto narrowed = hn::Set(d, zero_point);
+  if constexpr (Vectors == 1) {
+    narrowed = hn::Add(narrowed, hn::TruncateTo(d, word(0)));
+  } else if constexpr (Vectors == 2) {
+    narrowed =
+        hn::Add(narrowed, hn::TruncateTo(d, hn::OrderedTruncate2To(halves, word(0), word(1))));
+  } else {
+    narrowed = hn::Add(narrowed,
+                       hn::OrderedTruncate2To(d, hn::OrderedTruncate2To(halves, word(0), word(1)),
+                                              hn::OrderedTruncate2To(halves, word(2), word(3))));
+  }
   Index stored = whole;
   if constexpr (std::is_same_v<Count, Index>) stored = count;
   constexpr bool has_masks = HWY_ARCH_X86 && vector_registers == 32;

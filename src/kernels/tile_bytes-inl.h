@@ -26,11 +26,15 @@ struct ByteShape : BroadcastShape {
   template <int Rows>
   static HWY_INLINE void fetch_outputs(const TileArguments& arguments, Index row) {
     const IntegerEnding& ending = *arguments.integers;
-    for (const std::uint8_t* const bytes :
-         {ending.addend, static_cast<const std::uint8_t*>(ending.bytes)}) {
-      if (bytes != nullptr)
-        unrolled<Rows>([&](int each) { __builtin_prefetch(bytes + arguments.c_rows[row + each]); });
-    }
+    // The CPU's own prefetcher follows rows that share their lines.
+    if (ending.bytes == nullptr || arguments.columns <= 32) return;
+    const std::uint8_t* const bytes = ending.bytes;
+    const std::uint8_t* const addend = ending.addend;
+    unrolled<Rows>([&](int each) {
+      const Index offset = arguments.c_rows[row + each];
+      __builtin_prefetch(bytes + offset);
+      if (addend != nullptr) __builtin_prefetch(addend + offset);
+    });
   }
 
   template <int Vectors, class... Each>

@@ -36,6 +36,10 @@ struct WidenedBytes : ByteShape {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 /// Highway has no target for AVX-VNNI, and none for AVX-512 with only this more.
 struct VnniBytes : ByteShape {
+  static constexpr int max_rows(int vectors) {
+    return vectors == 1 ? 10 : BroadcastShape::max_rows(vectors);
+  }
+
   static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
                                  Whole /*count*/, Vector sum) {
     const Vector a = broadcast_word(place.a + place.at);
@@ -61,17 +65,21 @@ struct VnniBytes : ByteShape {
     const float* const biases = ending.biases;
     const Index* const rows = arguments.c_rows + row;
     const Index columns = arguments.columns;
-    unrolled<sizeof...(each) / Vectors>([&](int r) HWY_ATTR {
-      std::array<hn::Vec<Sums>, Vectors> levels;  // NOLINT(*-member-init)
-      unrolled<Vectors>([&](int v) HWY_ATTR {
-        const Index at = v * float_lanes();
+    // A vector at a time, so that its columns' terms are loaded once.
+    constexpr int height = sizeof...(each) / Vectors;
+    std::array<std::array<hn::Vec<Sums>, Vectors>, height> levels;  // NOLINT(*-member-init)
+    unrolled<Vectors>([&](int v) HWY_ATTR {
+      const Index at = v * float_lanes();
+      unrolled<height>([&](int r) HWY_ATTR {
         const auto sum =
             hn::Add(hn::BitCast(Sums(), sums[r * Vectors + v]), hn::LoadU(Sums(), offsets + at));
-        levels[v] = first_level(
+        levels[r][v] = first_level(
             hn::MulAdd(hn::ConvertTo(Floats(), sum), load(multipliers + at), load(biases + at)),
             steps);
       });
-      store_levels(levels, steps.zero_point, bytes + rows[r], columns);
+    });
+    unrolled<height>([&](int r) HWY_ATTR {
+      store_levels(levels[r], steps.zero_point, bytes + rows[r], columns);
     });
   }
 };
