@@ -11,10 +11,10 @@ __all__ = ["cast", "reorder"]
 
 @native_as("cast", dtype="cast_dtype")
 def cast(input: ArrayT, dtype: object, *, out: Array | None = None) -> ArrayT:
-    """Return a copy of `input` in its own layout, as float32, bfloat16, float16, int64 or bool.
+    """Return a copy of `input` in its own layout, as a float, an integer or bool.
 
-    `dtype` is a name, or torch's or NumPy's type. To int64, a float drops its fraction and
-    saturates, and NaN gives 0.
+    `dtype` is a name, or torch's or NumPy's type. To int64 or int32, a float drops its fraction
+    and saturates, and NaN gives 0.
     """
 
 

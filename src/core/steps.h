@@ -22,6 +22,11 @@ struct Steps {
     return count;
   }
 
+  /// How many of an operator's `inputs` are its own. The steps' operands follow them.
+  int first_operand(const auto& inputs) const {
+    return static_cast<int>(inputs.size()) - operand_count();
+  }
+
   /// Whether any step has a quantization.
   bool quantized() const {
     bool found = false;
@@ -37,11 +42,11 @@ struct Steps {
   }
 
   /// Calls `visit(step, input)` in order. For a step with an operand, `input` is that operand's
-  /// place among the inputs, counting from `first_operand`.
+  /// place among the inputs, counting from `operand`.
   template <class Visit>
-  void for_each(int first_operand, const Visit& visit) const {
+  void for_each(int operand, const Visit& visit) const {
     if (epilogue == nullptr) return;
-    for (const Step& step : *epilogue) visit(step, step.takes_operand() ? first_operand++ : -1);
+    for (const Step& step : *epilogue) visit(step, step.takes_operand() ? operand++ : -1);
     if (activation.kind != Activation::none) visit(Step::apply(activation), -1);
   }
 };

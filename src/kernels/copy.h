@@ -10,8 +10,8 @@ namespace ranvier::kernels {
 /// destination = source, on any strides. The two do not overlap, or are the same elements.
 using CopyKernel = void (*)(const Stack& stack);
 
-/// For any two types. Within one it keeps every bit, but a bool becomes 0 or 1. To int64, a float
-/// drops its fraction and saturates, and NaN gives 0. To bool, all but zero is true.
+/// For any two types. Within one it keeps every bit, but a bool becomes 0 or 1. To int64 or int32,
+/// a float drops its fraction and saturates, and NaN gives 0. To bool, all but zero is true.
 CopyKernel copy_kernel(Isa isa, DataType source, DataType destination);
 
 /// destination += scale * source, or destination *= source, in float32. The destination's column

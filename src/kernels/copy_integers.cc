@@ -13,7 +13,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/copy_rows-inl.h"
+#include "kernels/copy_bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -43,8 +43,8 @@ HWY_INLINE To cast_one(From value) {
   } else if constexpr (std::is_same_v<From, float> && SmallInteger<To>) {
     return static_cast<To>(std::abs(value) < int32_limit ? static_cast<std::int32_t>(value) : 0);
   } else if constexpr (std::is_same_v<From, float>) {
-    using Limits = std::numeric_limits<Index>;
-    if (std::abs(value) < 0x1p63F) return static_cast<Index>(value);
+    using Limits = std::numeric_limits<To>;
+    if (std::abs(value) < -static_cast<float>(Limits::min())) return static_cast<To>(value);
     if (std::isnan(value)) return 0;
     return value > 0 ? Limits::max() : Limits::min();
   } else {
@@ -85,7 +85,7 @@ HWY_INLINE void cast_vector(const From* from, To* to) {
     const auto bit = hn::Min(x, hn::Set(Source(), 1));
     if constexpr (std::is_same_v<To, Byte>) {
       y = bit;
-    } else if constexpr (std::is_same_v<To, Index>) {
+    } else if constexpr (std::is_integral_v<To>) {
       y = hn::PromoteTo(d, bit);
     } else {
       y = hn::ConvertTo(d, hn::PromoteTo(hn::Rebind<std::int32_t, Wide>(), bit));
@@ -100,13 +100,24 @@ HWY_INLINE void cast_vector(const From* from, To* to) {
     const auto words = hn::PromoteTo(hn::Rebind<std::int32_t, Wide>(), x);
     if constexpr (std::is_same_v<To, Index>) {
       y = hn::PromoteTo(d, words);
+    } else if constexpr (std::is_same_v<To, std::int32_t>) {
+      y = words;
     } else {
       y = hn::ConvertTo(d, words);
     }
-  } else if constexpr (SmallInteger<To>) {
+  } else if constexpr (SmallInteger<To> ||
+                       (std::is_integral_v<To> && std::is_same_v<From, Index>)) {
     y = hn::BitCast(d, hn::TruncateTo(hn::RebindToUnsigned<decltype(d)>(), low_bits(x)));
+  } else if constexpr (std::is_same_v<From, std::int32_t>) {
+    if constexpr (std::is_same_v<To, Index>) {
+      y = hn::PromoteTo(d, x);
+    } else {
+      y = hn::ConvertTo(d, x);
+    }
   } else if constexpr (std::is_same_v<To, Index>) {
     y = hn::PromoteTo(d, hn::IfThenZeroElse(hn::IsNaN(x), x));
+  } else if constexpr (std::is_same_v<To, std::int32_t>) {
+    y = hn::ConvertTo(d, hn::IfThenZeroElse(hn::IsNaN(x), x));
   } else {
     y = hn::DemoteTo(d, x);
   }
@@ -118,8 +129,49 @@ HWY_INLINE void cast_vector(const From* from, To* to) {
   }
 }
 
+/// A cast that also transposes, of which one side is bytes. That side is transposed, a piece at a
+/// time, and `cast` goes along rows.
+HWY_NOINLINE void cast_transposed(const Stack& stack, CopyKernel cast, Index from_size,
+                                  Index to_size) {
+  constexpr Index side = 64;
+  HWY_ALIGN Byte piece[side * side];
+  const Plane& plane = stack.first;
+  const Index from_stride = plane.source_column_stride;
+  const Index to_stride = plane.destination_row_stride;
+  for (Index i = 0; i < stack.planes; ++i) {
+    for (Index row = 0; row < plane.rows; row += side) {
+      for (Index column = 0; column < plane.columns; column += side) {
+        const Index rows = std::min(side, plane.rows - row);
+        const Index columns = std::min(side, plane.columns - column);
+        const Byte* const from =
+            static_cast<const Byte*>(plane.source) +
+            (i * stack.source_plane_stride + row + column * from_stride) * from_size;
+        Byte* const to = static_cast<Byte*>(plane.destination) +
+                         (i * stack.destination_plane_stride + row * to_stride + column) * to_size;
+        if (from_size == 1) {
+          copy_bytes({{rows, columns, from, 1, from_stride, piece, columns, 1}});
+          cast({to_stride == columns ? Plane{1, rows * columns, piece, 0, 1, to, 0, 1}
+                                     : Plane{rows, columns, piece, columns, 1, to, to_stride, 1}});
+        } else {
+          cast({from_stride == rows ? Plane{1, rows * columns, from, 0, 1, piece, 0, 1}
+                                    : Plane{columns, rows, from, from_stride, 1, piece, rows, 1}});
+          copy_bytes({{rows, columns, piece, 1, rows, to, to_stride, 1}});
+        }
+      }
+    }
+  }
+}
+
 template <class From, class To>
 HWY_FLATTEN void copy(const Stack& given) {
+  if constexpr (sizeof(From) == 1 || sizeof(To) == 1) {
+    const Plane& plane = given.first;
+    if (plane.destination_column_stride == 1 && plane.source_row_stride == 1 &&
+        plane.source_column_stride > 1 && plane.rows > 1) {
+      cast_transposed(given, copy<From, To>, sizeof(From), sizeof(To));
+      return;
+    }
+  }
   using Widest = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
   using Wide = hn::CappedTag<Lane<Widest>, 32>;
   constexpr int lanes = hn::MaxLanes(Wide());
@@ -151,11 +203,14 @@ CopyKernel find_from(DataType destination) {
     if (destination == DataType::float16) return copy<From, Float16>;
   }
   if (destination == DataType::int64) return copy<From, Index>;
+  if constexpr (!std::is_same_v<From, std::int32_t>) {
+    if (destination == DataType::int32) return copy<From, std::int32_t>;
+  }
   const bool to_bool = destination == DataType::boolean;
   if constexpr (std::is_same_v<From, Byte>) {
     return copy<Byte, Byte>;
   } else if constexpr (SmallInteger<From>) {
-    return to_bool ? copy<Byte, Byte> : copy<std::int8_t, std::int8_t>;
+    return to_bool ? copy<Byte, Byte> : copy_bytes;
   } else {
     return to_bool ? copy<From, Byte> : copy<From, std::int8_t>;
   }
@@ -165,6 +220,7 @@ CopyKernel find_integer_copy(DataType source, DataType destination) {
   if (source == DataType::float32) return find_from<float>(destination);
   if (source == DataType::bfloat16) return find_from<BFloat16>(destination);
   if (source == DataType::float16) return find_from<Float16>(destination);
+  if (source == DataType::int32) return find_from<std::int32_t>(destination);
   if (source == DataType::int8) return find_from<std::int8_t>(destination);
   if (source == DataType::uint8) return find_from<Unsigned>(destination);
   return source == DataType::int64 ? find_from<Index>(destination) : find_from<Byte>(destination);

@@ -27,6 +27,19 @@ void with_unit_columns(const kernels::Plane& plane, Index source_bytes, const Vi
   }
 }
 
+bool is_plain_sum(const Step& step) {
+  const bool sums = step.kind == StepKind::add || step.kind == StepKind::accumulate;
+  return sums && step.scale == 1 && !step.quantization.present();
+}
+
+void convert(kernels::QuantizeKernels::Convert kernel, const kernels::Plane& plane,
+             const Quantization& by) {
+  const auto zero_point = static_cast<float>(by.zero_point);
+  kernel(plane, {by.dtype, &by.scale, &zero_point});
+}
+
+}  // namespace
+
 std::optional<kernels::Finish> as_clamp(const Step& step) {
   if (step.kind != StepKind::activation) return std::nullopt;
   const ActivationFn& activation = step.activation;
@@ -36,47 +49,53 @@ std::optional<kernels::Finish> as_clamp(const Step& step) {
   return std::nullopt;
 }
 
-bool is_plain_sum(const Step& step) {
-  return step.kind != StepKind::activation && step.kind != StepKind::mul && step.scale == 1;
+kernels::Plane in_destination(kernels::Plane plane) {
+  plane.source = plane.destination;
+  plane.source_row_stride = plane.destination_row_stride;
+  plane.source_column_stride = plane.destination_column_stride;
+  return plane;
 }
-
-}  // namespace
 
 Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
     : isa_(isa),
+      bytes_(&kernels::quantize_kernels(isa)),
       column_dim_(frame.column_dim),
       output_(Layout(problem.outputs[0]).select(frame.dims)) {
   const TensorDesc& output = problem.outputs[0];
   const Dims shape = select(output.shape(), frame.dims);
   if (shape[column_dim_] == 1) output_.strides[column_dim_] = 1;
-  buffered_ =
-      output_.type != DataType::float32 || output_.blocked() || output_.strides[column_dim_] != 1;
+  if (output_.type == DataType::int32) output_.type = DataType::float32;
+  const bool in_rows = !output_.blocked() && output_.strides[column_dim_] == 1;
+  buffered_ = output_.type != DataType::float32 || !in_rows;
 
   const Steps steps(problem.options);
+  quantizes_rows_ = in_rows && steps.output_quantization().present();
   const auto plan_steps = [&] {
     const auto add = [&](Pass pass) {
       if (pass.step.kind == StepKind::activation) {
         if (pass.step.activation.kind == Activation::none) return;
         pass.activation = kernels::activation_kernel(isa, pass.step.activation);
-      } else {
+      } else if (pass.step.kind == StepKind::dequantize && !passes_.empty() &&
+                 passes_.back().step.kind == StepKind::quantize && !passes_.back().back.present()) {
+        passes_.back().back = pass.step.quantization;
+        return;
+      } else if (pass.has_operand()) {
         pass.combine = kernels::combine_kernel(isa, pass.step.kind);
         if (pass.step.kind != StepKind::accumulate) pass.step.scale = 1;
       }
       if (!frame.kernel_finishes || !passes_.empty() || !fuse(pass, shape)) passes_.push_back(pass);
     };
     if (frame.bias.type != DataType::none) add({Step::add(), bias_input, frame.bias});
-    steps.for_each(
-        static_cast<int>(problem.inputs.size()) - steps.operand_count(),
-        [&](const Step& step, int input) {
-          if (step.takes_operand()) {
-            add({step, input,
-                 Layout::broadcast(problem.inputs[input], output.rank()).select(frame.dims)});
-          } else if (step.kind == StepKind::accumulate) {
-            add({step, own_output, output_});
-          } else {
-            add({step});
-          }
-        });
+    steps.for_each(steps.first_operand(problem.inputs), [&](const Step& step, int input) {
+      if (step.takes_operand()) {
+        add({step, input,
+             Layout::broadcast(problem.inputs[input], output.rank()).select(frame.dims)});
+      } else if (step.kind == StepKind::accumulate) {
+        add({step, own_output, output_});
+      } else {
+        add({step});
+      }
+    });
   };
   plan_steps();
 
@@ -84,7 +103,7 @@ Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
   // Any operand that lies as the output does may turn out to be the output.
   const auto may_be_output = [&](const Pass& pass) {
     const bool own_input = pass.input == bias_input && frame.bias.type != DataType::none;
-    return pass.input != nothing && !own_input && lies_as_output(pass.operand, shape);
+    return pass.has_operand() && !own_input && lies_as_output(pass.operand, shape);
   };
   if (!buffered_ && std::ranges::any_of(passes_, may_be_output)) {
     buffered_ = true;
@@ -142,7 +161,8 @@ bool Finisher::fuse(const Pass& pass, const Dims& shape) {
 
 double Finisher::cycles(double elements) const {
   const double per_pass = 4 * elements / kernels::copy_lanes(isa_);
-  return per_pass * passes() + (buffered_ ? copy_cycles(isa_, elements, output_, column_dim_) : 0);
+  const bool copies = buffered_ && !quantizes_rows_;
+  return per_pass * passes() + (copies ? copy_cycles(isa_, elements, output_, column_dim_) : 0);
 }
 
 Layout Finisher::values_layout(const Dims& largest) const {
@@ -165,19 +185,24 @@ void Finisher::foresee(kernels::Lookahead& lookahead, const runtime::Call& call,
 
 void Finisher::finish(const runtime::Call& call, const Box& box, const Source& source,
                       float* values, const Layout& layout) const {
-  // A leading activation reads the source itself, which saves a pass.
-  const bool direct = !passes_.empty() && passes_[0].activation != nullptr &&
-                      source.layout->type == DataType::float32;
-  const kernels::CopyKernel copy_plane =
-      kernels::copy_kernel(isa_, source.layout->type, DataType::float32);
+  // A leading pass with no operand reads the source itself, which saves a copy.
+  const DataType type = source.layout->type;
+  const Pass* const first = passes_.empty() || passes_[0].has_operand() ? nullptr : passes_.data();
+  const bool from_bytes =
+      first != nullptr && first->step.kind == StepKind::dequantize && size_of(type) == 1;
+  const bool direct = from_bytes || (first != nullptr && type == DataType::float32);
+  if (direct && passes_.size() == 1 && store_bytes(call, box, source)) return;
+  const kernels::CopyKernel copy_plane = kernels::copy_kernel(isa_, type, DataType::float32);
   for_each_plane(box.extent, source, {values, layout}, [&](kernels::Plane plane) {
-    if (!direct || plane.source_column_stride != 1) {
-      copy_plane({plane});
-      plane.source = plane.destination;
-      plane.source_row_stride = plane.destination_row_stride;
-      plane.source_column_stride = plane.destination_column_stride;
+    if (from_bytes && plane.source_column_stride == 1 && plane.destination_column_stride == 1) {
+      convert(bytes_->dequantize, plane, first->step.quantization);
+      return;
     }
-    if (direct) activate(passes_[0], plane);
+    if (!direct || from_bytes || plane.source_column_stride != 1) {
+      copy_plane({plane});
+      plane = in_destination(plane);
+    }
+    if (direct) transform(*first, plane);
   });
   finish_from(direct ? 1 : 0, call, box, values, layout);
 }
@@ -185,21 +210,41 @@ void Finisher::finish(const runtime::Call& call, const Box& box, const Source& s
 void Finisher::finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box,
                            float* values, const Layout& layout) const {
   for (const Pass& pass : std::span(passes_).subspan(first_pass)) {
-    if (pass.activation != nullptr) {
-      for_each_plane(box.extent, {values, layout}, {values, layout},
-                     [&](const kernels::Plane& plane) { activate(pass, plane); });
-    } else {
+    if (&pass == &passes_.back() && store_bytes(call, box, {values, layout})) return;
+    if (pass.has_operand()) {
       const void* const operand = pass.input == own_output ? call.output() : call.input(pass.input);
       for_each_plane(box.extent, {operand, pass.operand, box.origin}, {values, layout},
                      [&](const kernels::Plane& plane) { combine(pass, plane); });
+    } else {
+      for_each_plane(box.extent, {values, layout}, {values, layout},
+                     [&](const kernels::Plane& plane) { transform(pass, plane); });
     }
   }
   if (buffered_) copy(isa_, box.extent, {values, layout}, {call.output(), output_, box.origin});
 }
 
-void Finisher::activate(const Pass& pass, const kernels::Plane& whole) {
+bool Finisher::store_bytes(const runtime::Call& call, const Box& box, const Source& floats) const {
+  if (!quantizes_rows_ || box.extent[column_dim_] == 1 || floats.layout->blocked() ||
+      floats.layout->strides[column_dim_] != 1) {
+    return false;
+  }
+  for_each_plane(box.extent, floats, {call.output(), output_, box.origin},
+                 [&](const kernels::Plane& plane) {
+                   convert(bytes_->quantize, plane, passes_.back().step.quantization);
+                 });
+  return true;
+}
+
+void Finisher::transform(const Pass& pass, const kernels::Plane& whole) const {
+  const Step& step = pass.step;
   with_unit_columns(whole, sizeof(float), [&](const kernels::Plane& plane) {
-    pass.activation(plane, pass.step.activation.alpha, pass.step.activation.beta);
+    if (step.kind == StepKind::quantize) {
+      bytes_->round(plane, step.quantization, pass.back);
+    } else if (step.kind == StepKind::dequantize) {
+      convert(bytes_->dequantize_floats, plane, step.quantization);
+    } else {
+      pass.activation(plane, step.activation.alpha, step.activation.beta);
+    }
   });
 }
 
@@ -209,6 +254,11 @@ void Finisher::combine(const Pass& pass, const kernels::Plane& whole) const {
     const bool plain = plane.source_column_stride == 0 || plane.source_column_stride == 1;
     if (plain && pass.operand.type == DataType::float32) {
       pass.combine(plane, pass.step.scale);
+      return;
+    }
+    const Quantization& quantization = pass.step.quantization;
+    if (quantization.present() && plane.source_column_stride == 1) {
+      (pass.step.kind == StepKind::mul ? bytes_->multiply : bytes_->add)(plane, quantization);
       return;
     }
 
@@ -223,9 +273,18 @@ void Finisher::combine(const Pass& pass, const kernels::Plane& whole) const {
         const Index rows = std::min(piece_rows, plane.rows - row);
         const Index columns = std::min(piece_columns, plane.columns - column);
         const Index offset = row * plane.source_row_stride + column * plane.source_column_stride;
-        gather({{rows, columns, static_cast<const std::byte*>(plane.source) + offset * source_bytes,
-                 plane.source_row_stride, plane.source_column_stride, piece.data(), piece_columns,
-                 1}});
+        const kernels::Plane part{
+            rows,
+            columns,
+            static_cast<const std::byte*>(plane.source) + offset * source_bytes,
+            plane.source_row_stride,
+            plane.source_column_stride,
+            piece.data(),
+            piece_columns,
+            1};
+        gather({part});
+        if (quantization.present())
+          convert(bytes_->dequantize_floats, in_destination(part), quantization);
         pass.combine(
             {rows, columns, piece.data(), piece_columns, 1,
              static_cast<float*>(plane.destination) + row * plane.destination_row_stride + column,

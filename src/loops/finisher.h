@@ -8,6 +8,7 @@
 #include "kernels/copy.h"
 #include "kernels/finish.h"
 #include "kernels/lookahead.h"
+#include "kernels/quantize.h"
 #include "loops/grid.h"
 #include "loops/strided.h"
 #include "ranvier/problem.h"
@@ -15,11 +16,18 @@
 
 namespace ranvier::loops {
 
+/// The step as a kernel's clamp, if it is one.
+std::optional<kernels::Finish> as_clamp(const Step& step);
+
+/// The plane from its destination to itself.
+kernels::Plane in_destination(kernels::Plane plane);
+
 /// Takes an operator's float32 values, a box at a time, through its bias and epilogue into the
 /// output. A leading bias, residual and clamp are left to the kernel, to do in registers. Each
 /// other step is one vector loop over the box while it is in cache.
 ///
-/// The values are built in the output itself where that is possible, and else in a buffer.
+/// The values are built in the output itself where that is possible, and else in a buffer. An int32
+/// output has no steps, and takes the kernel's bits as if they were floats.
 class Finisher {
  public:
   /// The operator's own view of its output.
@@ -101,6 +109,9 @@ class Finisher {
     Layout operand{};
     kernels::ActivationKernel activation = nullptr;
     kernels::CombineKernel combine = nullptr;
+    Quantization back{};  ///< For a quantize step: a dequantize step that follows it.
+
+    bool has_operand() const { return input != nothing; }
   };
 
   bool fuse(const Pass& pass, const Dims& shape);
@@ -108,13 +119,17 @@ class Finisher {
   bool lies_as_output(const Layout& operand, const Dims& shape) const;
   void finish_from(std::size_t first_pass, const runtime::Call& call, const Box& box, float* values,
                    const Layout& layout) const;
-  static void activate(const Pass& pass, const kernels::Plane& whole);
+  /// Runs a last pass that quantizes straight into the output, if both lie in rows.
+  bool store_bytes(const runtime::Call& call, const Box& box, const Source& floats) const;
+  void transform(const Pass& pass, const kernels::Plane& whole) const;
   void combine(const Pass& pass, const kernels::Plane& whole) const;
 
   Isa isa_;
+  const kernels::QuantizeKernels* bytes_;
   int column_dim_;
   Layout output_;
   bool buffered_ = false;
+  bool quantizes_rows_ = false;  // The last pass can write the output's bytes itself.
   int bias_input_ = nothing;
   int addend_input_ = nothing;
   kernels::Finish clamp_;

@@ -62,7 +62,7 @@ double ElementReference::broadcast_input(const Call& call, int input, const Dims
 void ElementReference::run(const Call& call) const {
   const TensorDesc& output = problem_.outputs[0];
   const Steps steps(problem_.options);
-  const int first_operand = static_cast<int>(problem_.inputs.size()) - steps.operand_count();
+  const int first_operand = steps.first_operand(problem_.inputs);
   call.team.for_each(output.element_count(), [&](Index position, runtime::Worker&) {
     Dims index = output.shape();
     for (int dim = output.rank() - 1; dim >= 0; position /= output.size(dim--)) {
@@ -82,7 +82,8 @@ void ElementReference::run(const Call& call) const {
         case StepKind::add: value += operand(); break;
         case StepKind::mul: value *= operand(); break;
         case StepKind::quantize:
-          value = quantized(value / scale, zero_point, step.quantization.dtype);
+          value = quantized(static_cast<float>(value) / step.quantization.scale, zero_point,
+                            step.quantization.dtype);
           break;
         case StepKind::dequantize: value = (value - zero_point) * scale; break;
         case StepKind::accumulate:

@@ -11,21 +11,20 @@ std::optional<Fusion> Fusion::of(const Pipeline& pipeline) {
   const Steps steps(problem.options);
   Fusion fusion;
   bool fits = true;
-  steps.for_each(static_cast<int>(problem.inputs.size()) - steps.operand_count(),
-                 [&](const Step& step, int input) {
-                   if (step.kind == StepKind::activation) {
-                     fits = fits && step.activation.kind == Activation::relu;
-                     fusion.relu = true;
-                     return;
-                   }
-                   const bool is_first = !fusion.relu && !fusion.residual.present();
-                   const bool accumulates = step.kind == StepKind::accumulate;
-                   fusion.residual = accumulates ? pipeline.output() : pipeline.input(input);
-                   fusion.scale = accumulates ? step.scale : 1;
-                   // With a scale of zero the libraries would not read a NaN.
-                   fits = fits && is_first && step.kind != StepKind::mul && fusion.scale != 0 &&
-                          same_arrangement(fusion.residual.desc, problem.outputs[0]);
-                 });
+  steps.for_each(steps.first_operand(problem.inputs), [&](const Step& step, int input) {
+    if (step.kind == StepKind::activation) {
+      fits = fits && step.activation.kind == Activation::relu;
+      fusion.relu = true;
+      return;
+    }
+    const bool is_first = !fusion.relu && !fusion.residual.present();
+    const bool accumulates = step.kind == StepKind::accumulate;
+    fusion.residual = accumulates ? pipeline.output() : pipeline.input(input);
+    fusion.scale = accumulates ? step.scale : 1;
+    // With a scale of zero the libraries would not read a NaN.
+    fits = fits && is_first && step.kind != StepKind::mul && fusion.scale != 0 &&
+           same_arrangement(fusion.residual.desc, problem.outputs[0]);
+  });
   return fits ? std::optional(fusion) : std::nullopt;
 }
 

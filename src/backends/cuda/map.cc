@@ -39,9 +39,7 @@ Map& Map::apply_steps(const Pipeline& pipeline, const std::optional<Dims>& dims)
         .select(*dims);
   };
   const Steps steps(pipeline.problem().options);
-  const int first_operand =
-      static_cast<int>(pipeline.problem().inputs.size()) - steps.operand_count();
-  steps.for_each(first_operand, [&](const Step& step, int input) {
+  steps.for_each(steps.first_operand(pipeline.problem().inputs), [&](const Step& step, int input) {
     switch (step.kind) {
       case StepKind::activation: activate(step.activation); break;
       case StepKind::add: add(arranged(pipeline.input(input))); break;

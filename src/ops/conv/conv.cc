@@ -180,6 +180,7 @@ namespace ranvier::ops {
 
 constexpr Family conv_family{.input_names = conv::input_names,
                              .required_inputs = 2,
+                             .quantized_steps = true,
                              .infer_outputs = conv::infer_outputs,
                              .preferred_weights = conv::preferred_weights,
                              .candidates = conv::candidates,

@@ -38,8 +38,8 @@ std::optional<matmul::Geometry> as_product(const Problem& problem) {
     return pixels_are_one_dimension(
         Layout::broadcast(desc, problem.outputs[0].rank()).select(g.image_dims), g.output_shape);
   };
-  const auto operands = std::span(problem.inputs)
-                            .last(static_cast<std::size_t>(Steps(problem.options).operand_count()));
+  const auto operands =
+      std::span(problem.inputs).subspan(Steps(problem.options).first_operand(problem.inputs));
   if (!merges(problem.inputs[0]) || !merges(problem.outputs[0]) ||
       !std::ranges::all_of(operands, merges))
     return std::nullopt;

@@ -228,6 +228,7 @@ namespace ranvier::ops {
 
 constexpr Family conv_transpose_family{.input_names = conv_transpose::input_names,
                                        .required_inputs = 2,
+                                       .quantized_steps = true,
                                        .infer_outputs = conv_transpose::infer_outputs,
                                        .preferred_weights = conv_transpose::preferred_weights,
                                        .candidates = conv_transpose::candidates,

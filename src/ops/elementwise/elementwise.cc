@@ -1,5 +1,7 @@
 // An epilogue with no operator before it: the same loops that run fused.
 
+#include "ops/elementwise/elementwise.h"
+
 #include "core/steps.h"
 #include "kernels/activation.h"
 #include "kernels/copy.h"
@@ -17,11 +19,18 @@ constexpr std::string_view input_names[] = {"input"};
 
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const TensorDesc& input = problem.inputs[0];
-  if (input.type() == DataType::boolean)
-    fail_type("input has the type bool, but must be float32, bfloat16, float16 or int64");
-  const TensorDesc dense = dense_like(input);
-  if (input.type() != DataType::int64 || keeps_integers(problem.options)) return {dense};
-  return {TensorDesc(DataType::float32, dense.shape(), dense.strides(), dense.blocks())};
+  const DataType type = input.type();
+  if (type == DataType::boolean || type == DataType::int32)
+    fail_type("input has the type ", type, ", but must be float32, bfloat16, float16 or int64");
+  const Epilogue& steps = options_of<ElementwiseOptions>(problem).epilogue;
+  if (is_8_bit(type) && (steps.empty() || steps[0].kind != StepKind::dequantize ||
+                         steps[0].quantization.dtype != type)) {
+    fail_type("input has the type ", type,
+              ", so the epilogue must begin with a dequantize step of that type; or cast it first");
+  }
+  const bool keeps_type =
+      is_floating(type) || (type == DataType::int64 && keeps_integers(problem.options));
+  return {with_type(dense_like(input), keeps_type ? type : DataType::float32)};
 }
 
 /// The output's dimensions in the order that they are stored, without those of size 1.
@@ -131,7 +140,7 @@ Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
   if (const ActivationFn function = narrow_activation(problem); function.kind != Activation::none) {
     return offer<NarrowActivation>(problem, cpu, function);
   }
-  return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
+  return plan_step_passes(problem, cpu);
 }
 
 Offer plan_reference(const Problem& problem, const runtime::Cpu& cpu) {
@@ -139,12 +148,19 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Reference>(problem);
 }
 
-constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
+constexpr Candidate candidates[] = {
+    {"blocked", plan_blocked}, {"table", plan_byte_table}, {"registers", plan_byte_arithmetic}};
 
 }  // namespace
 
+Offer plan_step_passes(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<Blocked>(problem, cpu, moving_dims(problem.outputs[0]));
+}
+
 constexpr Family elementwise_family{.input_names = input_names,
                                     .in_place = over_first_input,
+                                    .takes_8_bits = true,
+                                    .quantized_steps = true,
                                     .infer_outputs = infer_outputs,
                                     .candidates = candidates,
                                     .reference = plan_reference};

@@ -143,7 +143,7 @@ bool has_zero(const std::byte* data, const TensorDesc& desc) {
 }  // namespace
 
 int own_inputs(const Problem& problem) {
-  return static_cast<int>(problem.inputs.size()) - Steps(problem.options).operand_count();
+  return Steps(problem.options).first_operand(problem.inputs);
 }
 
 Meaning meaning_of(const Problem& problem) {

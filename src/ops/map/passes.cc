@@ -321,8 +321,7 @@ bool fold_clamp(const ActivationFn& function, Pass& pass) {
 
 void add_steps(const Problem& problem, std::vector<Pass>& passes) {
   const Steps steps(problem.options);
-  const int first_operand = static_cast<int>(problem.inputs.size()) - steps.operand_count();
-  steps.for_each(first_operand, [&](const Step& step, int input) {
+  steps.for_each(steps.first_operand(problem.inputs), [&](const Step& step, int input) {
     Pass pass{.function = step.kind == StepKind::mul ? MapFunction::mul : MapFunction::add,
               .operands = {previous}};
     if (step.kind == StepKind::activation) {

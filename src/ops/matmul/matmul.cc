@@ -110,6 +110,7 @@ constexpr Candidate quantized_candidates[] = {{"tiled", plan_tiled}};
 constexpr Family family_with(std::span<const std::string_view> input_names) {
   return {.input_names = input_names,
           .required_inputs = 2,
+          .quantized_steps = true,
           .infer_outputs = infer_outputs,
           .preferred_weights = preferred_weights,
           .candidates = candidates,

@@ -61,22 +61,21 @@ bool Tiles::fuse_steps(const Problem& problem) {
   const Steps steps(problem.options);
   bool fits = true;
   bool activated = false;
-  steps.for_each(static_cast<int>(problem.inputs.size()) - steps.operand_count(),
-                 [&](const Step& step, int input) {
-                   fits &= !activated;
-                   if (step.kind == StepKind::add && addend_input_ == Norm::none) {
-                     addend_input_ = input;
-                     fits &= Layout::broadcast(problem.inputs[input], rank_) == output_.layout;
-                     return;
-                   }
-                   activated = true;
-                   const auto [kind, lower, upper] = step.activation;
-                   if (kind == Activation::relu) steps_.finish = {.clamps = true, .lower = 0};
-                   if (kind == Activation::clip && lower <= upper)
-                     steps_.finish = {.clamps = true, .lower = lower, .upper = upper};
-                   steps_.silu = kind == Activation::silu;
-                   fits &= step.kind == StepKind::activation && steps_.has_steps();
-                 });
+  steps.for_each(steps.first_operand(problem.inputs), [&](const Step& step, int input) {
+    fits &= !activated;
+    if (step.kind == StepKind::add && addend_input_ == Norm::none) {
+      addend_input_ = input;
+      fits &= Layout::broadcast(problem.inputs[input], rank_) == output_.layout;
+      return;
+    }
+    activated = true;
+    const auto [kind, lower, upper] = step.activation;
+    if (kind == Activation::relu) steps_.finish = {.clamps = true, .lower = 0};
+    if (kind == Activation::clip && lower <= upper)
+      steps_.finish = {.clamps = true, .lower = lower, .upper = upper};
+    steps_.silu = kind == Activation::silu;
+    fits &= step.kind == StepKind::activation && steps_.has_steps();
+  });
   return fits;
 }
 

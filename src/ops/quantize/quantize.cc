@@ -1,5 +1,7 @@
 // The checks, shape rules and references of quantize, dequantize and quantize_dynamic.
 
+#include "ops/quantize/quantize.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -47,12 +49,12 @@ class Reference final : public ElementReference {
     const auto parameter = [&](int input) {
       if (problem_.inputs[input].element_count() == 1)
         return load_element(call.input(input), problem_.inputs[input].type(), 0);
-      const Index dim = options_of<QuantizeOptions>(problem_).dim;
-      return broadcast_input(call, input, {index[checked_dim("dim", dim, index.size())]});
+      return broadcast_input(call, input, {index[scaled_dim(problem_)]});
     };
     const double value = broadcast_input(call, 0, index);
     const double zero_point = problem_.inputs[2].present() ? parameter(2) : 0;
-    if (problem_.op == Operator::dequantize) return (value - zero_point) * parameter(1);
+    if (problem_.op == Operator::dequantize)
+      return static_cast<float>(value - zero_point) * parameter(1);
     // The quotient is a float32, as in ONNX.
     return quantized(static_cast<float>(value / parameter(1)), zero_point,
                      problem_.outputs[0].type());
@@ -91,8 +93,8 @@ class DynamicReference final : public Computation {
       float low = 0;
       float high = 0;
       for_each_value([&](const Dims&, float value) {
-        low = std::fmin(low, value);
-        high = std::fmax(high, value);
+        if (value < low || std::isnan(value)) low = value;
+        if (value > high || std::isnan(value)) high = value;
       });
       float scale = type == DataType::int8 ? std::max(high, -low) / 127 : (high - low) / 255;
       if (scale == 0) scale = 1;
@@ -115,7 +117,17 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Type>(problem);
 }
 
+constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
+constexpr Candidate dynamic_candidates[] = {{"blocked", plan_dynamic}};
+
 }  // namespace
+
+int scaled_dim(const Problem& problem) {
+  const auto varies = [&](int input) { return problem.inputs[input].element_count() > 1; };
+  if (!varies(1) && !varies(2)) return -1;
+  return checked_dim("dim", options_of<QuantizeOptions>(problem).dim, problem.inputs[0].rank());
+}
+
 }  // namespace ranvier::ops::quantize
 
 namespace ranvier::ops {
@@ -124,7 +136,7 @@ constexpr Family quantize_family{.input_names = quantize::input_names,
                                  .required_inputs = 2,
                                  .takes_8_bits = true,
                                  .infer_outputs = quantize::infer_outputs,
-                                 .candidates = {},
+                                 .candidates = quantize::candidates,
                                  .reference = quantize::plan_reference<quantize::Reference>};
 
 constexpr Family quantize_dynamic_family{
@@ -132,7 +144,7 @@ constexpr Family quantize_dynamic_family{
     .output_names = quantize::output_names,
     .sums_over_batch = true,
     .infer_outputs = quantize::infer_dynamic,
-    .candidates = {},
+    .candidates = quantize::dynamic_candidates,
     .reference = quantize::plan_reference<quantize::DynamicReference>};
 
 }  // namespace ranvier::ops

@@ -75,6 +75,11 @@ class Reference final : public Computation {
         call.output<Index>()[to] = integer ? call.input<Index>(0)[from] : saturated(value);
       } else if (integer && is_8_bit(to_.type())) {
         call.output<std::uint8_t>()[to] = static_cast<std::uint8_t>(call.input<Index>(0)[from]);
+      } else if (to_.type() == DataType::int32) {
+        using Limits = std::numeric_limits<std::int32_t>;
+        call.output<std::int32_t>()[to] = static_cast<std::int32_t>(
+            integer ? call.input<Index>(0)[from]
+                    : std::clamp<Index>(saturated(value), Limits::min(), Limits::max()));
       } else {
         store_element(call.output(), to_.type(), to, value);
       }
