@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "kernels/quads.h"
+#include "loops/byte_product.h"
 #include "loops/copy.h"
 #include "loops/foresee.h"
-#include "loops/product.h"
 
 namespace ranvier::loops {
 

@@ -4,13 +4,12 @@
 #include <cmath>
 #include <vector>
 
-#include "kernels/requantize.h"
+#include "loops/byte_product.h"
+#include "loops/chains.h"
 
 namespace ranvier::loops {
 namespace {
 
-using kernels::IntegerEnding;
-using kernels::Segment;
 using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
@@ -24,93 +23,6 @@ void run_tile(const Tile& tile, const TileArguments& arguments) {
     tile.generated->run(arguments);
   }
 }
-
-/// Joins loops whose runs continue each other in both A and B.
-void join_runs(Depth& depth, Index a_stride, Index b_stride) {
-  for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
-    if (loop->count == 1) continue;
-    if (loop->a_bytes != depth.run_steps * a_stride || loop->b_bytes != depth.run_steps * b_stride)
-      return;
-    depth.run_steps *= loop->count;
-    loop->count = 1;
-  }
-}
-
-/// Hands out the depth as chains of nearly equal length. For a generated tile, a chain is whole
-/// runs or a piece of one run, so that its segments are alike and few lengths occur.
-class Chains {  // NOLINT(*-member-init): the segments are written before they are read.
- public:
-  Chains(const Tile& tile, const Depth& depth, Index b_stride)  // NOLINT(*-member-init)
-      : depth_(depth),
-        a_stride_(tile.words * step_bytes),
-        b_stride_(b_stride),
-        left_(depth.steps()) {
-    // Integer sums are exact, so only the room for segments limits them.
-    if (tile.multiplies_bytes()) chain_steps_ = (max_chain_steps - 1) * depth.run_steps;
-    if (left_ <= chain_steps_) return;
-    if (tile.generated != nullptr) {
-      within_runs_ = depth.run_steps > max_chain_steps;
-      if (!within_runs_) chain_steps_ -= chain_steps_ % depth.run_steps;
-      return;
-    }
-    chain_steps_ = ceil_div(left_, ceil_div(left_, chain_steps_));
-    // A lanewise tile tells its inputs apart by their place in the segment.
-    if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
-  }
-
-  bool done() const { return left_ == 0; }
-  bool single() const { return left_ <= chain_steps_; }
-  bool too_many_for_float() const {
-    if (!within_runs_) return left_ > max_float_chains * chain_steps_;
-    return left_ / depth_.run_steps * ceil_div(depth_.run_steps, chain_steps_) > max_float_chains;
-  }
-
-  /// Sets the segments of the next chain, and returns the offset in B of the chain after it.
-  Index next(TileArguments& arguments) {
-    int count = 0;
-
-    arguments.steps = std::min(chain_steps_, within_runs_ ? depth_.run_steps - within_run_ : left_);
-    for (Index room = arguments.steps; room > 0;) {
-      const Index steps = std::min(room, depth_.run_steps - within_run_);
-      segments_[count++] = {a_offset_ + within_run_ * a_stride_,
-                            b_offset_ + within_run_ * b_stride_, steps};
-      room -= steps;
-      left_ -= steps;
-      within_run_ += steps;
-
-      if (within_run_ == depth_.run_steps) next_run();
-    }
-    arguments.segments = segments_.data();
-    arguments.segment_count = count;
-    return b_offset_ + within_run_ * b_stride_;
-  }
-
- private:
-  void next_run() {
-    within_run_ = 0;
-    for (int level = 2; level >= 0; --level) {
-      const Depth::Loop& loop = depth_.loops[level];
-      a_offset_ += loop.a_bytes;
-      b_offset_ += loop.b_bytes;
-      if (++position_[level] < loop.count) return;
-      position_[level] = 0;
-      a_offset_ -= loop.count * loop.a_bytes;
-      b_offset_ -= loop.count * loop.b_bytes;
-    }
-  }
-
-  const Depth& depth_;
-  Index a_stride_;
-  Index b_stride_;
-  Index left_;
-  Index chain_steps_ = max_chain_steps;
-  bool within_runs_ = false;
-  std::array<Index, 3> position_{};
-  Index a_offset_ = 0;
-  Index b_offset_ = 0;
-  Index within_run_ = 0;
-  std::array<Segment, max_chain_steps> segments_;
-};
 
 /// Sums the next chains, up to the most that float32 allows, in C itself.
 void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
@@ -180,134 +92,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   run_tile(tile, finishing);
 }
 
-/// The most rows whose integer sums are kept at a time.
-constexpr Index max_kept_rows = 48;
-constexpr Index max_byte_columns = 64;
-
-/// Leaves the sums over all of `depth` in `ending.sums`.
-void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments,
-                     IntegerEnding& ending) {
-  join_runs(depth, step_bytes, arguments.b_stride);
-  Chains chains(tile, depth, arguments.b_stride);
-  const std::uintptr_t next_panel = arguments.next_b;
-  arguments.integers = &ending;
-  ending.continues = false;
-  do {
-    const std::uintptr_t next_chain = reinterpret_cast<std::uintptr_t>(arguments.b) +
-                                      static_cast<std::uintptr_t>(chains.next(arguments));
-    arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
-    tile.run(arguments);
-    ending.continues = true;
-  } while (!chains.done());
-}
-
-/// Ones, as either operand: a product with them sums the other.
-constexpr auto ones = [] {
-  std::array<std::byte, max_chain_steps * step_bytes> bytes{};
-  bytes.fill(std::byte{1});
-  return bytes;
-}();
-
-/// For each column, the sum over `depth` of its weights less their zero point.
-void sum_columns(const Depth& depth, const TileArguments& arguments, std::int32_t* sums) {
-  const IntegerEnding& ending = *arguments.integers;
-  const Index tap_bytes = depth.run_steps * arguments.b_stride;
-  const Index width = arguments.b_stride / step_bytes;
-  if (tap_bytes == 0) return;
-  const auto& [outer, middle, inner] = depth.loops;
-  const auto taps_in = [&](Index bytes) { return bytes / tap_bytes * width; };
-  const std::int32_t* const first = ending.tap_sums + taps_in(arguments.b - ending.panel);
-  const std::array steps{taps_in(outer.b_bytes), taps_in(middle.b_bytes), taps_in(inner.b_bytes)};
-  for (Index i = 0; i < outer.count; ++i) {
-    for (Index j = 0; j < middle.count; ++j) {
-      for (Index k = 0; k < inner.count; ++k) {
-        const std::int32_t* const tap = first + i * steps[0] + j * steps[1] + k * steps[2];
-        for (Index column = 0; column < width; ++column) sums[column] += tap[column];
-      }
-    }
-  }
-  const auto terms = static_cast<std::int32_t>(depth.steps() / depth.run_steps * ending.tap_depth);
-  for (Index column = 0; ending.weight_zeros != nullptr && column < arguments.columns; ++column)
-    sums[column] -= terms * ending.weight_zeros[column];
-}
-
-/// With zero points a and b, the sum of (x - a)(w - b) is that of x w, less a times that of w - b,
-/// less b times that of x. Only the taps of this product count, so a border needs nothing more.
-[[gnu::noinline]] void multiply_bytes(const Tile& tile, const Depth& depth,
-                                      const TileArguments& whole) {
-  IntegerEnding ending = *whole.integers;
-  alignas(64) std::array<std::int32_t, max_kept_rows * max_byte_columns>
-      sums;  // NOLINT(*-member-init)
-  alignas(64) std::array<std::int32_t, max_byte_columns> column_sums{};
-  alignas(64) std::array<std::int32_t, max_byte_columns> offsets{};
-  if (ending.input_zero != 0 || ending.row_zeros != nullptr) {
-    sum_columns(depth, whole, column_sums.data());
-    for (Index column = 0; column < max_byte_columns; ++column)
-      offsets[column] = static_cast<std::int32_t>(static_cast<std::uint32_t>(-ending.input_zero) *
-                                                  static_cast<std::uint32_t>(column_sums[column]));
-  }
-  ending.offsets = offsets.data();
-  ending.column_sums = column_sums.data();
-  const bool plain = ending.bytes != nullptr && !ending.steps.continues &&
-                     ending.weight_zeros == nullptr && ending.row_zeros == nullptr &&
-                     ending.row_scales == nullptr;
-  if (plain && tile.rounds_to != DataType::none && Chains(tile, depth, whole.b_stride).single()) {
-    sum_byte_chains(tile, depth, whole, ending);
-    return;
-  }
-  ending.sums = sums.data();
-
-  std::array<std::int32_t, max_kept_rows> row_sums;  // NOLINT(*-member-init)
-  constexpr Index most = max_kept_rows;
-  const Index height =
-      std::min(most, round_up(ceil_div(whole.rows, ceil_div(whole.rows, most)), tile.max_rows));
-  TileArguments part = whole;
-  part.integers = &ending;
-  for (Index first = 0; first < whole.rows; first += height) {
-    part.a_rows = whole.a_rows + first;
-    part.c_rows = whole.c_rows + first;
-    part.rows = std::min(height, whole.rows - first);
-    if (ending.row_zeros != nullptr) ending.row_zeros = whole.integers->row_zeros + first;
-    if (ending.row_scales != nullptr) ending.row_scales = whole.integers->row_scales + first;
-    if (ending.weight_zeros != nullptr) {
-      Depth of_ones = depth;
-      for (Depth::Loop& loop : of_ones.loops) loop.b_bytes = 0;
-      IntegerEnding only_sums{.sums = sums.data()};
-      sum_byte_chains(
-          tile, of_ones,
-          {.a = part.a, .a_rows = part.a_rows, .b = ones.data(), .rows = part.rows, .columns = 1},
-          only_sums);
-      for (Index row = 0; row < part.rows; ++row) row_sums[row] = sums[row * tile.lanes];
-      ending.row_sums = row_sums.data();
-    }
-    sum_byte_chains(tile, depth, part, ending);
-    ending.requantize(sums.data(), round_up(part.columns, tile.lanes), part);
-    part.next_b = 0;
-  }
-}
-
 }  // namespace
-
-void sum_steps(const Tile& tile, const std::byte* b, Index b_stride, Index steps,
-               std::int32_t* sums) {
-  static constexpr Index row = 0;
-  IntegerEnding ending{.sums = sums};
-  Segment segment{0, 0, 0};
-  TileArguments arguments{.a = ones.data(),
-                          .a_rows = &row,
-                          .b = b,
-                          .b_stride = b_stride,
-                          .rows = 1,
-                          .columns = b_stride / step_bytes,
-                          .segments = &segment,
-                          .segment_count = 1,
-                          .integers = &ending};
-  for (Index first = 0; first < steps; first += max_chain_steps, ending.continues = true) {
-    arguments.steps = std::min(max_chain_steps, steps - first);
-    segment = {0, first * b_stride, arguments.steps};
-    tile.run(arguments);
-  }
-}
 
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
   if (tile.multiplies_bytes()) return multiply_bytes(tile, depth, arguments);

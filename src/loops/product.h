@@ -38,10 +38,6 @@ struct Depth {
 /// exactly, and ends as `arguments.integers` says.
 void multiply(const kernels::Tile& tile, Depth depth, kernels::TileArguments& arguments);
 
-/// For a tile of bytes: the sum of each column of a dense panel over `steps` steps.
-void sum_steps(const kernels::Tile& tile, const std::byte* b, Index b_stride, Index steps,
-               std::int32_t* sums);
-
 /// The boxes of a product's rows. Those for a generated tile cannot be refined, so that it gets the
 /// calls that were rehearsed, and gives the same bits, on any number of threads.
 Grid row_grid(const kernels::Tile& tile, const Dims& shape, const Dims& block);
