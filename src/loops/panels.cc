@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <limits>
 #include <utility>
 
 #include "kernels/quads.h"
@@ -102,6 +103,7 @@ void Panels::choose_for_bytes(Index tasks, bool can_pack_ahead) {
 }
 
 void Panels::read_as_one_array() {
+  if (tile_.multiplies_bytes()) return choose_for_bytes(std::numeric_limits<Index>::max(), true);
   read_ = operand_.layout;
   const auto wider_than_a_panel = [&](const Layout::Digit& digit) { return digit.base > width_; };
   if (readable_in_place() && std::ranges::none_of(read_.digits, wider_than_a_panel)) return;

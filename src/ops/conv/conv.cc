@@ -115,6 +115,7 @@ constexpr Candidate candidates[] = {
 
 constexpr Candidate quantized_candidates[] = {
     {"direct", plan_direct, Algorithm::direct},
+    {"spread", plan_spread, Algorithm::direct},
 };
 
 }  // namespace

@@ -22,6 +22,8 @@ Planner plan_quad;
 Planner plan_depthwise;
 /// Depthwise with a small square kernel, sweeping several rows at once.
 Planner plan_depthwise_square;
+/// For bytes: depthwise or narrow groups, on inputs that are spread so that each lane has its own.
+Planner plan_spread;
 /// A 1x1 kernel as a matmul that packs no weights: tiled, or as dot products.
 Planner plan_pointwise;
 Planner plan_pointwise_dots;

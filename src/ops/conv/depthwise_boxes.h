@@ -1,13 +1,27 @@
 #pragma once
 
+#include <numeric>
+#include <optional>
+
 #include "ops/conv/conv.h"
 #include "ops/conv/patch.h"
+#include "ops/requantizer.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::conv {
 
+/// With dilation, outputs that are this far apart read the same lattice of inputs.
+inline Index period(const loops::Window& window) {
+  return window.dilation / std::gcd(window.stride, window.dilation);
+}
+
+/// The taps by which a window moves in a period.
+inline Index lattice_stride(const loops::Window& window) {
+  return window.stride / std::gcd(window.stride, window.dilation);
+}
+
 /// What the depthwise algorithms share: they take a box of outputs at a time, whose inputs are
-/// staged if need be, with all the panels of weights in one array.
+/// staged if need be, with all the panels of weights in one array. Square groups will do as well.
 class DepthwiseBoxes : public Computation {
  public:
   static bool is_depthwise(const Problem& problem);
@@ -21,15 +35,19 @@ class DepthwiseBoxes : public Computation {
   /// if the kernel does the whole epilogue.
   using ChooseBlock = FunctionRef<Dims(bool one_pass)>;
 
-  /// The kernel reads `type`, and writes either that or float32.
+  /// The kernel reads `type`, and writes either that or float32, or what its requantizer says. It
+  /// reads the weights as `tile` would; that is the lanewise one unless given.
   DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
-                 DataType type, ChooseBlock choose_block);
+                 DataType type, ChooseBlock choose_block,
+                 const std::optional<kernels::Tile>& tile = {});
 
   struct Operands {
     Patch::Corner inputs;
     const float* weights;  ///< The panel of the box's first channel.
     std::byte* values;     ///< Laid out as `values_`.
     kernels::Finish finish;
+    kernels::IntegerEnding ending;
+    std::byte* scratch;
   };
 
   bool rounds_in_kernel() const { return values_.type != DataType::float32; }
@@ -42,6 +60,7 @@ class DepthwiseBoxes : public Computation {
 
   Geometry g_;
   loops::Finisher finisher_;
+  Requantizer requantizer_;
   /// The kernel writes the output itself, with no buffer between them.
   bool writes_output_;
   loops::Panels panels_;

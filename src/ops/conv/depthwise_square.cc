@@ -5,8 +5,6 @@
 
 #include "kernels/depthwise_square.h"
 
-#include <numeric>
-
 #include "loops/copy.h"
 #include "ops/conv/depthwise_boxes.h"
 
@@ -16,14 +14,6 @@ namespace {
 using kernels::DepthwiseRectangle;
 using loops::Box;
 using loops::Window;
-
-Index period(const Window& window) {
-  return window.dilation / std::gcd(window.stride, window.dilation);
-}
-
-Index lattice_stride(const Window& window) {
-  return window.stride / std::gcd(window.stride, window.dilation);
-}
 
 class SquareDepthwise final : public DepthwiseBoxes {
  public:
