@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "ranvier/calls/quantized.h"
 #include "ranvier/export.h"
 #include "ranvier/list.h"
 #include "ranvier/plan.h"
@@ -64,5 +65,27 @@ class WeightOnlyLinear : public Layer {
                    const WeightOnlyOptions& options = {})
       : Layer(Operator::weight_only_linear, options, weight, bias, {scales, zero_points}) {}
 };
+
+/// Without `input_scale`, each call brings the input's: `layer(x, y, {scale, zero_point})`.
+template <Operator Op, class OptionsType>
+class QuantizedLayer : public Layer {
+ public:
+  explicit QuantizedLayer(const Quantized& weight, const ConstView& bias = {},
+                          const OptionsType& options = {}, const ConstView& input_scale = {},
+                          const ConstView& input_zero_point = {})
+      : Layer(Op, options, weight.values, bias,
+              {input_scale, input_zero_point, weight.scale, weight.zero_point}) {}
+};
+
+using QuantizedConv1d = QuantizedLayer<Operator::quantized_conv1d, ConvOptions>;
+using QuantizedConv2d = QuantizedLayer<Operator::quantized_conv2d, ConvOptions>;
+using QuantizedConv3d = QuantizedLayer<Operator::quantized_conv3d, ConvOptions>;
+using QuantizedConvTranspose1d =
+    QuantizedLayer<Operator::quantized_conv_transpose1d, ConvTransposeOptions>;
+using QuantizedConvTranspose2d =
+    QuantizedLayer<Operator::quantized_conv_transpose2d, ConvTransposeOptions>;
+using QuantizedConvTranspose3d =
+    QuantizedLayer<Operator::quantized_conv_transpose3d, ConvTransposeOptions>;
+using QuantizedLinear = QuantizedLayer<Operator::quantized_linear, MatmulOptions>;
 
 }  // namespace ranvier

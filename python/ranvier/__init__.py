@@ -20,6 +20,7 @@ from ranvier._norms import *
 from ranvier._pooling import *
 from ranvier._products import *
 from ranvier._quantized import *
+from ranvier._quantized_layers import *
 from ranvier._recurrent import *
 from ranvier._reductions import *
 from ranvier._reorder import *

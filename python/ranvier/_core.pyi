@@ -18,7 +18,7 @@ class Activation:
     def beta(self) -> float: ...
 
 class Quantization:
-    def __init__(self, dtype: str, scale: float, zero_point: int = 0) -> None: ...
+    def __init__(self, dtype: object, scale: float, zero_point: int = 0) -> None: ...
     @property
     def dtype(self) -> str: ...
     @property
@@ -37,13 +37,15 @@ class Layer:
         operator: str,
         weight: Array,
         bias: Array | None,
-        residual: bool,
+        residual: bool | Quantization,
         options: Mapping[str, object],
         parameters: tuple[Array | None, ...] = (),
     ) -> None: ...
     def __call__(
         self,
         input: ArrayT,
+        input_scale: Array | float | None = None,
+        input_zero_point: Array | int | None = None,
         *,
         operands: Sequence[Array] | None = None,
         residual: Array | None = None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ranvier._core import Quantization
 from ranvier._native import native
 from ranvier._types import ActivationLike, Array, ArrayT, Epilogue, Padding, PerAxis
 
@@ -23,25 +24,26 @@ __all__ = [
 @native
 def quantize(
     input: ArrayT,
-    scale: Array,
-    zero_point: Array | None = None,
+    scale: Array | float,
+    zero_point: Array | int | None = None,
     dim: int = 1,
     *,
-    dtype: str = "uint8",
+    dtype: object = "uint8",
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
     """Return `round(input / scale) + zero_point`, held to the range of the zero point's type.
 
-    Each has one element, or one for each index of `dim`. Without a zero point the type is `dtype`.
+    Each has one element, or one for each index of `dim`. Unless the zero point is an array,
+    the type is `dtype`.
     """
 
 
 @native
 def dequantize(
     input: ArrayT,
-    scale: Array,
-    zero_point: Array | None = None,
+    scale: Array | float,
+    zero_point: Array | int | None = None,
     dim: int = 1,
     *,
     out: Array | None = None,
@@ -54,7 +56,7 @@ def dequantize(
 def quantize_dynamic(
     input: ArrayT,
     *,
-    dtype: str = "uint8",
+    dtype: object = "uint8",
     per_row: bool = False,
     candidate: str | None = None,
 ) -> tuple[ArrayT, ArrayT, ArrayT]:
@@ -70,22 +72,26 @@ def quantized_linear(
     weight: Array,
     bias: Array | None = None,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
     """Return `linear(input - input_zero_point, weight - weight_zero_point)`, summed exactly.
 
     Without scales the result is that int32. With them it is `sum * input_scale * weight_scale +
-    bias` in float32, where an int32 bias is in the units of the sum. An epilogue that ends with
-    `("quantize", Quantization(...))` gives 8 bits. A scale or a zero point has one element, or one
-    for each output feature of the weights, or one for each row of the input as (..., rows, 1).
+    bias` in float32, where an int32 bias is in the units of the sum. `output_quantization` comes
+    after `activation`, and gives 8 bits. An 8-bit `residual` is a pair, with its `Quantization`.
+
+    A scale or a zero point is a number, or has one element, or one for each output feature of the
+    weights, or one for each row of the input as (..., rows, 1).
     """
 
 
@@ -95,13 +101,15 @@ def quantized_matmul(
     weight: Array,
     bias: Array | None = None,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -118,13 +126,15 @@ def quantized_conv1d(
     dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -141,13 +151,15 @@ def quantized_conv2d(
     dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -164,13 +176,15 @@ def quantized_conv3d(
     dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -188,13 +202,15 @@ def quantized_conv_transpose1d(
     groups: int = 1,
     dilation: PerAxis = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -212,13 +228,15 @@ def quantized_conv_transpose2d(
     groups: int = 1,
     dilation: PerAxis = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:
@@ -236,13 +254,15 @@ def quantized_conv_transpose3d(
     groups: int = 1,
     dilation: PerAxis = 1,
     *,
-    input_scale: Array | None = None,
-    input_zero_point: Array | None = None,
-    weight_scale: Array | None = None,
-    weight_zero_point: Array | None = None,
+    input_scale: Array | float | None = None,
+    input_zero_point: Array | int | None = None,
+    weight_scale: Array | float | None = None,
+    weight_zero_point: Array | int | None = None,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
+    residual: Array | tuple[Array, Quantization] | None = None,
     activation: ActivationLike | None = None,
+    output_quantization: Quantization | None = None,
     out: Array | None = None,
     candidate: str | None = None,
 ) -> ArrayT:

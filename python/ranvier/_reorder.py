@@ -3,13 +3,13 @@
 from typing import Any
 
 from ranvier import _core
-from ranvier._native import native_as
+from ranvier._native import native
 from ranvier._types import Array, ArrayT
 
 __all__ = ["cast", "reorder"]
 
 
-@native_as("cast", dtype="cast_dtype")
+@native
 def cast(input: ArrayT, dtype: object, *, out: Array | None = None) -> ArrayT:
     """Return a copy of `input` in its own layout, as a float, an integer or bool.
 

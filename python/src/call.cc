@@ -8,10 +8,10 @@
 
 #include "fields.h"
 #include "operands.h"
+#include "quantization.h"
 #include "ranvier/calls/movement.h"
 #include "ranvier/plan.h"
 #include "recurrent.h"
-#include "reorder.h"
 #include "values.h"
 #include "without_gil.h"
 
@@ -84,8 +84,36 @@ void bind_operands(Call& call, nb::handle value, std::string_view argument) {
 }
 
 void bind_residual(Call& call, nb::handle value, std::string_view argument) {
-  add_residual_step(call.options);
-  call.arrays.add_operand(value, argument);
+  if (!nb::isinstance<nb::tuple>(value)) {
+    add_residual_step(call.options);
+    call.arrays.add_operand(value, argument);
+    return;
+  }
+  const auto pair = nb::borrow<nb::tuple>(value);
+  if (pair.size() != 2 || !nb::isinstance<Quantization>(pair[1]))
+    refuse_type(argument, "an array, or an array and its Quantization", value);
+  add_residual_step(call.options, nb::cast<Quantization>(pair[1]));
+  call.arrays.add_operand(pair[0], argument);
+}
+
+void bind_output_quantization(Call& call, nb::handle value, std::string_view argument) {
+  quantize_output(call.options, value, argument);
+}
+
+/// For the input at `position`, if it is a scale or a zero point. Otherwise it is empty.
+Binder quantization_binder(Operator op, int position, std::string_view target) {
+  if (target.ends_with("scale")) {
+    return [position](Call& call, nb::handle value, std::string_view argument) {
+      set_scale(call.arrays, position, value, argument);
+    };
+  }
+  if (!target.ends_with("zero_point")) return {};
+  if (op == Operator::quantize)
+    return [](Call& call, nb::handle value, std::string_view) { call.zero_point = value; };
+  const std::size_t owner = target.starts_with("weight") ? 1 : 0;
+  return [position, owner](Call& call, nb::handle value, std::string_view argument) {
+    set_zero_point(call.arrays, position, call.arrays.inputs()[owner].desc.type(), value, argument);
+  };
 }
 
 void bind_candidate(Call& call, nb::handle value, std::string_view argument) {
@@ -235,6 +263,7 @@ Binder binder_for(Operator op, std::string_view target) {
         call.running.at(position - 1) = value;
       };
     }
+    if (Binder binder = quantization_binder(op, position, target)) return binder;
     if (takes_numbers(op)) {
       return [position](Call& call, nb::handle value, std::string_view argument) {
         bind_array_or_number(call, position, value, argument);
@@ -254,7 +283,7 @@ Binder binder_for(Operator op, std::string_view target) {
       {"dropout", bind_training_dropout},
       {"train", bind_train},
       {"approximate", bind_approximate},
-      {"cast_dtype", bind_cast_type},
+      {"output_quantization", bind_output_quantization},
       {"exponent", bind_exponent},
       {"fill_value", bind_fill_value},
       {"lower_bound", bind_lower_bound},

@@ -21,6 +21,8 @@ struct Call {
   double dropout = 0;
   /// A norm's running mean and variance, if given.
   std::array<nb::handle, 2> running{};
+  /// The zero point of `quantize`, which is bound last: a number takes the type of `dtype`.
+  nb::handle zero_point{};
 
   /// Once all is bound: makes running statistics outputs as well, if the call updates them.
   void update_running_in_place();

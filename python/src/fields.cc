@@ -27,10 +27,11 @@ Field::Field(Operator op, std::string_view path) {
   if (!assign_) refuse(name(op), "has no option " + std::string(path), Error::Kind::type);
 }
 
-void add_residual_step(Options& options) {
+void add_residual_step(Options& options, const Quantization& of_residual) {
   std::visit(
-      [](auto& typed) {
-        if constexpr (requires { typed.epilogue; }) typed.epilogue.push_back(Step::add());
+      [&](auto& typed) {
+        if constexpr (requires { typed.epilogue; })
+          typed.epilogue.push_back(Step::add(of_residual));
       },
       options);
 }

@@ -27,6 +27,6 @@ class Field {
 };
 
 /// Appends the step that adds a residual. The options must have an epilogue.
-void add_residual_step(Options& options);
+void add_residual_step(Options& options, const Quantization& of_residual = {});
 
 }  // namespace ranvier::python

@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "call.h"
 #include "fields.h"
+#include "quantization.h"
 #include "ranvier/plan.h"
 #include "values.h"
 
@@ -167,6 +168,10 @@ Call Function::bind(const Arguments& arguments) const {
     } else if (!parameter.none_is_default || !arguments[i].is_none()) {
       parameter.bind(call, arguments[i], parameter.name);
     }
+  }
+  if (call.zero_point) {
+    set_zero_point(call.arrays, 2, std::get<QuantizeOptions>(call.options).dtype, call.zero_point,
+                   "zero_point");
   }
   return call;
 }

@@ -45,9 +45,11 @@ void bind_steps(nb::module_& module) {
       .def(
           "__init__",
           [](Quantization* self, nb::handle dtype, nb::handle scale, nb::handle zero_point) {
-            new (self) Quantization{from_python<DataType>(dtype, "dtype"),
-                                    from_python<float>(scale, "scale"),
-                                    from_python<std::int64_t>(zero_point, "zero_point")};
+            in_function("Quantization", [&] {
+              new (self) Quantization{from_python<DataType>(dtype, "dtype"),
+                                      from_python<float>(scale, "scale"),
+                                      from_python<std::int64_t>(zero_point, "zero_point")};
+            });
           },
           "dtype"_a, "scale"_a, "zero_point"_a = 0)
       .def_prop_ro("dtype", [](const Quantization& self) { return name(self.dtype); })

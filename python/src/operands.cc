@@ -9,18 +9,6 @@
 namespace ranvier::python {
 namespace {
 
-/// The type of a number, or none for anything else.
-DataType number_type(nb::handle value) {
-  if (nb::isinstance<nb::float_>(value)) return DataType::float32;
-  if (nb::isinstance<nb::bool_>(value)) return DataType::boolean;
-  if (nb::isinstance<nb::int_>(value)) return DataType::int64;
-  // Arrays have a length, which spares them the slow questions below.
-  if (PyType_GetSlot(Py_TYPE(value.ptr()), Py_mp_length) != nullptr) return DataType::none;
-  const nb::module_ numbers = nb::module_::import_("numbers");
-  if (nb::isinstance(value, numbers.attr("Integral"))) return DataType::int64;
-  return nb::isinstance(value, numbers.attr("Real")) ? DataType::float32 : DataType::none;
-}
-
 void set_number(Call& call, int position, DataType type, nb::handle value,
                 std::string_view argument) {
   const auto set = [&]<class T>(T number) {
@@ -74,6 +62,17 @@ ActivationFn& clip_of(Call& call) {
 }
 
 }  // namespace
+
+DataType number_type(nb::handle value) {
+  if (nb::isinstance<nb::float_>(value)) return DataType::float32;
+  if (nb::isinstance<nb::bool_>(value)) return DataType::boolean;
+  if (nb::isinstance<nb::int_>(value)) return DataType::int64;
+  // Arrays have a length, which spares them the slow questions below.
+  if (PyType_GetSlot(Py_TYPE(value.ptr()), Py_mp_length) != nullptr) return DataType::none;
+  const nb::module_ numbers = nb::module_::import_("numbers");
+  if (nb::isinstance(value, numbers.attr("Integral"))) return DataType::int64;
+  return nb::isinstance(value, numbers.attr("Real")) ? DataType::float32 : DataType::none;
+}
 
 void bind_array_or_number(Call& call, int position, nb::handle value, std::string_view argument) {
   if (const DataType type = number_type(value); type != DataType::none) {

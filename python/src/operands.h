@@ -11,6 +11,9 @@ constexpr bool takes_numbers(Operator op) {
   return (op >= Operator::add && op <= Operator::logical_xor) || op == Operator::where;
 }
 
+/// The type of a number, or none for anything else.
+DataType number_type(nb::handle value);
+
 /// A number becomes a tensor of rank 0, of the type that PyTorch gives it.
 void bind_array_or_number(Call& call, int position, nb::handle value, std::string_view argument);
 

@@ -1,5 +1,3 @@
-#include "reorder.h"
-
 #include "arrays.h"
 #include "bindings.h"
 #include "ranvier/operators.h"
@@ -11,21 +9,8 @@ namespace {
 
 using namespace nb::literals;
 
-DataType to_data_type(nb::handle dtype, std::string_view argument) {
-  nb::object type_object = nb::borrow(dtype);
-  if (dtype.is_type()) type_object = nb::module_::import_("numpy").attr("dtype")(dtype);
-  const nb::str text(type_object);
-  std::string_view name = to_text(text, argument);
-  for (const std::string_view prefix : {"torch.", "paddle."}) {
-    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-  }
-  const auto type = parse<DataType>(name, argument);
-  if (type == DataType::none) refuse(argument, "must not be 'none'");
-  return type;
-}
-
 TensorDesc output_desc(const TensorDesc& input, nb::handle layout, nb::handle dtype) {
-  const DataType type = dtype.is_none() ? input.type() : to_data_type(dtype, "dtype");
+  const DataType type = dtype.is_none() ? input.type() : from_python<DataType>(dtype, "dtype");
   if (!layout.is_none())
     return TensorDesc::from_tag(type, input.shape(), to_text(layout, "layout"));
   const TensorDesc dense = infer_outputs(Operator::reorder, ReorderOptions{}, {input}).front();
@@ -71,10 +56,6 @@ nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, 
 }
 
 }  // namespace
-
-void bind_cast_type(Call& call, nb::handle value, std::string_view argument) {
-  std::get<CastOptions>(call.options).dtype = to_data_type(value, argument);
-}
 
 void bind_reorder(nb::module_& module) {
   module.def("reorder", reorder_array, "input"_a.none(), "layout"_a.none(), "dtype"_a.none(),

@@ -143,6 +143,18 @@ void assign(ActivationFn& field, nb::handle value, std::string_view argument) {
   }
 }
 
+void assign(DataType& field, nb::handle value, std::string_view argument) {
+  nb::object type_object = nb::borrow(value);
+  if (value.is_type()) type_object = nb::module_::import_("numpy").attr("dtype")(value);
+  const nb::str text(type_object);
+  std::string_view name = to_text(text, argument);
+  for (const std::string_view prefix : {"torch.", "paddle."}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  field = parse<DataType>(name, argument);
+  if (field == DataType::none) refuse(argument, "must not be 'none'");
+}
+
 void assign(Epilogue& field, nb::handle value, std::string_view argument) {
   field.clear();
   for (const nb::handle step : items_of(value, argument)) field.push_back(to_step(step, argument));

@@ -29,6 +29,8 @@ void assign(PerAxis& field, nb::handle value, std::string_view argument);
 void assign(Padding& field, nb::handle value, std::string_view argument);
 void assign(ActivationFn& field, nb::handle value, std::string_view argument);
 void assign(Epilogue& field, nb::handle value, std::string_view argument);
+/// A name, or a framework's own object for the type.
+void assign(DataType& field, nb::handle value, std::string_view argument);
 template <NamedEnum Enum>
 void assign(Enum& field, nb::handle value, std::string_view argument) {
   field = parse<Enum>(to_text(value, argument), argument);

@@ -1,11 +1,13 @@
 #include "ranvier/layer.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 #include <vector>
 
 #include "dispatch/arguments.h"
 #include "dispatch/cached.h"
+#include "ops/quantized.h"
 #include "ranvier/operators.h"
 #include "runtime/gpu.h"
 
@@ -110,6 +112,11 @@ class Layer::State {
         dispatch::check_input(family, first_parameter + i, parameters[i], desc, weight.device);
         if (desc.present()) parameters_[i] = reorder(parameters[i], {desc.type(), desc.shape()});
       }
+      scaled_by_call_ = ops::is_quantized_product(op) && !has_parameter(ops::input_scale_input) &&
+                        has_parameter(ops::weight_scale_input);
+      if (scaled_by_call_ && has_parameter(ops::input_zero_point_input))
+        fail(
+            "input_zero_point is given without input_scale; give both now, or both with each call");
     });
   }
 
@@ -129,14 +136,18 @@ class Layer::State {
       if (operands.empty()) return call({input, weights_, bias_});
       if (operands.size() == 1) return call({input, weights_, bias_, operands[0]});
     }
-    if (operands.size() > max_epilogue_steps) {
-      fail(op_, ": there are ", operands.size(), " operands, past the limit of ",
+    if (scaled_by_call_ && operands.empty())
+      fail(op_, ": input_scale is missing; this layer takes it as the first operand of each call");
+    const std::size_t from_call = scaled_by_call_ ? std::min<std::size_t>(operands.size(), 2) : 0;
+    if (operands.size() - from_call > max_epilogue_steps) {
+      fail(op_, ": there are ", operands.size() - from_call, " operands, past the limit of ",
            max_epilogue_steps);
     }
     InlineVector<ConstView, first_parameter + max_parameters + max_epilogue_steps> inputs{
         input, weights_, bias_};
     for (const Tensor& parameter : parameters_) inputs.push_back(parameter);
-    for (const ConstView& operand : operands) inputs.push_back(operand);
+    std::copy_n(operands.begin(), from_call, inputs.begin() + ops::input_scale_input);
+    for (std::size_t i = from_call; i < operands.size(); ++i) inputs.push_back(operands[i]);
     return call(inputs);
   }
 
@@ -156,6 +167,10 @@ class Layer::State {
   Device device() const { return weights_.device(); }
 
  private:
+  bool has_parameter(std::size_t input) const {
+    return parameters_[input - first_parameter].desc().present();
+  }
+
   /// It waits on both sides, since any stream may have written the weights, and any may read them.
   void copy_on_gpu(const ConstView& weight, const ConstView& bias) {
     const DataType type = weight.desc.type();
@@ -173,6 +188,7 @@ class Layer::State {
   Tensor weights_;
   Tensor bias_;
   std::vector<Tensor> parameters_;
+  bool scaled_by_call_ = false;
   DerivedForms forms_;
 };
 
