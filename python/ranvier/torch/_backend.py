@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 from ranvier import _core
 from ranvier.torch import _recording
+from ranvier.torch._float32_scales import narrow_scales
 from ranvier.torch._gpu import choose_gpu_calls
 from ranvier.torch._partition import GRADIENTS, Partition, Role, partition, storages_of
 from ranvier.torch._rewrite import rewrite
@@ -92,6 +93,7 @@ def backend(
             "ranvier: the options are freeze, True or False, and precision, 'full' or 'bfloat16'; "
             f"not {unknown or options}"
         )
+    narrow_scales(module.graph)
     parts = partition(module.graph)
     gpu_calls = choose_gpu_calls(module.graph, parts)
     _warn_of_gradients(parts)

@@ -10,9 +10,12 @@ from ranvier import _core
 from ranvier.torch._sizes import SYMBOLIC, Size, example_of, float_bits, source_of
 
 NARROW = (torch.bfloat16, torch.float16)
+BYTES = (torch.int8, torch.uint8)
+# Only some rules take these.
+SMALL_INTEGERS = (*BYTES, torch.int32)
 TYPES = {
     dtype: str(dtype).removeprefix("torch.")
-    for dtype in (torch.float32, *NARROW, torch.int64, torch.bool)
+    for dtype in (torch.float32, *NARROW, torch.int64, torch.bool, *SMALL_INTEGERS)
 }
 
 Number: TypeAlias = bool | int | float | torch.SymBool | torch.SymInt | torch.SymFloat
@@ -34,12 +37,23 @@ def fixed(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
+class Quantized:
+    """The integers that some floats were made from. The scale varies along `dim`."""
+
+    values: "Value"
+    scale: "Value"
+    zero_point: "Value | None"
+    dim: int | None
+
+
+@dataclass(frozen=True)
 class Value:
     """A tensor on the tape. A call's result has a type and a shape only once they are stated."""
 
     slot: int
     dtype: torch.dtype | None = None
     shape: tuple[Size, ...] = ()
+    quantized: Quantized | None = None
 
     @property
     def rank(self) -> int:
@@ -65,6 +79,8 @@ class Builder:
         self.name = ""
         # Whether it may run under autocast, where the result's type says what its inputs become.
         self.autocast = False
+        # Booleans that are true in a call whose results Ranvier does not get right.
+        self.objections: list[Value] = []
 
     @property
     def dtype(self) -> torch.dtype:
@@ -99,12 +115,19 @@ class Builder:
 
     def cast(self, value: Value | Number, dtype: torch.dtype) -> Value:
         """Return a tensor or a number as a tensor of this type."""
-        require(dtype in TYPES, f"Ranvier's graph has no {dtype}")
+        if isinstance(value, Value) and value.dtype == dtype:
+            return value
+        # PyTorch wraps around where Ranvier saturates.
+        require(dtype in TYPES and dtype not in SMALL_INTEGERS, f"it converts to {dtype}")
         if not isinstance(value, Value):
             value = self._scalar(value, torch.float32 if dtype in NARROW else dtype)
         if value.dtype == dtype:
             return value
         return Value(self.call("cast", value, dtype=TYPES[dtype]).slot, dtype, value.shape)
+
+    def leave_to_pytorch_if(self, truths: Value) -> None:
+        """Have PyTorch redo a call in which any of these booleans is true."""
+        self.objections.append(self.call("any", truths))
 
     def autocasted(self, *values: Value) -> list[Value]:
         """Return the inputs of an operator that autocast runs in the type of its result."""

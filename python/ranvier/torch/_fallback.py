@@ -1,6 +1,7 @@
 """Runs a segment's nodes in PyTorch, for a call that Ranvier refuses.
 
 Dynamo does not notice when inputs come to share memory, which matters if one of them is written.
+Nor does it know the values of zero points.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,8 +15,6 @@ from ranvier.torch import _recording
 from ranvier.torch._lowering import example, name_of, tensors_in
 from ranvier.torch._sizes import function_of, source_of
 
-_REASON = "in this call, an input that is written is misaligned or shares its memory"
-
 
 def run_in_pytorch(
     nodes: Sequence[fx.Node],
@@ -24,6 +23,7 @@ def run_in_pytorch(
     symbols: Iterable[object],
     numbers: Sequence[object],
     tensors: Sequence[torch.Tensor],
+    reason: str,
 ) -> tuple[torch.Tensor, ...]:
     """Return the tensors of `outputs`, given the values of `symbols` and of `inputs`."""
     given = iter(tensors)
@@ -46,5 +46,5 @@ def run_in_pytorch(
     for node in nodes:
         value_of(node)
         if recording:
-            recording.left[name_of(node), _REASON] += 1
+            recording.left[name_of(node), f"in this call, {reason}"] += 1
     return tuple(tensors_in([values[node] for node in outputs]))

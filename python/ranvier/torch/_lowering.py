@@ -13,12 +13,14 @@ from torch.amp.autocast_mode import _enter_autocast
 from ranvier.torch import (  # noqa: F401
     _rules_elementwise,
     _rules_layers,
+    _rules_quantized,
     _rules_sequences,
     _rules_views,
     _rules_weight_only,
 )
-from ranvier.torch._builder import TYPES, Builder, UnsupportedError, Value, require
-from ranvier.torch._rules import RULES
+from ranvier.torch._builder import SMALL_INTEGERS, TYPES, Builder, UnsupportedError, Value, require
+from ranvier.torch._rules import Rule
+from ranvier.torch._rules_aten import rule_for
 from ranvier.torch._sizes import example_of
 
 _IN_PLACE_OPERATORS = {
@@ -54,7 +56,16 @@ def values_in(value: object) -> list[Value]:
 
 def name_of(node: fx.Node) -> str:
     """Return the name of the node's function or method."""
-    return str(getattr(node.target, "__name__", node.target))
+    target = getattr(node.target, "overloadpacket", node.target)
+    return str(getattr(target, "__name__", target))
+
+
+def rule_of(node: fx.Node) -> Rule:
+    """Return the node's rule, or raise UnsupportedError."""
+    found = rule_for(node.target) if node.op in ("call_function", "call_method") else None
+    if found is None:
+        raise UnsupportedError("Ranvier lacks it")
+    return found
 
 
 def _label_of(node: fx.Node) -> str:
@@ -82,7 +93,7 @@ def check_tensor(tensor: torch.Tensor, types: dict[torch.dtype, str]) -> None:
     """Refuse a tensor that Ranvier's graph cannot take."""
     check_plain(tensor)
     require(tensor.device.type == "cpu", f"a tensor is on {tensor.device}")
-    require(tensor.dtype in types, f"Ranvier's graph has no {tensor.dtype}")
+    require(tensor.dtype in types, f"Ranvier does not take {tensor.dtype} here")
 
 
 def inputs_for(g: Builder, value: Any) -> Any:
@@ -107,7 +118,7 @@ def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
         node.graph.find_nodes(op="call_function", target=_enter_autocast, sort=False)
     )
     g.tape.label(_label_of(node))
-    result = RULES[node.target].lower(g, *args, **kwargs)
+    result = rule_of(node).lower(g, *args, **kwargs)
     if isinstance(result, Value):
         return result.like(g.result)
     return [
@@ -118,13 +129,11 @@ def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
 
 def check(node: fx.Node) -> None:
     """Raise UnsupportedError unless the node lowers to the types and shapes that PyTorch gives."""
-    require(
-        node.op in ("call_function", "call_method") and node.target in RULES, "Ranvier lacks it"
-    )
+    refused = () if rule_of(node).takes_integers else SMALL_INTEGERS
+    types = {dtype: name for dtype, name in TYPES.items() if dtype not in refused}
     results = list(tensors_in(example(node)))
     require(results, "it gives no tensor")
     inputs: list[torch.Tensor] = []
-    types = TYPES | {torch.int8: "int8"} if RULES[node.target].takes_int8 else TYPES
     for tensor in (*results, *tensors_in([example(each) for each in node.all_input_nodes])):
         check_tensor(tensor, types)
 

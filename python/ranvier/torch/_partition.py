@@ -16,8 +16,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ranvier.torch._builder import UnsupportedError, require
-from ranvier.torch._lowering import check, example, name_of, tensors_in
-from ranvier.torch._rules import RULES
+from ranvier.torch._lowering import check, example, name_of, rule_of, tensors_in
 from ranvier.torch._sizes import SYMBOLIC, symbols_in
 
 # After these, Dynamo's examples no longer show what earlier nodes gave, or a tensor has parts that
@@ -122,7 +121,7 @@ class _Partitioner:
             require(example(each) is not None, "an argument is not known")
         check(node)
         shares = any(storage in self.names_of for storage in storages_of(node))
-        if shares and RULES[node.target].views:
+        if shares and rule_of(node).views:
             # Such as `to` with nothing to change. A write to its result is not through a view.
             if isinstance(
                 base := node.args[0] if node.args else None, fx.Node

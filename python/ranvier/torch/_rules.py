@@ -20,12 +20,17 @@ class Rule:
     lower: Callable[..., Any]
     # If the result shares its input's memory, it is a view of it. Otherwise it wrote in place.
     views: bool
-    # Any other rule leaves a call with an int8 tensor to PyTorch.
-    takes_int8: bool
+    # Any other rule leaves a call with an int8, uint8 or int32 tensor to PyTorch.
+    takes_integers: bool
 
 
-# By function, or by the name of a tensor's method.
+# By function, or by the name of a tensor's method or of an operator.
 RULES: dict[object, Rule] = {}
+
+
+def qualified_name(target: object) -> str:
+    """Return "namespace::name" for one of `torch.ops`, and nothing for any other target."""
+    return getattr(getattr(target, "overloadpacket", target), "_qualified_op_name", "")
 
 
 def spellings(name: str) -> list[object]:
@@ -36,17 +41,20 @@ def spellings(name: str) -> list[object]:
 
 
 def rule(
-    *targets: object, views: bool = False, takes_int8: bool = False
+    *targets: object, views: bool = False, takes_integers: bool = False
 ) -> Callable[[FunctionT], FunctionT]:
-    """Register a rule. A string stands for all its `spellings`, ".name" for the method alone."""
+    """Register a rule. A string stands for all its `spellings`, ".name" for the method alone.
+
+    "namespace::name" stands for all the overloads of an operator that may not be loaded yet.
+    """
 
     def register(lower: FunctionT) -> FunctionT:
         for target in targets:
-            if not isinstance(target, str):
+            if not isinstance(target, str) or "::" in target:
                 keys = [target]
             else:
                 keys = [target[1:]] if target.startswith(".") else spellings(target)
-            RULES.update(dict.fromkeys(keys, Rule(lower, views, takes_int8)))
+            RULES.update(dict.fromkeys(keys, Rule(lower, views, takes_integers or views)))
         return lower
 
     return register

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import torch
 import torch.nn.functional as F
 
-from ranvier.torch._builder import NARROW, Builder, Number, Value, require
+from ranvier.torch._builder import NARROW, SMALL_INTEGERS, Builder, Number, Value, require
 from ranvier.torch._rules import rule
 
 Operand: TypeAlias = Value | Number
@@ -43,8 +43,9 @@ def _add(g: Builder, input: Operand, other: Operand, *, alpha: Number = 1) -> Va
     return _combine(g, _operator_of(g), input, other, alpha=alpha)
 
 
-@rule("mul", "multiply", operator.mul, operator.imul)
+@rule("mul", "multiply", operator.mul, operator.imul, takes_integers=True)
 def _mul(g: Builder, input: Operand, other: Operand) -> Value:
+    require(g.dtype not in SMALL_INTEGERS, f"it multiplies in {g.dtype}")
     return _combine(g, "mul", input, other)
 
 

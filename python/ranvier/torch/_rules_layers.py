@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from ranvier import _core
-from ranvier.torch._builder import Builder, Number, Value, fixed, require
+from ranvier.torch._builder import BYTES, Builder, Number, Quantized, Value, fixed, require
 from ranvier.torch._rules import rule
 from ranvier.torch._rules_elementwise import arithmetic
 
@@ -58,9 +58,31 @@ def _conv_transpose(
     )
 
 
+def _multiply_by_rows(*operands: Quantized) -> bool:
+    """Return whether these are matrices of bytes whose rows can be multiplied within int32."""
+    return all(
+        each.values.dtype in BYTES
+        and each.values.rank == 2
+        and each.dim in (None, 0)
+        and each.values.shape[1] * 255 * 255 < 2**31
+        for each in operands
+    )
+
+
 @rule(F.linear)
 def _linear(g: Builder, input: Value, weight: Value, bias: Value | None = None) -> Value:
-    return g.call("linear", *g.autocasted(input, weight), bias)
+    input, weight = g.autocasted(input, weight)
+    a, b = input.quantized, weight.quantized
+    # The graph itself finds the integer product of an input that has one scale.
+    if not (a and b and a.dim == 0 and _multiply_by_rows(a, b) and weight.rank == 2):
+        return g.call("linear", input, weight, bias)
+    scale, zero_point = (
+        each and g.reshape(each, (*each.shape, 1)) for each in (a.scale, a.zero_point)
+    )
+    rows = g.call(
+        "quantized_linear", a.values, b.values, bias, scale, zero_point, b.scale, b.zero_point
+    )
+    return g.reshape(rows, g.result.shape)
 
 
 @rule("matmul", "mm", "bmm", "mv", "dot", operator.matmul)
@@ -168,7 +190,7 @@ def _interpolate(
 
 
 @rule(F.batch_norm)
-def _batch_norm(
+def batch_norm(
     g: Builder,
     input: Value,
     running_mean: Value | None,
@@ -179,6 +201,7 @@ def _batch_norm(
     momentum: object = 0.1,
     eps: float = 1e-5,
 ) -> Value:
+    """Lower `F.batch_norm`."""
     require(not training or running_mean is None, "it updates the running statistics")
     return g.call(
         "batch_norm", input, running_mean, running_var, weight, bias, training=training, eps=eps

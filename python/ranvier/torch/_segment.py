@@ -1,7 +1,7 @@
 """A run of nodes that is one Ranvier graph."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, cast
 
 import torch
@@ -17,6 +17,9 @@ from ranvier.torch._lowering import example, inputs_for, lower, tensors_in, valu
 from ranvier.torch._partition import Partition, Role
 from ranvier.torch._sizes import function_of, source_of, symbols_in
 from ranvier.torch._snapshots import Freezing, FrozenGraphs
+
+_SHARED_MEMORY = "an input that is written is misaligned or shares its memory"
+_ODD_QUANTIZATION = "a scale is negative, or a zero point does not fit its values' type"
 
 
 def _input_that_grows(node: fx.Node, inputs: list[fx.Node]) -> int | None:
@@ -69,7 +72,9 @@ class Segment:
                 views.clear()
         owners = [node for node in self.inputs for _ in tensors_in(example(node))]
         self._written = [i for i, node in enumerate(owners) if node in written]
-        slots = [
+        objection = [reduce(partial(g.call, "logical_or"), g.objections)] if g.objections else []
+        self._may_object = bool(objection)
+        slots = [value.slot for value in objection] + [
             value.slot
             for node in (*outputs, *(owners[i] for i in self._written))
             for value in values_in(values[node])
@@ -109,8 +114,15 @@ class Segment:
         live: Sequence[torch.Tensor] = inputs
         if isinstance(graph, FrozenGraphs):
             graph, live = graph.find(inputs)
-        if not _run(graph, live, outputs, written, parameters):
-            return self._in_pytorch(symbols, inputs)
+        objection = (torch.empty((), dtype=torch.bool, device="cpu"),) if self._may_object else ()
+        if not _run(graph, live, objection + outputs, written, parameters):
+            return self._in_pytorch(symbols, inputs, _SHARED_MEMORY)
+        if objection and objection[0]:
+            if written:
+                raise ValueError(
+                    f"ranvier: {_ODD_QUANTIZATION}, in a graph that writes to an input"
+                )
+            return self._in_pytorch(symbols, inputs, _ODD_QUANTIZATION)
         return outputs
 
 
