@@ -77,11 +77,12 @@ void append_parameters(const Modifiers& modifiers, const Operand& operand, Case&
 
 }  // namespace
 
-Quantization output_quantization(const Modifiers& modifiers, DataType type) {
-  const auto scale = find_attribute(modifiers.attr_scales, "--attr-scales", "dst");
-  const auto zero_point = find_attribute(modifiers.zero_points, "--attr-zero-points", "dst");
+Quantization parse_quantization(const Modifiers& modifiers, std::string_view argument,
+                                DataType type) {
+  const auto scale = find_attribute(modifiers.attr_scales, "--attr-scales", argument);
+  const auto zero_point = find_attribute(modifiers.zero_points, "--attr-zero-points", argument);
   if (!has_8_bits(type)) {
-    if (scale || zero_point) fail("dst has a scale or a zero point, but is not u8 or s8");
+    if (scale || zero_point) fail(argument, " has a scale or a zero point, but is not u8 or s8");
     return {};
   }
   return {type, scale.value_or(Attribute{}).value.value_or(0.03F),

@@ -2,13 +2,16 @@
 
 // benchdnn's --attr-scales and --attr-zero-points.
 
+#include <string_view>
+
 #include "case.h"
 #include "input/modifiers.h"
 
 namespace ranvier::bench {
 
-/// What the 8-bit output of a case stands for. Absent for any other type.
-Quantization output_quantization(const Modifiers& modifiers, DataType type);
+/// What "src" or "dst" stands for, if it has one scale. Absent unless `type` has 8 bits.
+Quantization parse_quantization(const Modifiers& modifiers, std::string_view argument,
+                                DataType type);
 
 /// Adds the scales and zero points to an 8-bit product that has its operands and its bias. Those
 /// that were not asked for give the results a variance near 1.

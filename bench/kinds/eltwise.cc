@@ -12,14 +12,17 @@ Case parse_eltwise(std::string_view text, const Modifiers& modifiers) {
 
   Case c;
   c.problem = {.op = Operator::elementwise, .inputs = {desc}, .outputs = {desc}};
-  c.epilogue = {Step::apply(function)};
-  append_post_ops(modifiers.post_ops, /*channel_dim=*/1, c);
+  // As in benchdnn, integers stand for themselves.
+  const Quantization integers{has_8_bits(desc.type()) ? desc.type() : DataType::none};
+  if (integers.present()) c.epilogue.push_back(Step::dequantize(integers));
+  c.epilogue.push_back(Step::apply(function));
+  append_post_ops(modifiers.post_ops, /*channel_dim=*/1, c, integers);
   c.problem.options = ElementwiseOptions{.epilogue = c.epilogue};
 
   // Wide enough to reach each function's tails, and inside its domain.
   const bool needs_positive = function.kind == Activation::log ||
                               function.kind == Activation::sqrt || function.kind == Activation::pow;
-  c.ranges[0] = {needs_positive ? 5.01F : 0, 5};
+  if (!integers.present()) c.ranges[0] = {needs_positive ? 5.01F : 0, 5};
   c.shape = concat(algorithm, " ", text, describe_formats(modifiers));
   return c;
 }

@@ -67,7 +67,7 @@ void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_l
     fail("scales and zero points need 8-bit operands, as in --dt=u8:s8:u8");
   }
   c.first_operand = c.problem.inputs.size();
-  append_post_ops(modifiers.post_ops, channel_dim, c, output_quantization(modifiers, type));
+  append_post_ops(modifiers.post_ops, channel_dim, c, parse_quantization(modifiers, "dst", type));
   constexpr Choice<Precision> precisions[] = {
       {"strict", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bfloat16}};
   c.precision = parse_choice(modifiers.fpmath, precisions, "--attr-fpmath").value;

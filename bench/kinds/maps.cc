@@ -1,5 +1,6 @@
 // The kinds that combine several tensors, element by element.
 
+#include "input/post_ops.h"
 #include "kinds/kind.h"
 #include "text.h"
 
@@ -8,6 +9,29 @@ namespace {
 
 TensorDesc as_boolean(const TensorDesc& desc) {
   return {DataType::boolean, desc.shape(), desc.strides(), desc.blocks()};
+}
+
+/// Scales that are powers of two keep the results in range, and the arithmetic exact.
+Case integer_binary(Operator op, const std::vector<TensorDesc>& inputs,
+                    const Modifiers& modifiers) {
+  const bool adds = op == Operator::add;
+  if (!adds && op != Operator::mul) fail("--alg must be add or mul for 8-bit tensors");
+  const auto of = [&](const TensorDesc& desc) {
+    return Quantization{desc.type(), adds ? 0.5F : 0.0625F};
+  };
+  const TensorDesc& first = inputs[0];
+  Case c;
+  c.problem = {
+      .op = Operator::elementwise,
+      .inputs = inputs,
+      .outputs = {names_layout(modifiers.dtag) ? tagged(first.type(), first.shape(), modifiers.dtag)
+                                               : first}};
+  c.first_operand = inputs.size();
+  c.epilogue = {Step::dequantize(of(first)),
+                adds ? Step::add(of(inputs[1])) : Step::mul(of(inputs[1]))};
+  append_post_ops(modifiers.post_ops, /*channel_dim=*/1, c, {first.type()});
+  c.problem.options = ElementwiseOptions{.epilogue = c.epilogue};
+  return c;
 }
 
 Case parse_binary(std::string_view text, const Modifiers& modifiers) {
@@ -19,6 +43,11 @@ Case parse_binary(std::string_view text, const Modifiers& modifiers) {
   const auto [algorithm, op] = parse_choice(modifiers.alg, algorithms, "--alg");
   const bool has_condition = op == where && std::ranges::count(text, ':') == 2;
   auto inputs = parse_tensors(text, modifiers, has_condition ? 3 : 2);
+  if (has_8_bits(inputs[0].type())) {
+    Case c = integer_binary(op, inputs, modifiers);
+    c.shape = concat(algorithm, " ", text, describe_formats(modifiers));
+    return c;
+  }
   if (op == where) {
     const TensorDesc condition = as_boolean(has_condition ? inputs.back() : inputs.front());
     inputs = {condition, inputs[0], inputs[1]};

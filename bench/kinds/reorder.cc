@@ -1,3 +1,4 @@
+#include "input/quantization.h"
 #include "kinds/kind.h"
 #include "text.h"
 
@@ -12,6 +13,14 @@ Case parse_reorder(std::string_view text, const Modifiers& modifiers) {
                .options = ReorderOptions{},
                .inputs = {tagged(parse_type(modifiers.sdt, type), shape, modifiers.stag)},
                .outputs = {tagged(parse_type(modifiers.ddt, type), shape, modifiers.dtag)}};
+  const Quantization from = parse_quantization(modifiers, "src", c.input(0).type());
+  const Quantization to = parse_quantization(modifiers, "dst", c.output().type());
+  if (from != to) {
+    if (from.present()) c.epilogue.push_back(Step::dequantize(from));
+    if (to.present()) c.epilogue.push_back(Step::quantize(to));
+    c.problem.op = Operator::elementwise;
+    c.problem.options = ElementwiseOptions{.epilogue = c.epilogue};
+  }
   c.shape = concat(text, describe_formats(modifiers));
   return c;
 }
@@ -30,7 +39,7 @@ std::string draw_reorder(Random& random, Modifiers& modifiers) {
 const Kind reorder_kind{
     .name = "reorder",
     .help = "Copies of a tensor, such as 1x64x56x56, from --stag to --dtag",
-    .modifiers = "dt sdt ddt stag dtag",
+    .modifiers = "dt sdt ddt stag dtag attr-scales attr-zero-points",
     .parse = parse_reorder,
     .expect = same_element,
     .draw = draw_reorder,

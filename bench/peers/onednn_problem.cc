@@ -53,12 +53,21 @@ bool quantizes(const Case& c) {
   return !c.epilogue.empty() && c.epilogue.back().kind == StepKind::quantize;
 }
 
-/// An activation on its own is a primitive, so only the steps after it are post-ops. An 8-bit
-/// output's last step is an attribute.
-std::span<const Step> post_op_steps(const Case& c) {
+bool dequantizes(const Case& c) {
+  return !c.epilogue.empty() && c.epilogue.front().kind == StepKind::dequantize;
+}
+
+/// Without the steps out of and into 8 bits, which are attributes.
+std::span<const Step> float_steps(const Case& c) {
   return std::span(c.epilogue)
       .first(c.epilogue.size() - (quantizes(c) ? 1 : 0))
-      .subspan(c.kind == &eltwise_kind ? 1 : 0);
+      .subspan(dequantizes(c) ? 1 : 0);
+}
+
+/// The first step of an activation on its own, or of a binary operator on bytes, is the primitive.
+std::span<const Step> post_op_steps(const Case& c) {
+  const bool is_primitive = c.kind == &eltwise_kind || (c.kind == &binary_kind && dequantizes(c));
+  return float_steps(c).subspan(is_primitive ? 1 : 0);
 }
 
 int output_channel_mask(const Case& c) {
@@ -149,12 +158,14 @@ std::vector<Parameter> parameters(const Case& c, const Data* data) {
     append(DNNL_ARG_SRC, input_scale_input, (1 << (c.output().rank() - 1)) - 1);
     append(DNNL_ARG_WEIGHTS, weight_scale_input, output_channel_mask(c));
   }
-  if (quantizes(c)) {
-    const auto& [type, scale, zero_point] = c.epilogue.back().quantization;
-    found.push_back({DNNL_ARG_DST, true, 0, {scale}});
-    if (zero_point != 0)
-      found.push_back({DNNL_ARG_DST, false, 0, {static_cast<float>(zero_point)}});
-  }
+  const auto append_step = [&](int tensor, const Step& step) {
+    const auto& [type, scale, zero_point] = step.quantization;
+    if (scale != 1) found.push_back({tensor, true, 0, {scale}});
+    if (zero_point != 0) found.push_back({tensor, false, 0, {static_cast<float>(zero_point)}});
+  };
+  if (dequantizes(c)) append_step(DNNL_ARG_SRC, c.epilogue.front());
+  if (dequantizes(c) && c.kind == &binary_kind) append_step(DNNL_ARG_SRC_1, float_steps(c).front());
+  if (quantizes(c)) append_step(DNNL_ARG_DST, c.epilogue.back());
   return found;
 }
 
@@ -235,6 +246,7 @@ std::vector<int> operand_arguments(const Case& c) {
 
 std::vector<int> input_arguments(const Case& c) {
   std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
+  if (c.kind == &binary_kind) arguments[1] = DNNL_ARG_SRC_1;
   arguments.resize(c.first_operand);
   std::ranges::copy(operand_arguments(c), std::back_inserter(arguments));
   if (c.summed_input) arguments[*c.summed_input] = 0;
@@ -263,10 +275,14 @@ dnnl::primitive_desc_base describe_primitive(const Case& c, const Layouts& layou
                                              const dnnl::engine& engine) {
   const auto& [source, weights, destination] = layouts;
   if (c.kind == &reorder_kind) {
-    return dnnl::reorder::primitive_desc(engine, source, engine, destination);
+    return dnnl::reorder::primitive_desc(engine, source, engine, destination, attributes(c));
+  }
+  if (c.kind == &binary_kind) {
+    return dnnl::binary::primitive_desc(engine, to_binary(float_steps(c).front()), source,
+                                        input_desc(c, 1), destination, attributes(c));
   }
   if (c.kind == &eltwise_kind) {
-    const auto [algorithm, alpha, beta] = to_eltwise(c.epilogue.front().activation);
+    const auto [algorithm, alpha, beta] = to_eltwise(float_steps(c).front().activation);
     return dnnl::eltwise_forward::primitive_desc(engine, inference, algorithm, source, destination,
                                                  alpha, beta, attributes(c));
   }
