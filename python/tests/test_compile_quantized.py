@@ -69,9 +69,10 @@ def test_an_exported_float_model_is_one_graph():
             self.head = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 8), nn.GELU(), nn.ReLU6(True))
 
         def forward(self, x, ids):
+            x = F.interpolate(F.interpolate(x, scale_factor=1.5), (5, 7), mode="bilinear")
             x = F.adaptive_avg_pool2d(F.hardswish(self.block(x)), 2).flatten(2).transpose(1, 2)
             x = self.head(torch.cat([x[:, 1:], self.table(ids)], 1))
-            return F.scaled_dot_product_attention(x, x, x).softmax(-1)[:, -1] * 2
+            return F.scaled_dot_product_attention(x, x, x).softmax(-1)[:, -1] * ids[:, :1].float()
 
     inputs = torch.randn(2, 8, 6, 6), torch.randint(9, (2, 3))
     check(torch.export.export(trained(Model()), inputs).module(), *inputs)

@@ -188,6 +188,10 @@ GRADIENTS = "it needs gradients"
 
 def partition(graph: fx.Graph) -> Partition:
     """Give each node its role. After a write in place, readers take the write's result."""
+    # `torch.export` puts one before each conversion. Tracing checked it, and guards keep it true.
+    assertion = torch.ops.aten._assert_tensor_metadata.default
+    for node in graph.find_nodes(op="call_function", target=assertion):
+        graph.erase_node(node)
     partitioner = _Partitioner(graph)
     for node in graph.nodes:
         if node.op != "output":

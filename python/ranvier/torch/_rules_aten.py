@@ -6,9 +6,9 @@ Most have a function or a method with the same arguments, whose rule serves them
 import torch
 import torch.nn.functional as F
 
-from ranvier.torch import _rules_layers
 from ranvier.torch._builder import Builder, Value
 from ranvier.torch._rules import RULES, Rule, qualified_name, rule
+from ranvier.torch._rules_layers import batch_norm
 from ranvier.torch._sizes import Size
 
 _ATEN = torch.ops.aten
@@ -46,9 +46,34 @@ def _slice(
     return g.slice(input, dim, 0 if start is None else start, g.result.shape[dim], step)
 
 
+@rule(_ATEN.upsample_nearest1d.vec, _ATEN.upsample_nearest2d.vec, _ATEN.upsample_nearest3d.vec)
+def _nearest(g: Builder, input: Value, output_size: object, scale_factors: object) -> Value:
+    return g.call("interpolate", input, size=output_size, scale_factor=scale_factors)
+
+
+@rule(
+    _ATEN.upsample_linear1d.vec,
+    _ATEN.upsample_bilinear2d.vec,
+    _ATEN.upsample_trilinear3d.vec,
+    _ATEN.upsample_bicubic2d.vec,
+)
+def _interpolate(
+    g: Builder, input: Value, output_size: object, align_corners: bool, scale_factors: object
+) -> Value:
+    mode = g.name.removeprefix("upsample_")[:-2]
+    return g.call(
+        "interpolate",
+        input,
+        size=output_size,
+        scale_factor=scale_factors,
+        mode=mode,
+        align_corners=align_corners,
+    )
+
+
 @rule(_ATEN.embedding.default)
 def _embedding(g: Builder, weight: Value, indices: Value, *for_gradients: object) -> Value:
-    return RULES[F.embedding].lower(g, indices, weight)  # type: ignore[no-any-return]
+    return g.call("embedding", indices, weight)
 
 
 @rule(_ATEN.batch_norm.default)
@@ -64,6 +89,4 @@ def _batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Value:
-    return _rules_layers.batch_norm(
-        g, input, running_mean, running_var, weight, bias, training, eps=eps
-    )
+    return batch_norm(g, input, running_mean, running_var, weight, bias, training, eps=eps)
