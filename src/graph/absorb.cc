@@ -7,6 +7,7 @@
 #include "dispatch/catalog.h"
 #include "graph/match.h"
 #include "graph/passes.h"
+#include "graph/quantized.h"
 #include "ops/checks.h"
 
 namespace ranvier::graph {
@@ -15,13 +16,17 @@ namespace {
 constexpr std::size_t weight_input = 1;
 constexpr std::size_t bias_input = 2;
 
-bool is_conv(const Node& node) { return node.kind == Kind::call && node.op <= Operator::conv3d; }
+bool is_conv(const Node& node) {
+  return node.kind == Kind::call && float_operator(node.op) <= Operator::conv3d;
+}
 
 /// Whether `id` is computed for one reader alone, by an operator that has room for more steps.
+/// Each reader can dequantize for itself, which costs less than to read floats.
 bool takes_steps(const Model& model, Id id, int count) {
   const Node& node = model[id];
-  if (node.kind != Kind::call || node.uses != 1 || !ops::is_floating(node.type)) return false;
-  if (node.is(Operator::elementwise) && !ops::is_floating(model[node.inputs[0]].type)) return false;
+  if (node.kind != Kind::call || !ops::is_floating(node.type)) return false;
+  if (node.uses != 1 && !bare_dequantizing(model, id)) return false;
+  if (node.is(Operator::elementwise) && model[node.inputs[0]].type == DataType::int64) return false;
   const Steps steps(node.options);
   return steps.epilogue != nullptr && steps.size() + count <= max_epilogue_steps;
 }
@@ -81,6 +86,52 @@ bool absorb_in_product(Model& model, Node& node, StepKind kind, Id operand) {
   return true;
 }
 
+/// `a * b` in float32, where either has one element and the other may be a vector.
+Id times(Model& model, Id a, Id b) {
+  if (product(model[a].shape) != 1) return in_float32(model, Operator::mul, a, b);
+  return scalar_of(model, a) == 1 ? b : in_float32(model, Operator::mul, model.reshape(a, {}), b);
+}
+
+/// The same for a quantized product, whose scales take a factor.
+bool absorb_in_quantized(Model& model, Node& node, StepKind kind, Id operand) {
+  const int weight_rank = model[node.inputs[weight_input]].rank();
+  if (weight_rank < 2) return false;
+  const bool convolves = float_operator(node.op) <= Operator::conv_transpose3d;
+  const auto per_channel = [&](Id id) {
+    return kind == StepKind::mul && product(model[id].shape) == 1
+               ? model.reshape(id, {})
+               : as_vector(model, id, node, node.rank() - (convolves ? weight_rank - 1 : 1));
+  };
+  Id vector = per_channel(operand);
+  Id& bias = node.inputs[bias_input];
+  if (vector == absent) return false;
+  const bool float_bias = bias != absent && ops::is_floating(model[bias].type);
+  if (kind == StepKind::add) {
+    if (bias != absent && (!float_bias || model[bias].shape != model[vector].shape)) return false;
+    bias = bias == absent ? vector : in_float32(model, Operator::add, bias, vector);
+    return true;
+  }
+  if (float_bias) {
+    if (!model[bias].fixed || !model[vector].fixed) return false;
+    bias = in_float32(model, Operator::mul, bias, vector);
+  }
+  // Dynamic quantization multiplies the two scales in each run, which the product does for free.
+  Id& input_scale = node.inputs[ops::input_scale_input];
+  if (is_plain(model, operand, Operator::mul) && scalar_of(model, input_scale) == 1) {
+    either_way(model[operand], [&](Id single, Id rest) {
+      const auto is_float = [&](Id id) { return ops::is_floating(model[id].type); };
+      if (model[single].fixed || product(model[single].shape) != 1 || !is_float(single) ||
+          !is_float(rest))
+        return false;
+      input_scale = single;
+      vector = per_channel(rest);
+      return true;
+    });
+  }
+  node.inputs[ops::weight_scale_input] = times(model, node.inputs[ops::weight_scale_input], vector);
+  return true;
+}
+
 /// The same for a norm over the last dimension that has no weight or bias yet.
 bool absorb_in_norm(Model& model, Node& node, StepKind kind, Id operand) {
   const auto* options = std::get_if<LayerNormOptions>(&node.options);
@@ -93,9 +144,17 @@ bool absorb_in_norm(Model& model, Node& node, StepKind kind, Id operand) {
 }
 
 void append(Model& model, Node& node, const Step& step, Id operand = absent) {
-  if (operand != absent && Steps(node.options).size() == 0 &&
+  const bool is_first = Steps(node.options).size() == 0;
+  const bool quantized = ops::is_quantized_product(node.op);
+  if (is_first && operand != absent && !step.quantization.present() &&
       (absorb_in_norm(model, node, step.kind, operand) ||
-       (node.op <= Operator::linear && absorb_in_product(model, node, step.kind, operand)))) {
+       (node.op <= Operator::linear && absorb_in_product(model, node, step.kind, operand)) ||
+       (quantized && absorb_in_quantized(model, node, step.kind, operand)))) {
+    return;
+  }
+  if (is_first && quantized && step.kind == StepKind::activation &&
+      step.activation.kind == Activation::linear && step.activation.beta == 0 &&
+      absorb_in_quantized(model, node, StepKind::mul, model.number(step.activation.alpha))) {
     return;
   }
   std::visit(
@@ -122,11 +181,13 @@ void append_steps_of(Model& model, Node& node, const Node& reader) {
       });
 }
 
-/// A division becomes a multiplication only where that is exact.
-bool is_exact(const Node& node, const Affine& affine) {
+/// A division becomes a multiplication only where that is exact, or on values of 8 bits.
+bool is_exact(const Model& model, const Node& node, const Affine& affine) {
+  if (!node.is(Operator::div)) return true;
   int exponent = 0;
-  return !node.is(Operator::div) ||
-         (std::abs(std::frexp(affine.scale, &exponent)) == 0.5 && std::abs(exponent) < 100);
+  const double fraction = std::abs(std::frexp(affine.scale, &exponent));
+  return std::abs(exponent) < 100 &&
+         (fraction == 0.5 || (std::isnormal(fraction) && bare_dequantizing(model, affine.input)));
 }
 
 }  // namespace
@@ -163,7 +224,10 @@ void absorb_padding(Model& model, Id id) {
   const auto& amounts = std::get<PadOptions>(pad.options);
   Padding& padding = std::get<ConvOptions>(conv.options).padding;
   const int axes = model[conv.inputs[weight_input]].rank() - 2;
-  if (amounts.mode != PadMode::constant || amounts.value != 0 ||
+  const Id zero_point =
+      ops::is_quantized_product(conv.op) ? conv.inputs[ops::input_zero_point_input] : absent;
+  if (amounts.mode != PadMode::constant ||
+      amounts.value != (zero_point == absent ? 0 : scalar_of(model, zero_point)) ||
       padding.mode != PaddingMode::given || std::ssize(amounts.pad) > 2 * Index{axes} ||
       product(model[pad.inputs[0]].shape) == 0 ||
       std::ranges::any_of(amounts.pad, [](Index amount) { return amount < 0; })) {
@@ -189,7 +253,7 @@ void absorb_batch_norm(Model& model, Id id) {
   const Id weight = norm.inputs[3];
   const Id bias = norm.inputs[4];
   if (options.training || options.return_sum || norm.inputs[5] != absent ||
-      !takes_steps(model, input, 2) || model[input].op > Operator::linear) {
+      !takes_steps(model, input, 2) || float_operator(model[input].op) > Operator::linear) {
     return;
   }
   const auto chain = [&](Id first, Epilogue steps, std::vector<Id> operands) {
@@ -224,6 +288,15 @@ void absorb_step(Model& model, Id id) {
         model[input].fixed != node.fixed || !can_give(model[input], node.type) ||
         (node.fixed && model[input].type != node.type))
       return false;
+    const bool takes_bytes = dispatch::family_of(model[input].op).quantized_steps;
+    if (Steps(node.options).quantized() && (!takes_bytes || model[input].rounds)) return false;
+    // An operand that broadcasts is small, and is better dequantized once.
+    if (takes_bytes && operand != absent && model[operand].shape == node.shape) {
+      if (const auto from = bare_dequantizing(model, operand)) {
+        step->quantization = *from;
+        operand = model[operand].inputs[0];
+      }
+    }
     Node fused = model[input];
     fused.type = node.type;
     if (step) append(model, fused, *step, operand);
@@ -231,18 +304,23 @@ void absorb_step(Model& model, Id id) {
     model.replace(id, std::move(fused));
     return true;
   };
-  if (!ops::is_floating(node.type)) return;
+  if (!ops::is_floating(node.type) && !Steps(node.options).quantized()) return;
   if (node.op == Operator::elementwise) {
     absorb(node.inputs[0], {}, absent);
-  } else if (const auto affine = affine_of(model, id); affine && is_exact(node, *affine)) {
+  } else if (const auto affine = affine_of(model, id); affine && is_exact(model, node, *affine)) {
     const ActivationFn linear(Activation::linear, static_cast<float>(affine->scale),
                               static_cast<float>(affine->shift));
     absorb(affine->input, Step::apply(linear), absent);
   } else if (is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul)) {
     const Step step = node.op == Operator::add ? Step::add() : Step::mul();
-    either_way(node, [&](Id input, Id operand) {
-      return ops::is_floating(model[operand].type) && absorb(input, step, operand);
-    });
+    // A dequantize is better the operand of a real operator's step than the start of a new chain.
+    const bool swaps = bare_dequantizing(model, node.inputs[0]) &&
+                       !bare_dequantizing(model, node.inputs[1]);
+    const Id first = node.inputs[swaps ? 1 : 0];
+    const Id second = node.inputs[swaps ? 0 : 1];
+    for (const auto& [input, operand] : {std::pair(first, second), std::pair(second, first)}) {
+      if (ops::is_floating(model[operand].type) && absorb(input, step, operand)) return;
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/integer.h"
+#include "graph/match.h"
 
 namespace ranvier::graph {
 namespace {
@@ -18,9 +19,9 @@ double multiplications(const Problem& problem) {
   const TensorDesc& output = problem.outputs[0];
   const TensorDesc& input = problem.inputs[0];
   if (count(output) == 0 || count(input) == 0) return 0;
-  if (problem.op <= Operator::conv_transpose3d) {
+  if (const Operator op = float_operator(problem.op); op <= Operator::conv_transpose3d) {
     const TensorDesc& weight = problem.inputs[1];
-    return count(problem.op <= Operator::conv3d ? output : input) * count(weight) /
+    return count(op <= Operator::conv3d ? output : input) * count(weight) /
            static_cast<double>(weight.size(0));
   }
   if (const auto* options = std::get_if<MatmulOptions>(&problem.options))

@@ -9,6 +9,7 @@
 #include "dispatch/cached.h"
 #include "dispatch/catalog.h"
 #include "graph/arena.h"
+#include "graph/match.h"
 #include "graph/updates.h"
 #include "graph/views.h"
 #include "ops/checks.h"
@@ -35,7 +36,7 @@ struct Place {
 };
 
 bool is_batched_conv(const Model& model, const Node& node) {
-  return node.kind == Kind::call && node.op <= Operator::conv_transpose3d &&
+  return node.kind == Kind::call && float_operator(node.op) <= Operator::conv_transpose3d &&
          node.rank() == model[node.inputs[1]].rank();
 }
 
@@ -248,7 +249,7 @@ class Lowering {
   bool has_fixed_weights(const Node& node) const {
     if (dispatch::family_of(node.op).preferred_weights == nullptr) return false;
     const Node& weights = model_[node.inputs[ops::weights_input]];
-    return weights.fixed && (node.op != Operator::matmul || weights.rank() == 2) &&
+    return weights.fixed && (float_operator(node.op) != Operator::matmul || weights.rank() == 2) &&
            product(weights.shape) > 0;
   }
 
@@ -303,7 +304,7 @@ class Lowering {
     const auto plan_for = [&](List<View> outputs) {
       return dispatch::cached_program(node.op, node.options, views_, outputs, fixed_weights);
     };
-    if (is_free(id) ? is_batched_conv(model_, node) : node.op <= Operator::linear) {
+    if (is_free(id) ? is_batched_conv(model_, node) : float_operator(node.op) <= Operator::linear) {
       return plan_for({{nullptr, is_free(id) ? TensorDesc::channels_last(node.type, node.shape)
                                              : places_[id].desc}});
     }

@@ -6,8 +6,18 @@
 #include <utility>
 
 #include "graph/model.h"
+#include "ops/quantized.h"
 
 namespace ranvier::graph {
+
+/// The operator on floats that a quantized product computes. Any other is its own.
+constexpr Operator float_operator(Operator op) {
+  return ops::is_quantized_product(op)
+             ? static_cast<Operator>(static_cast<int>(op) -
+                                     static_cast<int>(Operator::quantized_conv1d) +
+                                     static_cast<int>(Operator::conv1d))
+             : op;
+}
 
 /// A call of `op` with no fused steps, whose other options are the defaults if it is a binary one.
 bool is_plain(const Model& model, Id id, Operator op);

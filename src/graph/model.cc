@@ -155,6 +155,10 @@ Id Model::cast(Id id, DataType type) {
   if (const Node& node = at(id); node.is(Operator::cast) && node.type == DataType::float32 &&
                                  ops::is_narrow(at(node.inputs[0]).type) && ops::is_narrow(type))
     id = node.inputs[0];
+  if (const Node& node = at(id); node.is(Operator::cast) && node.type == DataType::int64 &&
+                                 at(node.inputs[0]).type == DataType::int32 &&
+                                 ops::is_floating(type))
+    id = node.inputs[0];
   if (at(id).type == type) return id;
   const Node& source = at(at(id).kind == Kind::reshape ? at(id).inputs[0] : id);
   if (source.kind != Kind::scalar || !ops::is_floating(source.type) || !ops::is_floating(type))

@@ -1,11 +1,24 @@
 #include "graph/passes.h"
 
+#include <algorithm>
 #include <initializer_list>
 #include <ranges>
 
+#include "ops/checks.h"
 #include "ops/recurrent/geometry.h"
 
 namespace ranvier::graph {
+namespace {
+
+/// The weights of `weight_only_linear` do not count, so a decoder is spared these passes.
+bool has_8_bit_values(const Model& model) {
+  return std::ranges::any_of(std::views::iota(0, model.size()), [&](Id id) {
+    const Node& node = model[id];
+    return node.is(Operator::dequantize) || (ops::is_8_bit(node.type) && !node.fixed);
+  });
+}
+
+}  // namespace
 
 void separate_gates(Model& model, Id id) {
   using ops::recurrent::Param;
@@ -27,10 +40,11 @@ void separate_gates(Model& model, Id id) {
 }
 
 void fuse(Model& model) {
-  const auto sweep = [&](std::initializer_list<void (*)(Model&, Id)> passes) {
+  const auto sweep = [&](std::initializer_list<void (*)(Model&, Id)> passes,
+                         Kind last_kind = Kind::call) {
     for (const Id id : model.schedule()) {
       for (const auto pass : passes) {
-        if (model[id].uses == 0 || model[id].kind != Kind::call) break;
+        if (model[id].uses == 0 || model[id].kind < Kind::call || model[id].kind > last_kind) break;
         model.continue_label_of(id);
         pass(model, id);
       }
@@ -38,8 +52,15 @@ void fuse(Model& model) {
   };
   // A pattern is sought before its parts vanish into epilogues.
   sweep({find_activation, find_norm, find_attention, find_repeated_heads});
-  sweep({join_slices, absorb_padding, absorb_batch_norm, absorb_step, absorb_step_past_reshape,
-         absorb_skip, absorb_cast, separate_gates});
+  const bool quantized = has_8_bit_values(model);
+  if (quantized) {
+    sweep({skip_forwarded, settle_number, sink_dequantize, average_bytes, hoist_quantize,
+           drop_zero_points, find_quantized_product, find_scaled_sums},
+          Kind::slice);
+  }
+  sweep({spell_as_steps, join_slices, absorb_padding, absorb_batch_norm, absorb_step,
+         absorb_step_past_reshape, absorb_skip, absorb_cast, separate_gates});
+  if (quantized) sweep({join_quantized_steps});
   sweep({split_long_kernel});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();

@@ -13,6 +13,27 @@ void find_attention(Model& model, Id id);
 /// Attention on keys and values whose heads were repeated, as attention with grouped queries.
 void find_repeated_heads(Model& model, Id id);
 
+// Quantized models. These also see views.
+/// Reads past what `forward` left, so that the passes see the value's own node.
+void skip_forwarded(Model& model, Id id);
+/// A fixed dequantize of one element, as a scalar.
+void settle_number(Model& model, Id id);
+/// A view of dequantized values, or a look-up in them, as that of the integers.
+void sink_dequantize(Model& model, Id id);
+void average_bytes(Model& model, Id id);
+/// Quantizes before views, concatenations, pads, shuffles and max pools, and not after them.
+void hoist_quantize(Model& model, Id id);
+void drop_zero_points(Model& model, Id id);
+/// A product with dequantized weights, on the integers. A sum that is too deep for int32 stays in
+/// floats.
+void find_quantized_product(Model& model, Id id);
+/// Integer sums that are cast to floats, as a product whose scales are 1 until it takes in others.
+void find_scaled_sums(Model& model, Id id);
+/// A quantize or a dequantize with one fixed scale, as an elementwise step.
+void spell_as_steps(Model& model, Id id);
+/// Joins an elementwise node on 8-bit values with the node that quantized them, where that pays.
+void join_quantized_steps(Model& model, Id id);
+
 // Work that the operator before or after can do on the way.
 /// Neighbouring slices of one value, concatenated, as a single slice. The whole value can then be
 /// written in place.
