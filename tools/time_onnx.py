@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -111,12 +112,49 @@ FRAGMENTED: dict[str, Loader] = {
     "cut_mobilenet_v2": partial(fragmented, "mobilenet_v2", "InvertedResidual"),
     "cut_minilm": partial(fragmented, "minilm", "BertOutput"),
 }
+# A float model, and the form that the runtime's quantizer gives it.
+QUANTIZED = {
+    f"{name}_{form}": (name, form)
+    for name, form in [
+        ("resnet18", "qdq"),
+        ("resnet50", "qdq"),
+        ("resnet50", "qoperator"),
+        ("mobilenet_v2", "qdq"),
+        ("efficientnet_b0", "qdq"),
+        ("minilm", "qdq"),
+        ("minilm", "dynamic"),
+        ("bert", "dynamic"),
+    ]
+}
 MODELS = WHOLE | FRAGMENTED
+
+
+def quantize(source: Path, path: Path, form: str, x: Tensor) -> None:
+    """Write the model with uint8 activations and int8 weights, the runtime's fastest types."""
+    from onnxruntime import quantization
+
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, path, per_channel=True)
+        return
+    quantization.quantize_static(
+        source,
+        path,
+        SimpleNamespace(get_next=partial(next, iter([{"x": x.numpy()}]), None)),
+        quantization.QuantFormat.QDQ if form == "qdq" else quantization.QuantFormat.QOperator,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
 
 
 def export(name: str, folder: Path) -> tuple[Path, Tensor]:
     """Return the model's file and its input, which are made if the folder lacks them."""
     path, input_path = folder / f"{name}.onnx", folder / f"{name}.pt"
+    if name in QUANTIZED:
+        original, form = QUANTIZED[name]
+        source, x = export(original, folder)
+        if not path.exists():
+            quantize(source, path, form, x)
+        return path, x
     if not input_path.exists():
         torch.manual_seed(0)
         model, x = MODELS[name]()
@@ -138,10 +176,11 @@ def create(make: Callable[..., Any], path: Path) -> tuple[Any, float]:
     return session, min(times)
 
 
-def measure(path: Path, x: Tensor, *, with_openvino: bool) -> tuple[dict[str, float], float]:
+def measure(name: str, folder: Path, *, with_openvino: bool) -> tuple[dict[str, float], float]:
     """Return each contender's milliseconds, and the time to make our session over the runtime's."""
     import onnxruntime as ort  # After PyTorch, which may need a newer C++ library than it loads.
 
+    path, x = export(name, folder)
     ours, our_start = create(ranvier.onnx.session, path)
     alone, own_start = create(ort.InferenceSession, path)
     inputs = {"x": x.numpy()}
@@ -151,13 +190,20 @@ def measure(path: Path, x: Tensor, *, with_openvino: bool) -> tuple[dict[str, fl
     }
     if with_openvino:
         runners["openvino"] = time_models.openvino_runner(path.read_bytes(), x)
-    time_models.check(runners, torch.as_tensor(runners["onnxruntime"]()))
+    expected, slack = runners["onnxruntime"](), 0.0
+    if name in QUANTIZED:
+        # One rounding that falls the other way moves later ones, so results differ by as much as
+        # quantizing moves them.
+        floats = ort.InferenceSession(export(QUANTIZED[name][0], folder)[0]).run(None, inputs)[0]
+        expected, slack = floats, 2 * abs(expected - floats).max()
+    time_models.check(runners, torch.as_tensor(expected), slack)
     return time_models.milliseconds(runners), our_start / own_start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    names = [*MODELS, *QUANTIZED]
+    parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--openvino", action="store_true", help="install it first")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=Path("build/onnx"), help="for the files")
@@ -166,17 +212,18 @@ def main() -> None:
     torch.set_grad_enabled(False)
 
     columns = ["ranvier", "onnxruntime", "openvino"]
-    print(f"{'ms':17}", *(f"{each:>11}" for each in columns), " over the fastest  creation")
-    ratios = []
+    print(f"{'ms':20}", *(f"{each:>11}" for each in columns), " over the fastest  creation")
+    ratios = {}
     for name in arguments.models:
         with_openvino = arguments.openvino and name in WHOLE
-        times, creation = measure(*export(name, arguments.folder), with_openvino=with_openvino)
+        times, creation = measure(name, arguments.folder, with_openvino=with_openvino)
         cells = [f"{times[each]:11.2f}" if each in times else " " * 11 for each in columns]
         ratio = min(times[each] for each in times if each != "ranvier") / times["ranvier"]
-        ratios += [ratio] if name in WHOLE else []
-        print(f"{name:17}", *cells, f"{ratio:16.2f}x {creation:8.2f}x", flush=True)
-    if ratios:
-        print(f"Geometric mean of the whole models: {statistics.geometric_mean(ratios):.2f}x")
+        ratios[name] = ratio
+        print(f"{name:20}", *cells, f"{ratio:16.2f}x {creation:8.2f}x", flush=True)
+    for title, group in ("whole", WHOLE), ("int8", QUANTIZED):
+        if own := [ratios[name] for name in ratios if name in group]:
+            print(f"Geometric mean of the {title} models: {statistics.geometric_mean(own):.2f}x")
 
 
 if __name__ == "__main__":

@@ -54,6 +54,11 @@ Value Emitter::widened(Value value) {
   return narrow ? cast(value, DataType::float32) : value;
 }
 
+Value Emitter::wrapped_to_int32(Value value) {
+  const Value half = integer(Index{1} << 31);
+  return sub(map(Operator::remainder, {add(value, half), integer(Index{1} << 32)}), half);
+}
+
 Value Emitter::multiply(Operator op, Options options, Value x, Value weights, Value bias) {
   std::visit(
       [&](auto& each) {
@@ -116,6 +121,7 @@ std::vector<T> elements_of(const ConstView& view) {
     case DataType::bfloat16: return widen(static_cast<const BFloat16*>(view.data));
     case DataType::float32: return convert(static_cast<const float*>(view.data));
     case DataType::int64: return convert(static_cast<const Index*>(view.data));
+    case DataType::int8: return convert(static_cast<const std::int8_t*>(view.data));
     default: return convert(static_cast<const std::uint8_t*>(view.data));
   }
 }

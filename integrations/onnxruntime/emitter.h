@@ -34,6 +34,7 @@ class Emitter : public GraphBuilder {
   /// A default value if it is left out.
   Value input(int index) const { return index < std::ssize(inputs_) ? inputs_[index] : Value(); }
   std::span<const Value> inputs() const { return inputs_; }
+  Emitter with_inputs(std::span<const Value> others) const { return {*this, others, precision_}; }
   int rank(Value value) const { return shape(value).size(); }
   Index size(Value value, Index axis) const {
     return shape(value)[checked_axis(axis, rank(value))];
@@ -52,6 +53,8 @@ class Emitter : public GraphBuilder {
   Value cast(Value value, DataType to);
   /// As a float32, if it is a 16-bit float.
   Value widened(Value value);
+  /// An int64 as the int32 with its low bits.
+  Value wrapped_to_int32(Value value);
   /// A product in the type of its weights and at the session's precision. Its result is float32.
   Value multiply(Operator op, Options options, Value x, Value weights, Value bias = {});
   Value cat(List<Value> parts, Index axis) { return call(Operator::cat, DimOptions{axis}, parts); }

@@ -7,7 +7,7 @@ namespace ranvier::onnx {
 DataType held_as(Type type) {
   constexpr DataType types[] = {DataType::none,     DataType::float32, DataType::float16,
                                 DataType::bfloat16, DataType::int64,   DataType::int64,
-                                DataType::boolean,  DataType::uint8};
+                                DataType::boolean,  DataType::uint8,   DataType::int8};
   return types[static_cast<int>(type)];
 }
 

@@ -26,9 +26,20 @@ inline constexpr int absent = -1;
 inline constexpr Index unknown_size = -1;
 
 /// Within a partition an int32 is held as an int64, and a 16-bit float may be held as a float32.
-enum class Type : std::uint8_t { other, float32, float16, bfloat16, int32, int64, boolean, uint8 };
+enum class Type : std::uint8_t {
+  other,
+  float32,
+  float16,
+  bfloat16,
+  int32,
+  int64,
+  boolean,
+  uint8,
+  int8
+};
 
 constexpr bool is_narrow(Type type) { return type == Type::float16 || type == Type::bfloat16; }
+constexpr bool is_8_bit(Type type) { return type == Type::uint8 || type == Type::int8; }
 constexpr bool is_floating(Type type) { return type == Type::float32 || is_narrow(type); }
 
 /// A row-major tensor in the runtime's memory.

@@ -13,12 +13,10 @@ namespace {
 /// A partition is specialized to the values of inputs that decide its sizes, so they must be few.
 constexpr Index most_deciding_values = 64;
 
-bool is_quantized(const Node& node) {
-  constexpr std::string_view signs[] = {"Quantize", "Dequantize", "QLinear", "Integer", "NBits"};
-  // A look-up in a table of integers gives floats, and the runtime fuses it with nothing.
-  return node.op != "com.microsoft.GatherBlockQuantized" &&
-         std::ranges::any_of(
-             signs, [&](std::string_view sign) { return node.op.find(sign) != std::string::npos; });
+bool dequantizes(const Node& node) { return node.op.ends_with("DequantizeLinear"); }
+
+bool quantizes(const Node& node) {
+  return node.op == "QuantizeLinear" || node.op == "com.microsoft.QuantizeLinear";
 }
 
 bool is_small(const Edge& edge) {
@@ -42,6 +40,7 @@ class Partitioner {
         reasons_[node] = declined.what();
       }
     }
+    keep_quantized_units_whole();
     cut_where_data_decides_sizes();
   }
 
@@ -50,19 +49,14 @@ class Partitioner {
         std::ranges::all_of(reasons_, &std::string::empty)) {
       return {{{nodes().begin(), nodes().end()}}, std::move(reasons_)};
     }
-    // The runtime fuses the nodes between a dequantizing and a quantizing into integer kernels.
-    const bool quantized = std::ranges::any_of(
-        nodes(), [&](int node) { return !is_taken(node) && is_quantized(model_.nodes[node]); });
     const auto multiplies = [&](int node) { return translations_[node].multiplies; };
     Partitioning result;
     for (std::vector<int>& group : find_groups()) {
-      if (appetite == Appetite::all || (!quantized && std::ranges::any_of(group, multiplies))) {
+      if (appetite == Appetite::all || std::ranges::any_of(group, multiplies)) {
         result.groups.push_back(std::move(group));
         continue;
       }
-      for (const int node : group)
-        reasons_[node] =
-            quantized ? "the model is quantized" : "its partition would not pay for its borders";
+      for (const int node : group) reasons_[node] = "its partition would not pay for its borders";
     }
     result.reasons = std::move(reasons_);
     return result;
@@ -82,6 +76,26 @@ class Partitioner {
         if (edge != absent && model_.edges[edge].producer != absent)
           visit(model_.edges[edge].producer);
       }
+    }
+  }
+
+  /// The runtime fuses a node with those that dequantize its inputs and quantize its result, so it
+  /// gets all of them or none.
+  void keep_quantized_units_whole() {
+    constexpr std::string_view reason = "the runtime may fuse it with a node that is left";
+    std::vector<bool> is_unit(model_.nodes.size());
+    for (const int node : nodes()) {
+      for_each_producer(node, [&](int producer) {
+        const bool dequantized = dequantizes(model_.nodes[producer]);
+        if (dequantized) is_unit[node] = true;
+        const bool belongs = dequantized ? translations_[node].multiplies
+                                         : is_unit[producer] && quantizes(model_.nodes[node]);
+        if (belongs && is_taken(node) && !is_taken(producer)) reasons_[node] = reason;
+      });
+      for_each_producer(node, [&](int producer) {
+        if (!is_taken(node) && is_taken(producer) && dequantizes(model_.nodes[producer]))
+          reasons_[producer] = reason;
+      });
     }
   }
 
@@ -119,20 +133,45 @@ class Partitioner {
     }
   }
 
-  /// A node's stage counts the times that its data has gone from Ranvier to the runtime. The taken
-  /// nodes of one stage that are connected form a group.
-  std::vector<std::vector<int>> find_groups() const {
+  /// A node's stage counts the times that its data has gone from Ranvier to the runtime. A node
+  /// that dequantizes or that reads only weights waits for its first reader, to be fused with it.
+  std::vector<int> find_stages() const {
     std::vector<int> stages(model_.nodes.size());
+    std::vector<bool> from_weights(model_.nodes.size());
+    for (const int node : nodes()) {
+      for_each_producer(node, [&](int producer) {
+        const int crossings = is_taken(producer) && !is_taken(node) ? 1 : 0;
+        stages[node] = std::max(stages[node], stages[producer] + crossings);
+      });
+      from_weights[node] =
+          is_taken(node) && std::ranges::all_of(model_.nodes[node].inputs, [&](int edge) {
+            if (edge == absent || model_.edges[edge].constant) return true;
+            return model_.edges[edge].producer != absent &&
+                   from_weights[model_.edges[edge].producer];
+          });
+    }
+    constexpr int unread = INT32_MAX;
+    std::vector<int> latest(model_.nodes.size(), unread);
+    for (const int node : nodes() | std::views::reverse) {
+      if (is_taken(node) && latest[node] != unread &&
+          (from_weights[node] || dequantizes(model_.nodes[node])))
+        stages[node] = latest[node];
+      for_each_producer(node, [&](int producer) {
+        latest[producer] = std::min(latest[producer], stages[node] - (is_taken(node) ? 0 : 1));
+      });
+    }
+    return stages;
+  }
+
+  /// The taken nodes of one stage that are connected form a group.
+  std::vector<std::vector<int>> find_groups() const {
+    const std::vector<int> stages = find_stages();
     std::vector<int> leaders(nodes().begin(), nodes().end());
     const auto leader_of = [&](int node) {
       while (leaders[node] != node) node = leaders[node] = leaders[leaders[node]];
       return node;
     };
     for (const int node : nodes()) {
-      for_each_producer(node, [&](int producer) {
-        const int crossings = is_taken(producer) && !is_taken(node) ? 1 : 0;
-        stages[node] = std::max(stages[node], stages[producer] + crossings);
-      });
       for_each_producer(node, [&](int producer) {
         if (is_taken(node) && is_taken(producer) && stages[producer] == stages[node])
           leaders[leader_of(producer)] = leader_of(node);

@@ -16,6 +16,7 @@ Type type_of(ONNXTensorElementDataType type) {
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64: return Type::int64;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL: return Type::boolean;
     case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8: return Type::uint8;
+    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8: return Type::int8;
     default: return Type::other;
   }
 }

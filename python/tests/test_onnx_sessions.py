@@ -193,20 +193,6 @@ def test_a_loop_whose_state_grows_with_weights_from_two_scopes_out():
     check(model, *feeds, left=["Loop", "If"], partitions="all")
 
 
-def test_a_quantized_model_keeps_the_runtimes_integer_kernels():
-    scale = {"s": np.array(0.1, np.float32), "z": np.array(128, np.uint8)}
-    nodes = [
-        make_node("QuantizeLinear", ["x", "s", "z"], ["q"]),
-        make_node("DequantizeLinear", ["q", "s", "z"], ["d"]),
-        make_node("MatMul", ["d", "d"], ["p"]),
-        make_node("QuantizeLinear", ["p", "s", "z"], ["y"]),
-    ]
-    x = {"x": floats(8, 8)}
-    check(
-        model_of(nodes, x, ["y"], scale), x, left=["QuantizeLinear", "DequantizeLinear", "MatMul"]
-    )
-
-
 @pytest.mark.parametrize("threads", [0, 1, 3])
 def test_runs_at_once_give_the_same_bits(threads):
     model, feeds = blocks().SerializeToString(), images(*range(40, 90))

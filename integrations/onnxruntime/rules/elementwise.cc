@@ -90,7 +90,8 @@ Emit clip(Source& source) {
   };
   const auto lower = bound(1, "min", -infinity);
   const auto upper = bound(2, "max", infinity);
-  if (lower && upper && is_floating(source.input(0).type))
+  const Type type = source.input(0).type;
+  if (lower && upper && (is_floating(type) || is_8_bit(type)))
     return applying({Activation::clip, *lower, *upper});
   return [](Emitter& e) {
     Value x = e.input(0);
@@ -174,6 +175,7 @@ Emit is_infinite(Source& source) {
 }
 
 Emit cast(Source& source) {
+  source.require(!is_8_bit(source.output(0).type), "its output has 8 bits");
   source.takes_narrow(0);
   source.ignore({"to", "saturate", "round_mode"});  // The last two are for 8-bit floats.
   return [to = held_as(source.output(0).type)](Emitter& e) { return e.cast(e.input(0), to); };
@@ -191,16 +193,17 @@ Emit dropout(Source& source) {
 }
 
 using enum Work;
+using enum Bytes;
 
 constexpr Rule rules[] = {
     {"Abs", overflows, activation<Activation::abs>},
     {"Add", overflows, mapping<Operator::add>},
     {"And", any_type, mapping<Operator::logical_and>},
-    {"Cast", overflows, cast},
+    {"Cast", overflows, cast, as_floats},
     {"CastLike", overflows, cast},
     {"Ceil", floats, activation<Activation::ceil>},
     {"Celu", floats, celu},
-    {"Clip", any_type, clip},
+    {"Clip", any_type, clip, as_floats},
     {"Cos", floats, activation<Activation::cos>},
     {"Div", any_type, divide},
     {"Dropout", any_type, dropout},
@@ -214,16 +217,16 @@ constexpr Rule rules[] = {
     {"GreaterOrEqual", any_type, mapping<Operator::ge>},
     {"HardSigmoid", floats, hard_sigmoid},
     {"HardSwish", floats, activation<Activation::hardswish>},
-    {"Identity", any_type, identity},
+    {"Identity", any_type, identity, as_floats},
     {"IsInf", floats, is_infinite},
     {"IsNaN", floats, mapping<Operator::isnan>},
     {"LeakyRelu", floats, activation_with_alpha<Activation::leaky_relu>},
     {"Less", any_type, mapping<Operator::lt>},
     {"LessOrEqual", any_type, mapping<Operator::le>},
     {"Log", floats, activation<Activation::log>},
-    {"Max", any_type, folding<Operator::maximum>},
+    {"Max", any_type, folding<Operator::maximum>, as_floats},
     {"Mean", floats, mean},
-    {"Min", any_type, folding<Operator::minimum>},
+    {"Min", any_type, folding<Operator::minimum>, as_floats},
     {"Mish", floats, activation<Activation::mish>},
     {"Mod", any_type, modulo},
     {"Mul", overflows, mapping<Operator::mul>},
@@ -233,7 +236,7 @@ constexpr Rule rules[] = {
     {"PRelu", floats, prelu},
     {"Pow", floats, power},
     {"Reciprocal", floats, activation<Activation::reciprocal>},
-    {"Relu", any_type, activation<Activation::relu>},
+    {"Relu", any_type, activation<Activation::relu>, as_floats},
     {"Round", floats, activation<Activation::round>},
     {"Selu", floats, selu},
     {"Sigmoid", floats, activation<Activation::sigmoid>},
@@ -247,7 +250,7 @@ constexpr Rule rules[] = {
     {"Swish", floats, swish<1000>},
     {"Tanh", floats, activation<Activation::tanh>},
     {"ThresholdedRelu", floats, thresholded_relu},
-    {"Where", any_type, mapping<Operator::where>},
+    {"Where", any_type, mapping<Operator::where>, as_floats},
     {"Xor", any_type, mapping<Operator::logical_xor>},
     {"com.microsoft.BiasGelu", floats, biased_gelu<Activation::gelu>},
     {"com.microsoft.FastGelu", floats, biased_gelu<Activation::gelu_tanh>},

@@ -4,6 +4,7 @@
 
 #include "rules.h"
 #include "rules/fused_activation.h"
+#include "rules/quantization.h"
 
 namespace ranvier::onnx {
 namespace {
@@ -53,24 +54,55 @@ struct Window {
   }
 };
 
-Window convolution_window(Source& source) {
+Window convolution_window(Source& source, int weights = 1) {
   const auto listed = static_cast<int>(source.integers("kernel_shape").size());
-  return {source, source.rank(1).value_or(source.rank(0).value_or(listed + 2)) - 2};
+  return {source, source.rank(weights).value_or(source.rank(0).value_or(listed + 2)) - 2};
+}
+
+ConvOptions convolution_options(Source& source, const Window& window) {
+  return {.stride = window.stride,
+          .padding = window.padding,
+          .dilation = window.dilation,
+          .groups = source.integer("group", 1)};
 }
 
 Emit convolution(Source& source) {
   const Window window = convolution_window(source);
   const Operator op = for_axes(Operator::conv1d, window.axes);
-  const ConvOptions options{.stride = window.stride,
-                            .padding = window.padding,
-                            .dilation = window.dilation,
-                            .groups = source.integer("group", 1)};
+  const ConvOptions options = convolution_options(source, window);
   source.has_weights_for(op, options);
   const ActivationFn activation =
       fused_activation(source, source.attribute<Floats>("activation_params").value_or(Floats()));
   return [=](Emitter& e) {
     const Value y = e.multiply(op, options, window.checked_input(e), e.input(1), e.input(2));
     return e.activate(activation, e.plus(y, e.input(3)));
+  };
+}
+
+Emit quantized_convolution(Source& source) {
+  const Window window = convolution_window(source, 3);
+  return [=, options = convolution_options(source, window),
+          type = held_as(source.output(0).type)](Emitter& e) {
+    window.checked_input(e);
+    const Value y = e.multiply(for_axes(Operator::conv1d, window.axes), options, dequantized(e, 0),
+                               dequantized(e, 3, 0), integer_bias(e, 8, 1, 4));
+    return quantized(e, y, 6, type);
+  };
+}
+
+Emit integer_convolution(Source& source) {
+  const Window window = convolution_window(source);
+  double depth = 1;
+  for (int axis = 1; axis < window.axes + 2; ++axis) {
+    const Index size = source.size(1, axis);
+    depth *= static_cast<double>(size == unknown_size ? INT32_MAX : size);
+  }
+  source.require(depth <= max_integer_depth, "its sums might not fit int32");
+  return [=, options = convolution_options(source, window)](Emitter& e) {
+    const Value sums =
+        e.call(for_axes(Operator::quantized_conv1d, window.axes), options,
+               {window.checked_input(e), e.input(1), {}, {}, e.input(2), {}, e.input(3)});
+    return e.cast(sums, DataType::int64);
   };
 }
 
@@ -151,16 +183,29 @@ Emit global_pool(Source& /*source*/) {
   };
 }
 
+template <Emit (*Read)(Source&)>
+Emit quantized_pool(Source& source) {
+  source.require(!source.flag("channels_last"), "its channels are last");
+  return between_quantizations(source, Read(source));
+}
+
 using enum Work;
+using enum Bytes;
 
 constexpr Rule rules[] = {
     {"AveragePool", floats, pool<Operator::avg_pool1d>},
     {"Conv", multiplies, convolution},
+    {"ConvInteger", multiplies, integer_convolution, as_they_are},
     {"ConvTranspose", multiplies, transposed_convolution},
     {"GlobalAveragePool", floats, global_pool<Operator::adaptive_avg_pool1d>},
     {"GlobalMaxPool", floats, global_pool<Operator::adaptive_max_pool1d>},
-    {"MaxPool", floats, pool<Operator::max_pool1d>},
+    {"MaxPool", floats, pool<Operator::max_pool1d>, as_floats},
+    {"QLinearConv", multiplies, quantized_convolution, as_they_are},
     {"com.microsoft.FusedConv", multiplies, convolution},
+    {"com.microsoft.QLinearAveragePool", any_type, quantized_pool<pool<Operator::avg_pool1d>>,
+     as_they_are},
+    {"com.microsoft.QLinearGlobalAveragePool", any_type,
+     quantized_pool<global_pool<Operator::adaptive_avg_pool1d>>, as_they_are},
 };
 
 }  // namespace

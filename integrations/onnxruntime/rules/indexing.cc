@@ -84,11 +84,12 @@ Emit scatter_tuples(Source& source) {
 }
 
 using enum Work;
+using enum Bytes;
 
 constexpr Rule rules[] = {
-    {"Gather", any_type, gather},
-    {"GatherElements", any_type, gather_elements},
-    {"GatherND", any_type, gather_tuples},
+    {"Gather", any_type, gather, as_floats},
+    {"GatherElements", any_type, gather_elements, as_floats},
+    {"GatherND", any_type, gather_tuples, as_floats},
     {"Scatter", any_type, scatter_elements},
     {"ScatterElements", any_type, scatter_elements},
     {"ScatterND", any_type, scatter_tuples},

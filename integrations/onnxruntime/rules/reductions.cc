@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "rules.h"
+#include "rules/quantization.h"
 
 namespace ranvier::onnx {
 namespace {
@@ -88,25 +89,38 @@ Emit running_sum(Source& source) {
   };
 }
 
-template <Operator Op>
-Emit softmax(Source& source) {
-  // Before opset 13, it spans every dimension from the axis on.
-  const bool flattens = source.version() < 13;
-  return [=, given = source.integer("axis", flattens ? 1 : -1)](Emitter& e) {
+/// Before opset 13, a softmax spans every dimension from its axis on.
+constexpr Index opset_of_one_axis = 13;
+
+Emit softmax_along(Operator op, Index given, bool flattens) {
+  return [=](Emitter& e) {
     const Value x = e.input(0);
     const Dims shape = e.shape(x);
     const int axis = checked_axis(given, shape.size());
-    if (!flattens || axis == shape.size() - 1) return e.call(Op, SoftmaxOptions{axis}, {x});
+    if (!flattens || axis == shape.size() - 1) return e.call(op, SoftmaxOptions{axis}, {x});
     const Value rows = e.reshape(x, {product(shape, 0, axis), product(shape, axis)});
-    return e.reshape(e.call(Op, SoftmaxOptions{}, {rows}), shape);
+    return e.reshape(e.call(op, SoftmaxOptions{}, {rows}), shape);
   };
 }
 
+template <Operator Op>
+Emit softmax(Source& source) {
+  const bool flattens = source.version() < opset_of_one_axis;
+  return softmax_along(Op, source.integer("axis", flattens ? 1 : -1), flattens);
+}
+
+Emit quantized_softmax(Source& source) {
+  const bool flattens = source.integer("opset", opset_of_one_axis) < opset_of_one_axis;
+  return between_quantizations(
+      source, softmax_along(Operator::softmax, source.integer("axis", -1), flattens));
+}
+
 using enum Work;
+using enum Bytes;
 
 constexpr Rule rules[] = {
-    {"ArgMax", any_type, position<Operator::argmax>},
-    {"ArgMin", any_type, position<Operator::argmin>},
+    {"ArgMax", any_type, position<Operator::argmax>, as_floats},
+    {"ArgMin", any_type, position<Operator::argmin>, as_floats},
     {"CumSum", overflows, running_sum},
     {"LogSoftmax", floats, softmax<Operator::log_softmax>},
     {"ReduceL1", floats, reduce<norm<1>>},
@@ -120,6 +134,7 @@ constexpr Rule rules[] = {
     {"ReduceSum", overflows, reduce<plain<Operator::sum>>},
     {"ReduceSumSquare", floats, reduce<sum_of_squares>},
     {"Softmax", floats, softmax<Operator::softmax>},
+    {"com.microsoft.QLinearSoftmax", any_type, quantized_softmax, as_they_are},
 };
 
 }  // namespace

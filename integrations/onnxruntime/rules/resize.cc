@@ -117,6 +117,8 @@ Emit resize(Source& source) {
   const auto policy = static_cast<Policy>(
       source.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
   const Resize method = read_method(source);
+  source.require(method.options.mode == Interpolation::nearest || !is_8_bit(source.input(0).type),
+                 "it interpolates between integers");
   // The runtime's rounding would break its ties in other ways.
   source.require(method.options.mode != Interpolation::nearest ||
                      method.options.coordinates != Coordinates::half_pixel_symmetric,
@@ -130,7 +132,8 @@ Emit resize(Source& source) {
   };
 }
 
-constexpr Rule rules[] = {{"Resize", Work::floats, resize}, {"Upsample", Work::floats, resize}};
+constexpr Rule rules[] = {{"Resize", Work::floats, resize, Bytes::as_floats},
+                          {"Upsample", Work::floats, resize, Bytes::as_floats}};
 
 }  // namespace
 

@@ -313,26 +313,27 @@ Emit shuffle_pixels(Source& source) {
 }
 
 using enum Work;
+using enum Bytes;
 
 constexpr Rule rules[] = {
-    {"Concat", any_type, concat},
+    {"Concat", any_type, concat, as_floats},
     {"ConstantOfShape", any_type, constant_of_shape},
-    {"DepthToSpace", any_type, shuffle_pixels<Operator::pixel_shuffle>},
-    {"Expand", any_type, expand},
-    {"Flatten", any_type, flatten},
-    {"Pad", any_type, pad},
+    {"DepthToSpace", any_type, shuffle_pixels<Operator::pixel_shuffle>, as_floats},
+    {"Expand", any_type, expand, as_floats},
+    {"Flatten", any_type, flatten, as_floats},
+    {"Pad", any_type, pad, as_floats},
     {"Range", any_type, range},
-    {"Reshape", any_type, reshape},
-    {"Shape", any_type, shape},
-    {"Size", any_type, size},
-    {"Slice", any_type, slice},
-    {"SpaceToDepth", any_type, shuffle_pixels<Operator::pixel_unshuffle>},
-    {"Split", any_type, split},
-    {"Squeeze", any_type, squeeze},
-    {"Tile", any_type, tile},
-    {"Transpose", any_type, transpose},
+    {"Reshape", any_type, reshape, as_floats},
+    {"Shape", any_type, shape, as_floats},
+    {"Size", any_type, size, as_floats},
+    {"Slice", any_type, slice, as_floats},
+    {"SpaceToDepth", any_type, shuffle_pixels<Operator::pixel_unshuffle>, as_floats},
+    {"Split", any_type, split, as_floats},
+    {"Squeeze", any_type, squeeze, as_floats},
+    {"Tile", any_type, tile, as_floats},
+    {"Transpose", any_type, transpose, as_floats},
     {"Trilu", any_type, triangle},
-    {"Unsqueeze", any_type, unsqueeze},
+    {"Unsqueeze", any_type, unsqueeze, as_floats},
 };
 
 }  // namespace

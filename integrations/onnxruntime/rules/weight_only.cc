@@ -57,10 +57,7 @@ Emit matmul_nbits(Source& source) {
 }
 
 constexpr Rule rules[] = {
-    {.op = "com.microsoft.MatMulNBits",
-     .work = Work::multiplies,
-     .read = matmul_nbits,
-     .takes_bytes = true},
+    {"com.microsoft.MatMulNBits", Work::multiplies, matmul_nbits, Bytes::as_they_are},
 };
 
 }  // namespace
