@@ -314,8 +314,8 @@ void absorb_step(Model& model, Id id) {
   } else if (is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul)) {
     const Step step = node.op == Operator::add ? Step::add() : Step::mul();
     // A dequantize is better the operand of a real operator's step than the start of a new chain.
-    const bool swaps = bare_dequantizing(model, node.inputs[0]) &&
-                       !bare_dequantizing(model, node.inputs[1]);
+    const bool swaps =
+        bare_dequantizing(model, node.inputs[0]) && !bare_dequantizing(model, node.inputs[1]);
     const Id first = node.inputs[swaps ? 1 : 0];
     const Id second = node.inputs[swaps ? 0 : 1];
     for (const auto& [input, operand] : {std::pair(first, second), std::pair(second, first)}) {

@@ -17,8 +17,8 @@ namespace {
 constexpr Index max_integer_depth = std::numeric_limits<std::int32_t>::max() / (255 * 255);
 
 Operator quantized_operator(Operator op) {
-  return static_cast<Operator>(static_cast<int>(Operator::quantized_conv1d) +
-                               static_cast<int>(op) - static_cast<int>(Operator::conv1d));
+  return static_cast<Operator>(static_cast<int>(Operator::quantized_conv1d) + static_cast<int>(op) -
+                               static_cast<int>(Operator::conv1d));
 }
 
 /// How a product reads its weights.

@@ -62,8 +62,8 @@ bool is_plain_mean(const Node& node, const Quantization& quantization) {
   };
   const bool unpadded = options.padding.mode == PaddingMode::given &&
                         is_zero(options.padding.before) && is_zero(options.padding.after);
-  const bool all_inside = unpadded || (!options.count_include_pad && options.dilation.values ==
-                                                                         PerAxis(1).values);
+  const bool all_inside =
+      unpadded || (!options.count_include_pad && options.dilation.values == PerAxis(1).values);
   return quantization.zero_point == 0 || (options.divisor_override == 0 && all_inside);
 }
 

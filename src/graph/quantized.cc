@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/layout.h"
+#include "core/integer.h"
 #include "core/steps.h"
 #include "graph/evaluation.h"
 #include "graph/passes.h"
