@@ -61,6 +61,7 @@ def test_an_exported_static_model_multiplies_integers(freeze):
         check(model, x, options={"freeze": freeze})
 
 
+@pytest.mark.slow
 def test_an_exported_float_model_is_one_graph():
     class Model(nn.Module):
         def __init__(self):
@@ -133,6 +134,15 @@ def test_int_mm():
     assert "quantized_matmul" in check(model, integers(20, 64), integers(8, 64), torch.rand(8))
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32])
+def test_views_and_conversions_of_small_integers(dtype):
+    def model(q):
+        part = q.t()[1:, ::2]
+        return part.contiguous(), part.float() / 3, q.long() + 1, q.bool(), q.half(), q * 0.5
+
+    check(model, integers(5, 40).to(dtype))
+
+
 def test_a_zero_point_outside_its_type_goes_to_pytorch():
     def model(q, zero_points):
         return qd.dequantize_per_channel(q, torch.ones(2), zero_points, 0, *S8)
@@ -152,9 +162,13 @@ def test_other_forms_stay_right():
             qd.quantize_per_tensor(x, 0.001, 0, -32768, 32767, torch.int16),
             qd.quantize_per_tensor(x, 0.01, 300, *U8),
             qd.dequantize_per_channel(q, scales, None, 0, *S8),
+            qd.quantize_per_channel(
+                x * 1e6, scales + 1, zeros[:, 0], 0, -(2**30), 2**30, torch.int32
+            ),
             qd.dequantize_per_channel_group(q, zeros + 2, zeros, *S8, 4, torch.float32),
             (x * 200).long().to(torch.int8),
             q * q,
+            q[x[0].long().clamp(0, 3)],
         )
 
     check(model, torch.randn(4, 8), integers(4, 8), torch.rand(4).double(), whole=False)

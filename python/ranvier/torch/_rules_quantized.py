@@ -194,8 +194,6 @@ def _dequantize_per_token(
 
 @rule(choose_qparams)
 def _choose_qparams(g: Builder, name: str, input: Value, *options: Any) -> list[Value]:
-    require(input.dtype == torch.float32, f"it computes in {input.dtype}")
-
     def call(operator: str, *operands: Value | float) -> Value:
         inputs = [each if isinstance(each, Value) else _floats(g, each) for each in operands]
         return g.call(operator, *inputs)
