@@ -118,10 +118,10 @@ TEST(Reorder, BFloat16RoundsToNearestEven) {
 
 TEST(Cast, EveryPairOfTypesAtEveryLength) {
   Random random(5);
-  for (const DataType from :
-       {float32, bfloat16, float16, int64, boolean, DataType::int8, DataType::uint8}) {
-    for (const DataType to :
-         {float32, bfloat16, float16, int64, boolean, DataType::int8, DataType::uint8}) {
+  for (const DataType from : {float32, bfloat16, float16, int64, boolean, DataType::int8,
+                              DataType::uint8, DataType::int32}) {
+    for (const DataType to : {float32, bfloat16, float16, int64, boolean, DataType::int8,
+                              DataType::uint8, DataType::int32}) {
       for (const Index columns : {1, 3, 8, 15, 16, 33, 64, 65}) {
         const Dims strides{columns + 1, random.pick({1, 1, 1, 0})};
         const Array input = random.array({from, {2, columns}, strides});
@@ -155,6 +155,10 @@ TEST(Cast, TruncatesSaturatesAndRoundsOnce) {
   expect_cast<Index>(NAN, 0);
   expect_cast<Index>(Limits::max() - 1, Limits::max() - 1);
   expect_cast<float>((Index{1} << 60) + (Index{1} << 36) + 1, 0x1.000002p60F);
+  expect_cast<std::int32_t>(0x1p31F, INT32_MAX);
+  expect_cast<std::int32_t>(-INFINITY, INT32_MIN);
+  expect_cast<std::int32_t>(NAN, 0);
+  expect_cast<std::int32_t>((Index{1} << 40) - 7, -7);
   expect_cast<bool>(Index{1} << 40, true);
   expect_cast<bool>(NAN, true);
   expect_cast<bool>(-0.0F, false);

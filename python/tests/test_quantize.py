@@ -238,3 +238,69 @@ def test_int32_casts_as_numpy_does(isa):
         assert_same(rv.cast(small, np.int32), small.astype(np.int32))
     wide = x.astype(np.int64) * 12345
     assert_same(rv.cast(wide, "int32"), wide.astype(np.int32))
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, channels_last])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("name", "shape", "arguments"),
+    [
+        ("max_pool2d", (2, 300, 40, 41), (3, 2, 1)),
+        ("max_pool1d", (2, 5, 99), (4, 3, 2, 2, True)),
+        ("adaptive_max_pool3d", (1, 20, 5, 6, 7), (3,)),
+        ("avg_pool2d", (2, 70, 9, 10), (2,)),
+        ("avg_pool2d", (1, 70, 90, 91), (3, 2, 1, True, False)),
+        ("avg_pool3d", (1, 20, 5, 6, 7), (3, 1, 1)),
+        ("adaptive_avg_pool2d", (1, 70, 90, 91), ((7, 64),)),
+        ("adaptive_avg_pool2d", (1, 17, 300, 301), (1,)),
+    ],
+)
+def test_pooling_is_exact(name, shape, arguments, dtype, layout):
+    x = layout(random_bytes(shape, dtype))
+    exact = getattr(F, name)(torch.from_numpy(x).double(), *arguments).numpy()
+    function = getattr(rv, name)
+    # PyTorch divides twice, which can move a tie by a bit.
+    assert_same(function(x, *arguments), np.rint(exact.round(9)).astype(dtype))
+    if "avg" in name:
+        out = np.empty(exact.shape, np.float32)
+        assert_same(function(x, *arguments, out=out), exact.astype(np.float32))
+
+
+def test_a_long_average_is_not_rounded_onto_a_tie(isa):
+    x = np.full((1, 1, 200_001), 201, np.uint8)
+    x[..., :100_000] = 202
+    assert rv.adaptive_avg_pool1d(x, 1).item() == 201
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_bytes_move_as_in_pytorch(dtype, layout):
+    x = torch.randint(0, 256, (2, 36, 6, 10)).to(dtype).contiguous(memory_format=layout)
+    rows = torch.tensor([[3, 0], [35, 3]])
+    for call in [
+        lambda f, t: t.cat([x, x[:, :5]], 1),
+        lambda f, t: f.pad(x, (1, 2, 0, 3), value=121),
+        lambda f, t: f.channel_shuffle(x, 3),
+        lambda f, t: f.pixel_shuffle(x, 3),
+        lambda f, t: f.pixel_unshuffle(x, 2),
+        lambda f, t: f.embedding(rows, x[0, :, 0]),
+        lambda f, t: t.gather(x[0, :, 0], 0, rows),
+    ]:
+        assert_same(call(rv, rv).numpy(), call(F, torch).numpy())
+    for factor in [2, 1.7]:
+        expected = F.interpolate(x.float(), scale_factor=factor).to(dtype)
+        assert torch.equal(rv.interpolate(x, scale_factor=factor), expected)
+    values, indices = rv.max_pool2d(x, 3, return_indices=True)
+    expected = F.max_pool2d(x.float(), 3, return_indices=True)
+    assert torch.equal(values, expected[0].to(dtype))
+    assert torch.equal(indices, expected[1])
+
+
+def test_what_would_change_the_bytes_is_refused():
+    x = random_bytes((1, 2, 3, 4), np.int8)
+    with pytest.raises(TypeError, match=r"tensors\[1\] has the type uint8"):
+        rv.cat([x, x.view(np.uint8)])
+    with pytest.raises(ValueError, match="128, which int8 cannot hold"):
+        rv.pad(x, (1, 1), value=128)
+    with pytest.raises(TypeError, match="needs a nearest mode"):
+        rv.interpolate(x, scale_factor=2, mode="bilinear")

@@ -17,25 +17,70 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 
 inline constexpr int byte_lanes = hn::MaxLanes(hn::ScalableTag<std::uint8_t>());
 
+/// Calls `body(source row, destination row)` for the rows of every plane.
+template <class Body>
+HWY_INLINE void for_each_byte_row(const Stack& stack, const Body& body) {
+  using Byte = std::uint8_t;
+  for_each_plane<Byte, Byte>(
+      stack, [&](const Plane& plane) HWY_ATTR { for_each_row<Byte, Byte>(plane, body); });
+}
+
 /// The destination is contiguous along a row. So is the source, unless it `Repeats` one element.
 template <bool Repeats, int Piece = byte_lanes>
-HWY_NOINLINE HWY_FLATTEN void copy_byte_runs(const Plane& given) {
+HWY_NOINLINE HWY_FLATTEN void copy_byte_runs(const Stack& given) {
   if constexpr (Piece > 1) {
-    if (given.columns < Piece) {
+    if (given.first.columns < Piece) {
       copy_byte_runs<Repeats, Piece / 2>(given);
       return;
     }
   }
-  using Byte = std::uint8_t;
-  const Plane plane = given;
-  const hn::FixedTag<Byte, Piece> d;
-  const Index last = plane.columns - Piece;
-  for_each_row<Byte, Byte>(plane, [&](const Byte* from, Byte* to) HWY_ATTR {
+  const Stack stack = given;
+  const hn::FixedTag<std::uint8_t, Piece> d;
+  const Index last = stack.first.columns - Piece;
+  for_each_byte_row(stack, [&](const std::uint8_t* from, std::uint8_t* to) HWY_ATTR {
     const auto end = Repeats ? hn::Set(d, *from) : hn::LoadU(d, from + last);
     // A piece that is less than a vector is more than half of the row.
     for (Index at = 0; at < last; at += Piece < byte_lanes ? last : Piece)
       hn::StoreU(Repeats ? end : hn::LoadU(d, from + at), d, to + at);
     hn::StoreU(end, d, to + last);
+  });
+}
+
+inline constexpr int spaced_piece = 8;
+
+/// The source has one byte in each `Word`, and a row has over `spaced_piece` of them. The last
+/// piece takes the words that end with those bytes, so as to stay inside the row.
+template <class Word>
+HWY_NOINLINE HWY_FLATTEN void copy_spaced_bytes(const Stack& given) {
+  constexpr Index step = sizeof(Word);
+  const hn::CappedTag<Word, spaced_piece> words;
+  constexpr Index piece = hn::MaxLanes(words);
+  const hn::Repartition<std::uint8_t, decltype(words)> spaced;
+  const hn::Rebind<std::uint8_t, decltype(words)> d;
+  const Stack stack = given;
+  const Index last = stack.first.columns - piece;
+  for_each_byte_row(stack, [&](const std::uint8_t* from, std::uint8_t* to) HWY_ATTR {
+    for (Index at = 0; at < last; at += piece) {
+      const auto starts = hn::BitCast(words, hn::LoadU(spaced, from + at * step));
+      hn::StoreU(hn::TruncateTo(d, starts), d, to + at);
+    }
+    const auto ends = hn::BitCast(words, hn::LoadU(spaced, from + last * step - (step - 1)));
+    hn::StoreU(hn::TruncateTo(d, hn::ShiftRight<8 * (step - 1)>(ends)), d, to + last);
+  });
+}
+
+inline constexpr int block_bytes = 16;
+
+/// Two contiguous columns, which may be the same, into at least `block_bytes` pairs with no gaps.
+HWY_NOINLINE HWY_FLATTEN inline void pair_bytes(const Stack& given) {
+  const Stack stack = given;
+  const hn::FixedTag<std::uint8_t, block_bytes> d;
+  for_each_plane<std::uint8_t, std::uint8_t>(stack, [&](const Plane& plane) HWY_ATTR {
+    cover<block_bytes>(plane.rows, [&](Index row) HWY_ATTR {
+      const auto* const from = static_cast<const std::uint8_t*>(plane.source) + row;
+      hn::StoreInterleaved2(hn::LoadU(d, from), hn::LoadU(d, from + plane.source_column_stride), d,
+                            static_cast<std::uint8_t*>(plane.destination) + 2 * row);
+    });
   });
 }
 
@@ -52,13 +97,14 @@ HWY_INLINE auto load_blocks(const std::uint8_t* from, Index stride) {
 }
 
 /// The source is contiguous down a column, and the destination along a row. A vector holds one row
-/// of as many squares as it has 128-bit blocks, so no shuffle leaves its block.
+/// of as many squares as it has 128-bit blocks, so no shuffle leaves its block. A column has
+/// `readable` bytes, which is no fewer than the rows.
 template <int Lanes = byte_lanes>
-HWY_NOINLINE HWY_FLATTEN void transpose_bytes(const Plane& given) {
-  constexpr int side = std::min(Lanes, 16);
+HWY_NOINLINE HWY_FLATTEN void transpose_bytes(const Plane& given, Index readable) {
+  constexpr int side = std::min(Lanes, block_bytes);
   if constexpr (Lanes > 1) {
-    if (given.columns < Lanes || given.rows < side) {
-      transpose_bytes<Lanes / 2>(given);
+    if (given.columns < Lanes || readable < side) {
+      transpose_bytes<Lanes / 2>(given, readable);
       return;
     }
   }
@@ -86,6 +132,7 @@ HWY_NOINLINE HWY_FLATTEN void transpose_bytes(const Plane& given) {
     auto* to =
         static_cast<std::uint8_t*>(plane.destination) + row * plane.destination_row_stride + column;
     unrolled<side>([&](int i) HWY_ATTR {
+      if (i >= plane.rows) return;
       hn::StoreU(rows[i], d, to);
       advance(to, plane.destination_row_stride);
     });
@@ -93,29 +140,51 @@ HWY_NOINLINE HWY_FLATTEN void transpose_bytes(const Plane& given) {
   // A band of rows takes whole cache lines of the source.
   constexpr Index band = 64;
   for (Index first = 0; first < plane.rows; first += band) {
-    const Index end = std::min(first + band, plane.rows);
+    const Index end = std::min(first + band, readable);
     cover<Lanes>(plane.columns, [&](Index column) HWY_ATTR {
       for (Index row = first; row < end; row += side) squares(std::min(row, end - side), column);
     });
   }
 }
 
-HWY_FLATTEN inline void copy_bytes(const Stack& stack) {
+/// Columns that are shorter than a block and have no gaps, as a filter's taps do, are read with the
+/// start of those that follow. The last few have none to follow them.
+inline void transpose_short_bytes(const Plane plane) {
+  Plane part = plane;
+  part.columns -= (block_bytes - 1) / plane.rows;
+  transpose_bytes(part, block_bytes);
+  part.source = static_cast<const std::uint8_t*>(plane.source) + part.columns * plane.rows;
+  part.destination = static_cast<std::uint8_t*>(plane.destination) + part.columns;
+  part.columns = plane.columns - part.columns;
+  transpose_bytes(part, part.rows);
+}
+
+inline void copy_bytes(const Stack& stack) {
   using Byte = std::uint8_t;
-  for_each_plane<Byte, Byte>(stack, [](const Plane& plane) HWY_ATTR {
-    const bool along_rows = plane.destination_column_stride == 1;
-    if (along_rows && plane.source_column_stride == 1) {
-      copy_byte_runs<false>(plane);
-    } else if (along_rows && plane.source_column_stride == 0) {
-      copy_byte_runs<true>(plane);
-    } else if (!along_rows || plane.source_row_stride != 1) {
-      copy_scattered<Byte, Byte>(plane);
-    } else if (const PlaneKernel interleave = find_interleaved<Byte>(plane)) {
-      interleave(plane);
-    } else {
-      transpose_bytes(plane);
+  const Plane& plane = stack.first;
+  const Index step = plane.source_column_stride;
+  const bool transposes = plane.source_row_stride == 1;
+  PlaneKernel kernel = copy_scattered<Byte, Byte>;
+  if (plane.destination_column_stride == 1) {
+    if (step == 1) return copy_byte_runs<false>(stack);
+    if (transposes && plane.columns == 2 && plane.destination_row_stride == 2 &&
+        plane.rows >= block_bytes) {
+      return pair_bytes(stack);
     }
-  });
+    if (step == 0) return copy_byte_runs<true>(stack);
+    if (const PlaneKernel interleave = transposes ? find_interleaved<Byte>(plane) : nullptr) {
+      kernel = interleave;
+    } else if ((step == 2 || step == 4) && plane.columns > spaced_piece) {
+      return (step == 2 ? copy_spaced_bytes<std::uint16_t>
+                        : copy_spaced_bytes<std::uint32_t>)(stack);
+    } else if (transposes && step == plane.rows && step < block_bytes &&
+               plane.columns >= Index{2} * block_bytes) {
+      kernel = transpose_short_bytes;
+    } else if (transposes) {
+      kernel = [](Plane each) HWY_ATTR { transpose_bytes(each, each.rows); };
+    }
+  }
+  for_each_plane<Byte, Byte>(stack, kernel);
 }
 
 }  // namespace ranvier::kernels::HWY_NAMESPACE

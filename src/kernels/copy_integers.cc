@@ -133,7 +133,7 @@ HWY_INLINE void cast_vector(const From* from, To* to) {
 /// time, and `cast` goes along rows.
 HWY_NOINLINE void cast_transposed(const Stack& stack, CopyKernel cast, Index from_size,
                                   Index to_size) {
-  constexpr Index side = 64;
+  constexpr Index side = 128;
   HWY_ALIGN Byte piece[side * side];
   const Plane& plane = stack.first;
   const Index from_stride = plane.source_column_stride;

@@ -17,10 +17,13 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Bytes are booleans, whose results are 0 or 1.
+/// A boolean's result is 0 or 1. Both 8-bit types move as int8.
+template <class T>
+constexpr bool is_boolean = std::is_same_v<T, std::uint8_t>;
+
 template <Access How, class T>
 HWY_INLINE void move_one(const T* from, T* to) {
-  if constexpr (sizeof(T) == 1) {
+  if constexpr (is_boolean<T>) {
     *to = (How == Access::add ? *to | *from : *from) != 0;
   } else {
     *to = How == Access::add ? *to + *from : *from;
@@ -32,9 +35,9 @@ HWY_INLINE void move_lanes(const T* from, T* to) {
   const hn::FixedTag<T, Count> d;
   auto value = hn::LoadU(d, from);
   if constexpr (How == Access::add) {
-    value = sizeof(T) == 1 ? hn::Or(hn::LoadU(d, to), value) : hn::Add(hn::LoadU(d, to), value);
+    value = is_boolean<T> ? hn::Or(hn::LoadU(d, to), value) : hn::Add(hn::LoadU(d, to), value);
   }
-  if constexpr (sizeof(T) == 1) value = hn::Min(value, hn::Set(d, 1));
+  if constexpr (is_boolean<T>) value = hn::Min(value, hn::Set(d, 1));
   hn::StoreU(value, d, to);
 }
 
@@ -106,7 +109,7 @@ template <Access How, class T>
 HWY_NOINLINE HWY_FLATTEN void move_rows(const Plane plane, const Indices indices) {
   constexpr int lanes = hn::MaxLanes(hn::ScalableTag<T>());
   constexpr Index line = 64 / sizeof(T);
-  if constexpr (How != Access::add && sizeof(T) > 1) {
+  if constexpr (How != Access::add && !is_boolean<T>) {
     if (plane.columns < Index{2} * lanes) {
       copy_short_rows<How, T>(plane, indices);
       return;
@@ -208,7 +211,8 @@ IndexedKernel find_move(DataType type) {
   if constexpr (How == Access::add) {
     return move<How, float>;
   } else {
-    return type == DataType::float32 ? move<How, std::uint32_t> : move<How, std::uint16_t>;
+    if (How == Access::read && size_of(type) == 1) return move<Access::read, std::int8_t>;
+    return size_of(type) == 4 ? move<How, std::uint32_t> : move<How, std::uint16_t>;
   }
 }
 

@@ -89,6 +89,7 @@ class Pool final : public Method {
 }  // namespace
 
 ops::Offer plan_pool(const Problem& problem, const runtime::Cpu& cpu) {
+  if (size_of(problem.inputs[0].type()) == 1) return ops::refuse("the input is no float");
   const Geometry geometry(problem);
   if (geometry.reduction == PoolReduction::max_with_index)
     return ops::refuse("ACL's indices are not positions in the plane");

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/steps.h"
 #include "ops/checks.h"
 #include "ops/interpolate/taps.h"
 #include "ops/reference.h"
@@ -85,7 +86,14 @@ Dims output_shape(const InterpolateOptions& options, const TensorDesc& input) {
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const auto& options = options_of<InterpolateOptions>(problem);
   const TensorDesc& input = problem.inputs[0];
-  check_floating("input", input);
+  if (!is_8_bit(input.type())) {
+    check_floating("input", input);
+  } else if ((options.mode != Interpolation::nearest &&
+              options.mode != Interpolation::nearest_exact) ||
+             Steps(problem.options).size() > 0) {
+    fail_type("input has the type ", input.type(),
+              ", which needs a nearest mode and no fused steps; dequantize it first");
+  }
   if (input.rank() < 3 || input.rank() > 5)
     fail("input has the shape ", input.shape(), ", but must have 3, 4 or 5 dimensions");
   check_known("mode", options.mode);
@@ -136,11 +144,12 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem);
 }
 
-constexpr Candidate candidates[] = {{"separable", plan_separable}};
+constexpr Candidate candidates[] = {{"separable", plan_separable}, {"repeated", plan_repeated}};
 
 }  // namespace
 
 constexpr Family interpolate_family{.input_names = input_names,
+                                    .takes_8_bits = true,
                                     .infer_outputs = infer_outputs,
                                     .candidates = candidates,
                                     .reference = plan_reference};

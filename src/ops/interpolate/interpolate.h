@@ -5,5 +5,6 @@
 namespace ranvier::ops {
 
 Planner plan_separable;
+Planner plan_repeated;
 
 }  // namespace ranvier::ops

@@ -19,7 +19,14 @@ int joined_dim(const Problem& problem, int rank) {
 std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   const std::vector<TensorDesc>& inputs = problem.inputs;
   DataType type = inputs[0].type();
-  for (const TensorDesc& input : inputs) type = promoted(type, input.type());
+  const auto never_mixes = [](DataType each) { return is_8_bit(each) || each == DataType::int32; };
+  for (const TensorDesc& input : inputs) {
+    if (input.type() != type && (never_mixes(type) || never_mixes(input.type()))) {
+      fail_type("tensors[", &input - inputs.data(), "] has the type ", input.type(),
+                ", which cannot be joined with ", type, "; cast it first");
+    }
+    type = promoted(type, input.type());
+  }
   const auto model = std::ranges::find_if_not(inputs, is_placeholder);
   if (model == inputs.end()) return {TensorDesc(type, {0})};
   if (model->rank() == 0)
@@ -108,6 +115,7 @@ constexpr Candidate candidates[] = {
 
 constexpr Family cat_family{.input_names = input_names,
                             .variadic = true,
+                            .takes_8_bits = true,
                             .infer_outputs = infer_outputs,
                             .candidates = candidates,
                             .reference = [](const Problem& problem, const runtime::Cpu&) {

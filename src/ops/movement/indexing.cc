@@ -188,6 +188,7 @@ constexpr Family family(std::span<const std::string_view> names,
           .required_inputs = static_cast<int>(names.size()),
           .in_place = in_place,
           .converts_output = false,
+          .takes_8_bits = in_place == nullptr,  // Scatters would have to add them.
           .infer_outputs = infer_outputs,
           .candidates = candidates,
           .reference = [](const Problem& problem, const runtime::Cpu&) {

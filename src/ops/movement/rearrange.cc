@@ -56,9 +56,12 @@ Dims pad_shape(const Problem& problem, const TensorDesc& input) {
     fail("mode is ", static_cast<int>(options.mode), ", which is unknown");
   if (options.mode != PadMode::constant && options.value != 0)
     fail("value is ", options.value, ", but the mode ", options.mode, " takes none");
-  const bool fits_int64 = options.value >= -0x1p63 && options.value < 0x1p63;
-  if (input.type() == DataType::int64 && !fits_int64)
-    fail("value is ", options.value, ", which int64 cannot hold");
+  if (const DataType type = input.type(); !is_floating(type) && type != DataType::boolean) {
+    const double count_of_values = std::ldexp(1, 8 * static_cast<int>(size_of(type)));
+    const double lowest = type == DataType::uint8 ? 0 : -count_of_values / 2;
+    const bool fits = options.value >= lowest && options.value < lowest + count_of_values;
+    if (!fits) fail("value is ", options.value, ", which ", type, " cannot hold");
+  }
   Dims shape = input.shape();
   for (Index pair = 0; pair < count / 2; ++pair) {
     const auto dim = static_cast<int>(input.rank() - 1 - pair);
@@ -279,6 +282,7 @@ constexpr Candidate candidates[] = {
 }  // namespace
 
 constexpr Family rearrange_family{.input_names = input_names,
+                                  .takes_8_bits = true,
                                   .infer_outputs = infer_outputs,
                                   .candidates = candidates,
                                   .reference = plan_rearrange_reference};

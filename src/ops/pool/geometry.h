@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/pool.h"
@@ -24,6 +25,10 @@ struct Geometry {
   int first_axis() const { return 3 - rank; }
   /// About how many taps a window has inside the input.
   double window_size() const;
+  bool may_hold_only_padding() const {
+    return std::ranges::any_of(
+        axes, [](const PoolWindow& axis) { return axis.kernel > 1 && axis.dilation > axis.input; });
+  }
 };
 
 }  // namespace ranvier::ops::pool

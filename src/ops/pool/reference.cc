@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/checks.h"
 #include "ops/pool/geometry.h"
 #include "ops/pool/pool.h"
 
@@ -27,6 +28,12 @@ class Reference final : public ElementReference {
   };
 
   double element(const Call& call, const Dims& index) const override {
+    const DataType type = problem_.outputs[0].type();
+    const double value = pooled(call, index);
+    return is_8_bit(type) ? quantized(value, 0, type) : value;
+  }
+
+  double pooled(const Call& call, const Dims& index) const {
     Window window;
     Dims tap = index;
     visit(call, index, geometry_.first_axis(), tap, 0, true, window);

@@ -291,6 +291,7 @@ class Tiled final : public Computation {
 
 Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
+  if (size_of(input.type()) == 1) return refuse("it takes only floats");
   const Geometry geometry(problem);
   Index plane_size = 1;
   for (int axis = geometry.first_axis(); axis < 3; ++axis) {
@@ -299,11 +300,9 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
     if (blocks_axis(input) || std::ranges::any_of(problem.outputs, blocks_axis)) {
       return refuse("a spatial dimension is blocked");
     }
-    const PoolWindow& windows = geometry.axes[axis];
-    if (windows.kernel > 1 && windows.dilation > windows.input)
-      return refuse("a window may hold nothing but padding");
-    plane_size *= windows.input;
+    plane_size *= geometry.axes[axis].input;
   }
+  if (geometry.may_hold_only_padding()) return refuse(only_padding);
   if (geometry.reduction == PoolReduction::max_with_index && plane_size > int32_max) {
     return refuse("its indices have 31 bits");
   }

@@ -1,5 +1,5 @@
-// Pooling in 16 bits with any kernel: a few channels at a time are widened into scratch memory for
-// the float32 kernels, and their results are rounded on the way out.
+// Pooling of narrow types with any kernel: a few channels at a time are widened into scratch memory
+// for the float32 kernels, and their results are rounded on the way out.
 
 #include <algorithm>
 #include <array>
@@ -118,8 +118,11 @@ class Widened final : public Computation {
 
 Offer plan_widened(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
-  if (!is_narrow(input.type())) return refuse("it takes only bfloat16 and float16");
-  const int channel_dim = Geometry(problem).channel_dim;
+  const Geometry geometry(problem);
+  const bool averages = geometry.reduction == kernels::PoolReduction::average;
+  if (!is_narrow(input.type()) && (!is_8_bit(input.type()) || averages))
+    return refuse("it takes only 16-bit floats, and maxima of 8 bits");
+  const int channel_dim = geometry.channel_dim;
   const bool channels_inside = input.size(channel_dim) > 1 && input.offset(channel_dim, 1) == 1;
   const loops::Grid boxes = cut_into_boxes(input, channel_dim, channels_inside, cpu);
   const Dims box = boxes.largest();

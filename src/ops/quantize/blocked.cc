@@ -6,55 +6,15 @@
 
 #include "kernels/copy.h"
 #include "kernels/quantize.h"
-#include "loops/copy.h"
-#include "loops/grid.h"
+#include "loops/stage.h"
 #include "ops/checks.h"
 #include "ops/map/space.h"
 #include "ops/quantize/quantize.h"
-#include "runtime/scratch.h"
 
 namespace ranvier::ops::quantize {
 namespace {
 
 using loops::Box;
-
-/// One of the two tensors. The kernels see it where it lies if they can, and else in a buffer.
-class Side {
- public:
-  Side(const Layout& layout, const Dims& largest, runtime::ScratchLayout& scratch)
-      : layout_(layout), seen_(layout) {
-    const DataType type = is_8_bit(layout.type) ? layout.type : DataType::float32;
-    staged_ = layout.type != type || layout.blocked() ||
-              (layout.strides.back() != 1 && largest.back() > 1);
-    if (!staged_) return;
-    seen_ = Layout::dense(type, largest, largest.size() - 1);
-    buffer_ = scratch.reserve<std::byte>(product(largest) * size_of(type));
-  }
-
-  const Layout& seen() const { return seen_; }
-
-  const std::byte* read(Isa isa, const std::byte* data, const Box& box, std::byte* scratch) const {
-    if (!staged_) return data + offset(box);
-    loops::copy(isa, box.extent, {data, layout_, box.origin}, {buffer_.in(scratch), seen_});
-    return buffer_.in(scratch);
-  }
-
-  /// Calls `fill(where)` to write a box.
-  template <class Fill>
-  void write(Isa isa, std::byte* data, const Box& box, std::byte* scratch, const Fill& fill) const {
-    fill(staged_ ? buffer_.in(scratch) : data + offset(box));
-    if (staged_)
-      loops::copy(isa, box.extent, {buffer_.in(scratch), seen_}, {data, layout_, box.origin});
-  }
-
- private:
-  Index offset(const Box& box) const { return layout_.offset(box.origin) * size_of(layout_.type); }
-
-  Layout layout_;
-  Layout seen_;
-  bool staged_;
-  runtime::Slot<std::byte> buffer_;
-};
 
 /// What all three operators do once their scales and zero points are float32 arrays in shared
 /// memory, which broadcast to the input as `parameters` does. It goes in the order of `model`.
@@ -148,8 +108,8 @@ class Conversion : public Computation {
   loops::Grid grid_;
   runtime::ScratchLayout scratch_;
   runtime::ScratchLayout shared_;
-  Side input_;
-  Side output_;
+  loops::Stage input_;
+  loops::Stage output_;
   runtime::Slot<float> scales_;
   runtime::Slot<float> zero_points_;
 
