@@ -221,6 +221,16 @@ def test_every_float_product_quantizes(name, x, w, options):
                 assert_same(function(layout(x), w, candidate=candidate, **options), expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "size"), [("layer_norm", (300,)), ("rms_norm", (300,)), ("group_norm", 2)]
+)
+def test_norms_quantize_their_float_results(name, size):
+    x, other = rng.standard_normal((3, 6, 300), np.float32), random_bytes((3, 6, 300), np.int8)
+    norm = getattr(rv, name)
+    expected = quantized(norm(x, size, candidate="tiled") + dequantized(other, B), OUT)
+    assert_same(norm(x, size, epilogue=[("add", B), ("quantize", OUT)], operands=[other]), expected)
+
+
 def test_bytes_need_their_quantization():
     x = random_bytes(5, np.int8)
     with pytest.raises(TypeError, match="int8, so the epilogue must begin with a dequantize"):

@@ -165,6 +165,7 @@ constexpr Family affine_family(std::span<const Candidate> candidates) {
   return {.input_names = affine_inputs,
           .output_names = output_and_sum,
           .in_place = over_summands<3>,
+          .quantized_steps = true,
           .infer_outputs = infer_outputs,
           .candidates = candidates,
           .reference = plan_reference};
