@@ -55,7 +55,9 @@ def test_an_exported_static_model_multiplies_integers(freeze):
     operators = check(model, x, options={"freeze": freeze})
     assert {"quantized_conv2d", "quantized_linear"} <= set(operators)
     assert {"conv2d", "linear"}.isdisjoint(operators)
-    if not freeze:
+    if freeze:
+        assert "any" not in operators  # The zero points are constants, and were checked once.
+    else:
         model.filters.values.copy_(integers(8, 8, 3, 3))
         model.filters.zero_points.fill_(2)
         check(model, x, options={"freeze": freeze})

@@ -69,6 +69,20 @@ _CALLS_OF_A_MODULE = (
 )
 
 
+def _only_passes_on(frame: FrameType) -> bool:
+    """Return whether this is PyTorch's way into a module, with none of the user's code on it."""
+    if frame.f_code in _CALLS_OF_A_MODULE or frame.f_globals is vars(fx.graph_module):
+        return True
+    if frame.f_globals is not vars(torch.nn.modules.module) or frame.f_code.co_name != "inner":
+        return False
+    # That runs the hooks. Those of an exported module only check its inputs.
+    module = frame.f_locals["self"]
+    hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    return not torch.nn.modules.module._has_any_global_hook() and all(
+        getattr(hook, "__module__", "") == "torch.export._unlift" for hook in hooks
+    )
+
+
 def _current_call() -> tuple[_Snapshots, bool]:
     """Return the running `torch.compile`'s snapshots, and whether it called this code directly.
 
@@ -81,7 +95,7 @@ def _current_call() -> tuple[_Snapshots, bool]:
     functions = 0
     while frame is not None:
         if frame.f_globals is not _DYNAMO:
-            functions += frame.f_code not in _CALLS_OF_A_MODULE
+            functions += not _only_passes_on(frame)
         elif functions and isinstance(
             owner := frame.f_locals.get("self"), eval_frame.OptimizeContext
         ):
