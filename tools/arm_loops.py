@@ -18,18 +18,30 @@ PIPES = {
     "NEON": {"neoverse-n1": 2, "neoverse-v1": 4, "neoverse-v2": 4},
     "SVE": {"neoverse-v1": 2, "neoverse-v2": 4},
 }
+WITHOUT_I8MM = {"neoverse-n1"}
 REQUIRED_SHARE = 0.9
 PRODUCT_TILE = "FloatStep"
-REQUIRED_FAMILIES = {("NEON", PRODUCT_TILE), ("SVE", PRODUCT_TILE), ("NEON", "Depthwise3")}
-KERNELS = ("tile_broadcast", "tile_quad", "tile_lanewise", "depthwise")
+BYTE_TILES = (
+    "WideningByteStep",
+    "DotStep<true>",
+    "DotStep<false>",
+    "Matrix<true>",
+    "Matrix<false>",
+)
+REQUIRED_FAMILIES = {("SVE", PRODUCT_TILE)} | {
+    ("NEON", family) for family in (PRODUCT_TILE, "Depthwise3", *BYTE_TILES)
+}
+KERNELS = ("tile_broadcast", "tile_quad", "tile_lanewise", "tile_neon_bytes", "depthwise")
 
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:\n((?:.+\n)+)", re.MULTILINE)
 INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\s+([^<\n]*?)\s*(?:<.*|//.*)?$", re.MULTILINE)
 BRANCH = re.compile(r"(b|b\.\w+|cbn?z|tbn?z)\s.*?0x([0-9a-f]+)$")
-FMA = re.compile(r"fmla|fmad")
-FMA_BY_ELEMENT = re.compile(r"fmla.*\]$")
+FMA = re.compile(r"fmla|fmad|smull2?\s+v|su?dot|u?smmla")
+FMA_BY_ELEMENT = re.compile(r"(fmla|su?dot).*\]$")
+I8MM = re.compile(r"sudot|u?smmla")
 VECTOR_ON_STACK = re.compile(r"(ld|st)\w*\s+(\{ ?)?[qvz]\d.*\[(sp|x29)\b")
 TILE = re.compile(r"run_tiles<.*?(\w+Step(?:<\w+>)?), (\d+), (\d+), (.*?)>\(")
+MATRIX_TILE = re.compile(r"run_matrix_tiles<(\w+), (\d+)>")
 STRIP = re.compile(r"run_strip<(\d+), (\d+), (\w+), (\w+)>")
 
 
@@ -118,6 +130,8 @@ def kernel_name(symbol: str) -> str | None:
     """Return a short name for a tile or a depthwise strip."""
     if tile := TILE.search(symbol):
         return f"{tile[1]} {tile[2]}x{tile[3]}" + ("" if "Whole" in tile[4] else " short")
+    if matrix := MATRIX_TILE.search(symbol):
+        return f"Matrix<{matrix[1]}> {matrix[2]} vectors"
     if strip := STRIP.search(symbol):
         width = strip[1] if strip[3] == "true" else "Any"
         return f"Depthwise{width} stride {strip[2]}" + ("" if strip[4] == "true" else " short")
@@ -172,7 +186,9 @@ def report(loops: list[Loop], llvm: Path) -> Iterator[str]:
         main = max(
             members, key=lambda each: ("short" not in each.kernel, each.fmas, -len(each.path))
         )
-        shares = {core: share_of_pipes(main, core, llvm) for core in PIPES[isa]}
+        lacking = WITHOUT_I8MM if count(I8MM, main.path) else set()
+        cores = [core for core in PIPES[isa] if core not in lacking]
+        shares = {core: share_of_pipes(main, core, llvm) for core in cores}
         print(
             f"{isa:5}{len(members):5}{sum(each.spills for each in members):7} ",
             f"{main.kernel:27}{main.fmas:5}{main.by_element:11} ",
@@ -192,7 +208,7 @@ def main() -> None:
     objects = arguments.build / "src/CMakeFiles/ranvier_objects.dir/kernels"
     listing = output_of(
         arguments.llvm / "llvm-objdump",
-        *("--disassemble", "--demangle", "--no-show-raw-insn", "--mattr=+sve"),
+        *("--disassemble", "--demangle", "--no-show-raw-insn", "--mattr=+sve,+dotprod,+i8mm"),
         *(objects / f"{kernel}.cc.o" for kernel in KERNELS),
     )
     if faults := list(report(list(inner_loops(listing)), arguments.llvm)):
