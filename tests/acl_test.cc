@@ -252,6 +252,8 @@ TEST(Acl, RefusalsGiveTheirReasons) {
   };
   refuses(conv({}, {1, 8, 13, 13}), "acl_gemm", "one float32 chain");
   refuses(conv({.padding = 3}, {1, 8, 3, 3}), "acl_gemm", "only padding");
+  refuses(conv({.epilogue = {Step::quantize({DataType::uint8, 0.5F})}}, {1, 8, 3, 3}), "acl_gemm",
+          "quantized steps");
   refuses(conv({}, {1, 8, 3, 3}), "acl_depthwise", "not depthwise");
   refuses(conv({.stride = 2}, {1, 8, 3, 3}), "acl_winograd", "stride");
 }

@@ -14,6 +14,7 @@
 #include <fstream>
 #include <future>
 
+#include "core/steps.h"
 #include "support/check.h"
 #include "support/process.h"
 #include "support/samples.h"
@@ -107,10 +108,18 @@ TEST_F(Xsmm, AcceptsCommonProblems) {
     for (const Case& given : samples()) {
       const bool is_product = given.op == Operator::matmul || given.op == Operator::linear;
       if (!is_product && given.op > Operator::conv3d) continue;
-      EXPECT_EQ(refusal_of(given, is_product ? "xsmm_tiled" : "xsmm_direct"), "")
+      EXPECT_EQ(refusal_of(given, is_product ? "xsmm_tiled" : "xsmm_direct"),
+                Steps(given.options).quantized() ? "it takes no quantized steps" : "")
           << to_string(given.problem());
     }
   });
+}
+
+TEST_F(Xsmm, RefusesQuantizedSteps) {
+  Case given = small_product();
+  given.options = MatmulOptions{.epilogue = {Step::quantize({DataType::uint8, 0.5F})}};
+  for (const char* const name : {"xsmm", "xsmm_tiled"})
+    EXPECT_EQ(refusal_of(given, name), "it takes no quantized steps");
 }
 
 TEST_F(Xsmm, IsChosenOnlyWhenAskedFor) {

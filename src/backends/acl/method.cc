@@ -8,6 +8,7 @@
 #include "backends/acl/free_list.h"
 #include "backends/acl/locks.h"
 #include "backends/acl/scheduler.h"
+#include "core/steps.h"
 #include "loops/copy.h"
 #include "runtime/float_mode.h"
 #include "runtime/scratch.h"
@@ -273,6 +274,7 @@ bool validates(const Method& method) {
 
 ops::Offer offer_method(const Problem& problem, const runtime::Cpu& cpu,
                         std::unique_ptr<const Method> method) {
+  if (Steps(problem.options).quantized()) return ops::refuse("it takes no quantized steps");
   const Outline& outline = method->outline();
   if (std::max({outline.input_floats, outline.second_floats, product(outline.boxes.largest())}) >
       max_staged_floats) {

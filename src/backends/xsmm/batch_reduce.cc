@@ -7,6 +7,7 @@
 #include "backends/xsmm/code.h"
 #include "backends/xsmm/xsmm.h"
 #include "core/function_ref.h"
+#include "core/steps.h"
 #include "loops/product.h"
 #include "ops/conv/conv.h"
 #include "ops/matmul/matmul.h"
@@ -26,7 +27,8 @@ class BatchReduce final : public kernels::GeneratedTile {
   BatchReduce(Isa isa, DataType type)
       : code_(isa),
         // Panels are as for Ranvier's own tile, so a layer's weights serve both.
-        own_(kernels::broadcast_tile(isa, code_.has_native_bfloat16() ? type : DataType::float32)),
+        own_(kernels::broadcast_tile(base_of(isa),
+                                     code_.has_native_bfloat16() ? type : DataType::float32)),
         finish_rows_(kernels::finish_rows_kernel(isa)) {}
 
   Code& code() { return code_; }
@@ -118,8 +120,10 @@ class OnBatchReduce final : public ops::Computation {
   std::unique_ptr<ops::Computation> nest_;
 };
 
-ops::Offer offer_nest(Isa isa, DataType type, FunctionRef<ops::Offer(const Tile&)> plan_nest) {
-  auto tile = std::make_unique<BatchReduce>(isa, type);
+ops::Offer offer_nest(const Problem& problem, Isa isa,
+                      FunctionRef<ops::Offer(const Tile&)> plan_nest) {
+  if (Steps(problem.options).quantized()) return ops::refuse("it takes no quantized steps");
+  auto tile = std::make_unique<BatchReduce>(isa, problem.inputs[0].type());
   Code& code = tile->code();
   if (!code.refusal().empty()) return ops::refuse(code.refusal());
   ops::Offer nest = plan_nest(tile->tile());
@@ -131,13 +135,13 @@ ops::Offer offer_nest(Isa isa, DataType type, FunctionRef<ops::Offer(const Tile&
 }  // namespace
 
 ops::Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer_nest(cpu.isa, problem.inputs[0].type(), [&](const Tile& tile) {
+  return offer_nest(problem, cpu.isa, [&](const Tile& tile) {
     return ops::matmul::offer_tiled_on(tile, problem, cpu);
   });
 }
 
 ops::Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer_nest(cpu.isa, problem.inputs[0].type(), [&](const Tile& tile) {
+  return offer_nest(problem, cpu.isa, [&](const Tile& tile) {
     return ops::conv::offer_direct_on(tile, problem, cpu);
   });
 }

@@ -4,6 +4,7 @@
 
 #include "backends/xsmm/code.h"
 #include "backends/xsmm/xsmm.h"
+#include "core/steps.h"
 #include "loops/product.h"
 #include "ops/matmul/geometry.h"
 #include "runtime/scratch.h"
@@ -151,6 +152,7 @@ ops::Offer plan_small(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
   if (g.a.type != DataType::float32 || g.b.type != DataType::float32)
     return ops::refuse("it takes float32 only");
+  if (Steps(problem.options).quantized()) return ops::refuse("it takes no quantized steps");
   // One kernel sums the whole depth, so that is no more than one chain.
   if (g.depth == 0 || g.depth > loops::max_chain_steps || g.columns() > max_side)
     return ops::refuse("the second operand must have 1 to 128 rows and columns");
