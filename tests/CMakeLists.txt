@@ -24,8 +24,8 @@ target_precompile_headers(ranvier_tests PRIVATE
   <gtest/gtest.h> <algorithm> <cmath> <functional> <random> <span> <thread> <variant>)
 # Tests spend their time in the library, so optimizing them would only slow the build.
 target_compile_options(ranvier_tests PRIVATE -O0)
-# Filling and reading arrays is the exception.
-set_source_files_properties(support/array.cc PROPERTIES
+# Filling and reading arrays, and modelling AMX, are the exceptions.
+set_source_files_properties(support/array.cc support/amx_model.cc PROPERTIES
   COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
 
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)

@@ -23,7 +23,9 @@ ISA_VARIABLES = (
 ISA_VALUES = {
     "baseline": ("default", "SSE41", "SSE4_2", "Nehalem"),
     "avx2": ("avx2", "AVX2", "AVX2", "Haswell"),
+    "avx2_vnni": ("avx2", "AVX2_VNNI", "AVX2_E1", "Haswell"),
     "avx512": ("avx512", "AVX512_CORE", "AVX512", "SkylakeX"),
+    "avx512_vnni": ("avx512", "AVX512_CORE_VNNI", "AVX512_E1", "SkylakeX"),
     "avx512_bf16": ("avx512", "AVX512_CORE_BF16", "AVX512_E3", "Cooperlake"),
     "neon": ("default", "ADVANCED_SIMD", "", "ARMV8"),
 }

@@ -30,7 +30,7 @@ def assert_product(actual, name, x, weight, bound):
 @pytest.mark.parametrize("name", CASES)
 def test_operands_are_rounded_only_for_a_native_product(name):
     x, weight = operands(name)
-    native = rv.get_isa() == "avx512_bf16"
+    native = rv.get_isa() in ("avx512_bf16", "amx")
     layer = CASES[name][0](weight, precision="bfloat16")
     for result in (layer(x), getattr(rv, name)(x, weight, precision="bfloat16")):
         assert_product(result, name, x, weight, 2**-7 + 2**-16 + 1e-5)

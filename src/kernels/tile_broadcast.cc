@@ -7,6 +7,8 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/tile-inl.h"
+#include "kernels/tile_amx.h"
+#include "kernels/tile_neon_bytes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -50,9 +52,14 @@ HWY_AFTER_NAMESPACE();
 namespace ranvier::kernels {
 
 Tile broadcast_tile(Isa isa, DataType type) {
-  if (size_of(type) == 1) return byte_tile(isa);
-  const auto native = type == DataType::bfloat16 ? bfloat16_tile(isa, 0) : std::nullopt;
-  return native ? *native : RANVIER_CHOOSE(isa, float_tile)();
+#if HWY_ARCH_ARM
+  if (size_of(type) == 1) return neon_byte_tile(isa, type);
+#else
+  if (size_of(type) == 1) return on_amx(isa, byte_tile(isa));
+  if (const auto native = type == DataType::bfloat16 ? bfloat16_tile(isa, 0) : std::nullopt)
+    return on_amx(isa, *native);
+#endif
+  return RANVIER_CHOOSE(isa, float_tile)();
 }
 
 }  // namespace ranvier::kernels

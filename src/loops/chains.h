@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/tile_amx.h"
 #include "loops/product.h"
 
 namespace ranvier::loops {
@@ -36,6 +37,8 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
       return;
     }
     chain_steps_ = ceil_div(left_, ceil_div(left_, chain_steps_));
+    if (kernels::runs_on_amx(tile) && !tile.multiplies_bytes())
+      chain_steps_ = round_up(chain_steps_, kernels::amx_side);
     // A lanewise tile tells its inputs apart by their place in the segment.
     if (tile.lanewise) chain_steps_ -= chain_steps_ % depth.run_steps;
   }

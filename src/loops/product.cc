@@ -139,6 +139,13 @@ void for_each_kind_of_box(const Dims& shape, const Dims& block,
 }
 
 double multiply_cycles(const Tile& tile, double rows, Index columns, double steps) {
+  if (kernels::runs_on_amx(tile) && steps >= kernels::amx_side) {
+    // An instruction takes 16 cycles by Intel's figures. Half as many again allow for its loads.
+    const double blocks = std::ceil(rows / kernels::amx_side) *
+                          static_cast<double>(ceil_div(columns, kernels::amx_side));
+    return 24 * blocks * std::ceil(steps / kernels::amx_side) +
+           (200 + 60 * blocks) * std::ceil(steps / max_chain_steps);
+  }
   // A core starts two multiplications and two loads a cycle, a sum waits four cycles (six for
   // pairs), and B comes from L2.
   const bool pairs = tile.type == DataType::bfloat16;

@@ -7,6 +7,7 @@
 
 #include "core/message.h"
 #include "ranvier/settings.h"
+#include "runtime/amx.h"
 #include "runtime/lazy.h"
 
 #ifdef __aarch64__
@@ -36,6 +37,7 @@ std::vector<Isa> supported_isas() {
   if (HAS("avx512bf16") && HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") &&
       HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {
     isas.push_back(Isa::avx512_bf16);
+    if (runtime::has_amx()) isas.push_back(Isa::amx);
   }
   return isas;
 #undef HAS
