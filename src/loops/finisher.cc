@@ -49,6 +49,13 @@ std::optional<kernels::Finish> as_clamp(const Step& step) {
   return std::nullopt;
 }
 
+bool lie_alike(const Layout& a, const Layout& b, const Dims& shape) {
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (shape[dim] > 1 && a.strides[dim] != b.strides[dim]) return false;
+  }
+  return !a.blocked() && !b.blocked();
+}
+
 kernels::Plane in_destination(kernels::Plane plane) {
   plane.source = plane.destination;
   plane.source_row_stride = plane.destination_row_stride;
@@ -129,11 +136,7 @@ std::optional<Finisher::Ending> Finisher::find_ending(const Dims& shape) const {
 }
 
 bool Finisher::lies_as_output(const Layout& operand, const Dims& shape) const {
-  if (operand.type != output_.type || operand.blocked()) return false;
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (shape[dim] > 1 && operand.strides[dim] != output_.strides[dim]) return false;
-  }
-  return true;
+  return operand.type == output_.type && lie_alike(operand, output_, shape);
 }
 
 bool Finisher::fuse(const Pass& pass, const Dims& shape) {

@@ -22,6 +22,9 @@ std::optional<kernels::Finish> as_clamp(const Step& step);
 /// The plane from its destination to itself.
 kernels::Plane in_destination(kernels::Plane plane);
 
+/// Whether neither has blocks, and each element of `shape` has the same offset in both.
+bool lie_alike(const Layout& a, const Layout& b, const Dims& shape);
+
 /// Takes an operator's float32 values, a box at a time, through its bias and epilogue into the
 /// output. A leading bias, residual and clamp are left to the kernel, to do in registers. Each
 /// other step is one vector loop over the box while it is in cache.

@@ -6,7 +6,6 @@
 
 #include "core/steps.h"
 #include "loops/copy.h"
-#include "loops/fusable.h"
 #include "ops/checks.h"
 #include "ops/quantized.h"
 
@@ -45,7 +44,7 @@ class StepReader {
     }
   };
   Bounds take_clamp() {
-    const auto clamp = done() ? std::nullopt : loops::clamp_of(steps_[next_]);
+    const auto clamp = done() ? std::nullopt : loops::as_clamp(steps_[next_]);
     if (!clamp) return {};
     ++next_;
     return {clamp->lower, clamp->upper};
@@ -104,7 +103,7 @@ bool Requantizer::plan_steps(const loops::Finisher::Frame& frame) {
       const TensorDesc& output = problem_->outputs[0];
       const Layout layout =
           Layout::broadcast(problem_->inputs.back(), output.rank()).select(frame.dims);
-      if (!loops::lies_alike(layout, output_, select(output.shape(), frame.dims))) return false;
+      if (!loops::lie_alike(layout, output_, select(output.shape(), frame.dims))) return false;
       addend_input_ = static_cast<int>(problem_->inputs.size()) - 1;
       steps_.addend_scale = addend.scale / last.scale;
       steps_.addend_flip = addend.dtype == DataType::int8 ? 0x80 : 0;

@@ -20,12 +20,6 @@ class Requantizer {
   Requantizer(const Problem& problem, Isa isa, const loops::Finisher::Frame& frame,
               DataType input_type);
 
-  /// One for the operators that are quantized products, and else none.
-  static Requantizer of(const Problem& problem, Isa isa, const loops::Finisher::Frame& frame,
-                        const kernels::Tile& tile) {
-    return tile.multiplies_bytes() ? Requantizer(problem, isa, frame, tile.type) : Requantizer();
-  }
-
   explicit operator bool() const { return problem_ != nullptr; }
   bool stores_output() const { return stores_output_; }
   /// Whether the input can have a zero point as the kernel sees it, which needs the weights' sums.

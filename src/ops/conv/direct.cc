@@ -10,7 +10,7 @@
 #include "ops/conv/conv.h"
 #include "ops/conv/foresight.h"
 #include "ops/conv/regions.h"
-#include "ops/requantizer.h"
+#include "ops/product_ending.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::conv {
@@ -35,19 +35,13 @@ class Direct final : public Computation {
         windows_(padded ? without_padding(g_.windows) : g_.windows),
         staged_(padded || !Patch::Format::of(tile).fits(g_)),
         tile_(tile),
-        finisher_(problem, cpu.isa, geometry.frame()),
-        // A generated tile must get the calls that were rehearsed.
-        rounding_(tile.generated == nullptr && !tile.multiplies_bytes()
-                      ? loops::Rounding(finisher_, cpu.isa)
-                      : loops::Rounding()),
-        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
+        ending_(problem, cpu.isa, geometry.frame(), tile),
         panels_(tile, cpu.isa,
-                g_.weights_for(tile, problem.constant_weights, requantizer_.shifts_input())),
+                g_.weights_for(tile, problem.constant_weights, ending_.requantizer.shifts_input())),
         grid_(loops::row_grid(tile, g_.pixel_shape(), choose_block(cpu))),
         patch_(g_, cpu.isa, Patch::Format::of(tile), grid_.largest(), inputs_of(0).count, padded),
-        foresight_(problem, cpu, rounding_) {
-    // The tile fetches what it stores.
-    foresight_.outputs &= !rounding_.in_registers(tile) && !requantizer_.stores_output();
+        foresight_(problem, cpu, ending_.rounding) {
+    foresight_.outputs &= !ending_.by_kernel;
     // With little work for each line of input, the CPU's own prefetcher does better. It cannot run
     // ahead of a copy, though.
     foresight_.inputs &=
@@ -58,7 +52,7 @@ class Direct final : public Computation {
     const Index pixels = product(largest);
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     largest[channel_dim] = panels_.width();
-    values_ = needs_finisher() ? finisher_.values_layout(largest) : finisher_.output();
+    values_ = ending_.rows_layout(largest);
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<Region>(pixels + 1);
@@ -66,10 +60,11 @@ class Direct final : public Computation {
     output_offsets_ = scratch.reserve<Index>(pixels);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
-    if (finisher_.buffered() && !requantizer_.stores_output())
+    if (ending_.buffered())
       buffer_ = scratch.reserve<float>(pixels * loops::Rounding::stride(panels_.width()));
-    needs_ = {estimate_cycles(problem), scratch.bytes(),        panels_.packed_bytes(),
-              panels_.form(),           finisher_.heap_bytes(), requantizer_.shared_bytes()};
+    needs_ = {estimate_cycles(problem),      scratch.bytes(),
+              panels_.packed_bytes(),        panels_.form(),
+              ending_.finisher.heap_bytes(), ending_.requantizer.shared_bytes()};
     if (tile.generated != nullptr) rehearse();
   }
 
@@ -78,7 +73,7 @@ class Direct final : public Computation {
   }
 
   void run(const Call& call) const override {
-    requantizer_.prepare(call);
+    ending_.requantizer.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows,
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -89,7 +84,6 @@ class Direct final : public Computation {
   }
 
  private:
-  bool needs_finisher() const { return !rounding_ && !requantizer_.stores_output(); }
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
@@ -147,9 +141,7 @@ class Direct final : public Computation {
     const bool by_task = panels_.use() == loops::Panels::Use::packed_by_task;
     const double packing =
         problem.constant_weights ? 0 : panels_.pack_cycles() * (by_task ? boxes : 1);
-    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
-                                 ? 0
-                                 : finisher_.cycles(values);
+    const double finishing = ending_.cycles(values);
     return boxes * (300 + std::max(products, traffic) + staging + finishing) + packing;
   }
 
@@ -177,21 +169,22 @@ class Direct final : public Computation {
       arguments.a = patch_.corner(input, box, inputs.first, stage).data;
       box.origin[channel_dim] = panels_.columns(panel).first;
       box.extent[channel_dim] = panels_.columns(panel).count;
-      kernels::IntegerEnding ending = requantizer_.at(call, box);
+      kernels::IntegerEnding integers = ending_.requantizer.at(call, box);
       panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments,
-                     &ending);
-      const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
+                     &integers);
+      const auto [values, finish] = ending_.finisher.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
       kernels::Lookahead lookahead;
-      if (foresight_.outputs && finisher_.buffered()) finisher_.foresee(lookahead, call, box);
+      if (foresight_.outputs && ending_.finisher.buffered())
+        ending_.finisher.foresee(lookahead, call, box);
       if (foresight_.inputs) foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
       panels_.foresee_after(panel, lookahead, call.input(weights_input));
       arguments.lookahead = loops::paced(lookahead, tile_, product(box.extent) / arguments.columns,
                                          g_.taps() * g_.tap_steps(tile_));
       multiply_regions(tile_, patch_, panels_, g_.tap_steps(tile_), rows, arguments,
-                       rounding_.at(call, values_, box.origin));
-      if (needs_finisher()) finisher_.finish(call, box, values, values_);
+                       ending_.rounding.at(call, values_, box.origin));
+      ending_.finish(call, box, values, values_);
     }
   }
 
@@ -199,9 +192,7 @@ class Direct final : public Computation {
   loops::Windows windows_;  // Over the patch.
   bool staged_;
   kernels::Tile tile_;
-  loops::Finisher finisher_;
-  loops::Rounding rounding_;
-  Requantizer requantizer_;
+  ProductEnding ending_;
   loops::Panels panels_;
   loops::Grid grid_;
   Patch patch_;

@@ -9,7 +9,7 @@
 #include "ops/conv/foresight.h"
 #include "ops/conv/phases.h"
 #include "ops/conv_transpose/conv_transpose.h"
-#include "ops/requantizer.h"
+#include "ops/product_ending.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::conv_transpose {
@@ -49,36 +49,32 @@ class Direct final : public Computation {
         whole_(geometry),
         g_(stacked ? stack_phases(geometry) : geometry),
         tile_(tile),
-        finisher_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}),
-        rounding_(stacked || tile.multiplies_bytes() ? loops::Rounding()
-                                                     : loops::Rounding(finisher_, cpu.isa)),
-        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
+        ending_(problem, cpu.isa, {g_.image_dims, channel_dim, g_.bias, !stacked}, tile),
         panels_(tile, cpu.isa,
-                g_.weights_for(tile, problem.constant_weights, requantizer_.shifts_input())),
+                g_.weights_for(tile, problem.constant_weights, ending_.requantizer.shifts_input())),
         grid_(g_.pixel_shape(), choose_block(cpu)),
         patch_(g_, cpu.isa, conv::Patch::Format::of(tile), grid_.largest(), inputs_of(0).count),
-        foresight_(problem, cpu, rounding_) {
+        foresight_(problem, cpu, ending_.rounding) {
     panels_.choose_use(product(g_.pixel_shape()), grid_.count(), true);
     const Index positions = product(grid_.largest());
     Dims outputs = g_.most_outputs(grid_.largest());
     outputs[channel_dim] = stacked ? g_.group_outputs() : panels_.columns(0).count;
-    values_ = stacked            ? Layout::dense(DataType::float32, outputs, channel_dim)
-              : needs_finisher() ? finisher_.values_layout(outputs)
-                                 : finisher_.output();
-    if (rounding_) outputs = {positions, loops::Rounding::stride(panels_.width())};
+    values_ = stacked ? Layout::dense(DataType::float32, outputs, channel_dim)
+                      : ending_.rows_layout(outputs);
+    if (ending_.rounding) outputs = {positions, loops::Rounding::stride(panels_.width())};
 
     runtime::ScratchLayout scratch;
     regions_ = scratch.reserve<conv::Region>(positions + 1);
     offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
-    if (stacked || finisher_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
+    if (stacked || ending_.buffered()) buffer_ = scratch.reserve<float>(product(outputs));
     needs_ = {estimate_cycles(problem, cpu.isa),
               scratch.bytes(),
               panels_.packed_bytes(),
               panels_.form() << 1 | (stacked ? 1U : 0U),
-              finisher_.heap_bytes(),
-              requantizer_.shared_bytes()};
+              ending_.finisher.heap_bytes(),
+              ending_.requantizer.shared_bytes()};
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -86,7 +82,7 @@ class Direct final : public Computation {
   }
 
   void run(const Call& call) const override {
-    requantizer_.prepare(call);
+    ending_.requantizer.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 8 * tile_.max_rows,
                                     stacked_ ? 1 : panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -98,7 +94,6 @@ class Direct final : public Computation {
   }
 
  private:
-  bool needs_finisher() const { return !rounding_ && !requantizer_.stores_output(); }
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// A box's inputs and unfinished outputs stay in L2, unless that would leave so few positions
@@ -140,13 +135,11 @@ class Direct final : public Computation {
     const double packings = panels_.use() == loops::Panels::Use::packed_by_task ? boxes : 1;
     // A stack's passes and its copy go a pixel at a time.
     const double pixels = values / static_cast<double>(whole_.group_outputs());
-    const double unstacking = !stacked_
-                                  ? 0
-                                  : loops::copy_cycles(isa, values, values_, channel_dim) +
-                                        (pixels < values ? 4 * pixels * finisher_.passes() : 0);
-    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
-                                 ? 0
-                                 : finisher_.cycles(values);
+    const double unstacking =
+        !stacked_ ? 0
+                  : loops::copy_cycles(isa, values, values_, channel_dim) +
+                        (pixels < values ? 4 * pixels * ending_.finisher.passes() : 0);
+    const double finishing = ending_.cycles(values);
     return std::max(products, traffic) + unstacking + finishing +
            boxes * (300 * panels * g_.phase_count() + stagings * patch_.cycles()) +
            (problem.constant_weights ? 0 : packings * panels_.pack_cycles());
@@ -167,17 +160,17 @@ class Direct final : public Computation {
     box.origin[channel_dim] = panels_.columns(panel).first;
     box.extent[channel_dim] = panels_.columns(panel).count;
     const conv::Phases phases(g_, box, values_.strides);
-    kernels::IntegerEnding ending = requantizer_.at(call, phases.outputs());
+    kernels::IntegerEnding integers = ending_.requantizer.at(call, phases.outputs());
     panels_.select(panel, {call.input(weights_input), call.packed, panel_.in(scratch)}, arguments,
-                   &ending);
+                   &integers);
     const loops::Finisher::Target target =
         stacked_ ? loops::Finisher::Target{buffer_.in(scratch) + box.origin[channel_dim], {}}
-                 : finisher_.target(call, phases.outputs().origin, buffer_.in(scratch));
+                 : ending_.finisher.target(call, phases.outputs().origin, buffer_.in(scratch));
 
     kernels::Lookahead lookahead;
     const bool last = !stacked_ || panel + 1 == panels_.count();
-    if (foresight_.outputs && last && (stacked_ || finisher_.buffered()))
-      finisher_.foresee(lookahead, call, stacked_ ? stack_outputs(box) : phases.outputs());
+    if (foresight_.outputs && last && (stacked_ || ending_.finisher.buffered()))
+      ending_.finisher.foresee(lookahead, call, stacked_ ? stack_outputs(box) : phases.outputs());
     if (foresight_.inputs && last)
       conv::foresee_next_inputs(lookahead, g_, panels_, input, tasks, task, panel);
     panels_.foresee_after(panel, lookahead, call.input(weights_input));
@@ -195,8 +188,9 @@ class Direct final : public Computation {
             (which == phases.count() ? next_panel : reinterpret_cast<std::uintptr_t>(arguments.b)) +
             static_cast<std::uintptr_t>(next.weights_bytes(panels_));
       }
-      const auto [values, finish] = target.moved(needs_finisher() ? phase.values_offset : 0, 0);
-      const kernels::IntegerEnding of_phase = ending.moved(phase.values_offset);
+      const auto [values, finish] =
+          target.moved(ending_.by_finisher() ? phase.values_offset : 0, 0);
+      const kernels::IntegerEnding of_phase = integers.moved(phase.values_offset);
       arguments.integers = &of_phase;
       arguments.c = values;
       arguments.finish = finish;
@@ -205,10 +199,9 @@ class Direct final : public Computation {
       conv::multiply_phase(
           tile_, patch_, panels_, g_.tap_steps(tile_),
           {phase, phase.positions, offset, phases.value_steps()}, rows, arguments,
-          rounding_.at(call, values_, phases.outputs().origin, phase.values_offset));
+          ending_.rounding.at(call, values_, phases.outputs().origin, phase.values_offset));
     }
-    if (!stacked_ && needs_finisher())
-      finisher_.finish(call, phases.outputs(), target.values, values_);
+    if (!stacked_) ending_.finish(call, phases.outputs(), target.values, values_);
   }
 
   Box stack_outputs(Box positions) const {
@@ -222,11 +215,12 @@ class Direct final : public Computation {
     Layout layout = values_;
     layout.strides.back() = whole_.group_outputs();
     if (positions.origin.back() == 0) stack += whole_.axes.back().lead() * layout.strides.back();
-    if (finisher_.buffered()) {
-      finisher_.finish(call, outputs, stack, layout);
+    if (ending_.finisher.buffered()) {
+      ending_.finisher.finish(call, outputs, stack, layout);
     } else {
-      finisher_.finish(call, outputs, {stack, layout},
-                       finisher_.target(call, outputs.origin, nullptr).values, finisher_.output());
+      ending_.finisher.finish(call, outputs, {stack, layout},
+                              ending_.finisher.target(call, outputs.origin, nullptr).values,
+                              ending_.finisher.output());
     }
   }
 
@@ -234,9 +228,7 @@ class Direct final : public Computation {
   conv::Geometry whole_;
   conv::Geometry g_;  // Of the products: `whole_`, or its stacked form.
   kernels::Tile tile_;
-  loops::Finisher finisher_;
-  loops::Rounding rounding_;
-  Requantizer requantizer_;
+  ProductEnding ending_;
   loops::Panels panels_;
   loops::Grid grid_;  // Of positions.
   conv::Patch patch_;

@@ -13,7 +13,7 @@
 #include "ops/matmul/geometry.h"
 #include "ops/matmul/matmul.h"
 #include "ops/precision.h"
-#include "ops/requantizer.h"
+#include "ops/product_ending.h"
 #include "runtime/scratch.h"
 
 namespace ranvier::ops::matmul {
@@ -44,13 +44,8 @@ class Tiled final : public Computation {
       : g_(geometry),
         isa_(cpu.isa),
         tile_(tile),
-        finisher_(problem, cpu.isa, geometry.frame()),
-        // A generated tile must get the calls that were rehearsed.
-        rounding_(tile.generated == nullptr && !tile.multiplies_bytes()
-                      ? loops::Rounding(finisher_, cpu.isa)
-                      : loops::Rounding()),
-        requantizer_(Requantizer::of(problem, cpu.isa, geometry.frame(), tile)),
-        panels_(tile_, cpu.isa, b_operand(problem, geometry, requantizer_.shifts_input())),
+        ending_(problem, cpu.isa, geometry.frame(), tile),
+        panels_(tile_, cpu.isa, b_operand(problem, geometry, ending_.requantizer.shifts_input())),
         steps_(ceil_div(geometry.depth, tile_.step_elements())) {
     const int columns = g_.column_dim();
     stages_a_ = g_.a.type != tile_.type || g_.a.blocked() ||
@@ -86,8 +81,8 @@ class Tiled final : public Computation {
                     (packs_first ? panels_.pack_cycles() : 0);
     needs_.packed_bytes = panels_.packed_bytes();
     needs_.packed_form = panels_.form();
-    needs_.heap_bytes = finisher_.heap_bytes();
-    needs_.shared_bytes = requantizer_.shared_bytes();
+    needs_.heap_bytes = ending_.finisher.heap_bytes();
+    needs_.shared_bytes = ending_.requantizer.shared_bytes();
   }
 
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const override {
@@ -95,7 +90,7 @@ class Tiled final : public Computation {
   }
 
   void run(const Call& call) const override {
-    requantizer_.prepare(call);
+    ending_.requantizer.prepare(call);
     const loops::ProductTasks tasks(grid_, product(g_.shape) / g_.columns(), 16 * tile_.max_rows,
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
@@ -134,10 +129,9 @@ class Tiled final : public Computation {
     c_rows_ = scratch.reserve<Index>(rows);
     panel_ = scratch.reserve<std::byte>(panels_.buffer_bytes());
     largest[g_.column_dim()] = panels_.width();
-    row_terms_ = scratch.reserve<std::byte>(requantizer_.row_bytes(rows));
-    values_ = rounding_ || requantizer_.stores_output() ? finisher_.output()
-                                                        : finisher_.values_layout(largest);
-    if (finisher_.buffered() && !requantizer_.stores_output())
+    row_terms_ = scratch.reserve<std::byte>(ending_.requantizer.row_bytes(rows));
+    values_ = ending_.rows_layout(largest);
+    if (ending_.buffered())
       buffer_ = scratch.reserve<float>(rows * loops::Rounding::stride(panels_.width()));
     if (stages_a_) {
       largest[g_.column_dim()] = odd_lines(steps_) * tile_.step_elements();
@@ -183,9 +177,7 @@ class Tiled final : public Computation {
             : 0;
     const double traffic = loops::traffic_cycles(
         (rows + columns) * static_cast<double>(g_.depth * size_of(g_.b.type)));
-    const double finishing = rounding_.in_registers(tile_) || requantizer_.stores_output()
-                                 ? 0
-                                 : finisher_.cycles(rows * columns);
+    const double finishing = ending_.cycles(rows * columns);
     return 100 + std::max(products, traffic) + staging + finishing +
            (packs ? panels_.pack_cycles() : 0);
   }
@@ -228,19 +220,20 @@ class Tiled final : public Computation {
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
       box.origin[g_.column_dim()] = panels_.columns(panel).first;
       box.extent[g_.column_dim()] = panels_.columns(panel).count;
-      kernels::IntegerEnding ending = requantizer_.at(call, box, row_terms_.in(scratch));
-      panels_.select(panel, b, arguments, &ending);
-      const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(scratch));
+      kernels::IntegerEnding integers = ending_.requantizer.at(call, box, row_terms_.in(scratch));
+      panels_.select(panel, b, arguments, &integers);
+      const auto [values, finish] = ending_.finisher.target(call, box.origin, buffer_.in(scratch));
       arguments.c = values;
       arguments.finish = finish;
       kernels::Lookahead lookahead;
       panels_.foresee_after(panel, lookahead, b.source);
       arguments.lookahead = loops::paced(lookahead, tile_, arguments.rows, steps_);
-      if (rounding_) {
-        rounding_.at(call, values_, box.origin).multiply(tile_, {.run_steps = steps_}, arguments);
+      if (ending_.rounding) {
+        ending_.rounding.at(call, values_, box.origin)
+            .multiply(tile_, {.run_steps = steps_}, arguments);
       } else {
         loops::multiply(tile_, {.run_steps = steps_}, arguments);
-        if (!requantizer_.stores_output()) finisher_.finish(call, box, values, values_);
+        ending_.finish(call, box, values, values_);
       }
     }
   }
@@ -248,9 +241,7 @@ class Tiled final : public Computation {
   Geometry g_;
   Isa isa_;
   kernels::Tile tile_;
-  loops::Finisher finisher_;
-  loops::Rounding rounding_;
-  Requantizer requantizer_;
+  ProductEnding ending_;
   loops::Panels panels_;
   Index steps_;
   bool stages_a_ = false;
