@@ -32,7 +32,8 @@ set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
 if(RANVIER_HAS_CUDA)
   find_package(CUDAToolkit REQUIRED)
-  target_sources(ranvier_tests PRIVATE cuda_test.cc)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*_test.cc)
+  target_sources(ranvier_tests PRIVATE ${cuda_sources})
   target_link_libraries(ranvier_tests PRIVATE CUDA::cudart_static)
   # The program holds the library's objects, so it is the one that looks for the back end.
   set_property(TARGET ranvier_tests APPEND PROPERTY BUILD_RPATH $ORIGIN/../src)

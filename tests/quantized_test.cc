@@ -2,7 +2,7 @@
 
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::quantized_test {
 namespace {
 
 constexpr DataType u8 = DataType::uint8;
@@ -158,4 +158,4 @@ const MoreSamples quantized_samples([](Random& random, std::vector<Case>& cases)
 });
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::quantized_test
