@@ -15,7 +15,9 @@ DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
                                const std::optional<kernels::Tile>& tile)
     : g_(geometry),
       finisher_(problem, cpu.isa, g_.frame()),
-      requantizer_(tile ? Requantizer::of(problem, cpu.isa, g_.frame(), *tile) : Requantizer()),
+      requantizer_(tile && tile->multiplies_bytes()
+                       ? Requantizer(problem, cpu.isa, g_.frame(), tile->type)
+                       : Requantizer()),
       writes_output_(
           !finisher_.buffered() || requantizer_.stores_output() ||
           (finisher_.ending() && finisher_.passes() == 0 && finisher_.output().type == type)),
