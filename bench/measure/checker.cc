@@ -11,6 +11,7 @@ namespace {
 
 double rounded(double value, DataType type) {
   if (type == DataType::int32) return value;
+  if (has_8_bits(type)) return std::nearbyint(value);
   const auto single = static_cast<float>(value);
   if (type == DataType::float16) return Float16::from_float(single).to_float();
   return type == DataType::bfloat16 ? BFloat16::from_float(single).to_float() : single;

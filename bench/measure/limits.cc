@@ -46,6 +46,7 @@ using PeakLoop = double (*)();
 
 // Vector arithmetic has no spelling for dot products. In `code`, %0 is a sum, %1 is free and %2
 // holds the factors; `place` is their class of register.
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-const-correctness): the instruction writes the sums.
 #define RANVIER_DOT_LOOP(Vector, chains, products, place, code)                        \
   const Vector factors{};                                                              \
   Vector sums[chains]{};                                                               \
@@ -56,6 +57,7 @@ using PeakLoop = double (*)();
     }                                                                                  \
   }                                                                                    \
   return 2.0 * (products) * (chains) * steps
+// NOLINTEND(bugprone-macro-parentheses, misc-const-correctness)
 
 #ifdef __x86_64__
 double sse2_loop() { return multiply_add<Floats4, 14>(); }
