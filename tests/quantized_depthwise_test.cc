@@ -8,7 +8,7 @@ TEST(QuantizedDepthwise, RandomConvolutionsAreExact) {
   Random random(5);
   for (int i = 0; i < case_count(100); ++i) {
     const Index rank = random.pick<Index>({1, 2, 2, 2, 3});
-    const Index width = random.pick<Index>({1, 1, 1, 4, 8, 16});
+    const Index width = random.pick<Index>({1, 1, 1, 1, 4, 8, 16, 32});
     const Index groups =
         width == 1 ? random.pick<Index>({3, 16, 24, 48, 64, 83}) : random.between(2, 80 / width);
     const Index channels = groups * width;
@@ -42,6 +42,40 @@ TEST(QuantizedDepthwise, RandomConvolutionsAreExact) {
   }
 }
 
+TEST(QuantizedDepthwise, SquareKernelsThatEndInBytesAreExact) {
+  Random random(7);
+  for (int i = 0; i < case_count(60); ++i) {
+    const Index side = random.pick<Index>({3, 5});
+    const Index channels = random.pick<Index>({5, 32, 64, 83});
+    const DataType type = byte_type(random);
+    const DataType output = byte_type(random);
+    const Dims image{random.between(1, 2), channels, side + random.between(0, 3),
+                     side + random.between(0, 6)};
+    const auto zero =
+        static_cast<std::int32_t>(random.between(0, 255) - (output == DataType::int8 ? 128 : 0));
+    const Step quantize = Step::quantize({output, random.pick<float>({0x1p-20F, 2, 8, 8}), zero});
+    const auto each_axis = [&](Index low, Index high) {
+      return PerAxis(Dims{random.between(low, high), random.between(low, high)});
+    };
+    std::vector<double> scales(static_cast<std::size_t>(channels));
+    for (double& scale : scales) scale = random.pick<double>({0.125, 0.25, 0.5});
+    expect_exact(
+        {Operator::quantized_conv2d,
+         ConvOptions{
+             .stride = each_axis(1, 2),
+             .padding = Padding::asymmetric(each_axis(0, side), each_axis(0, side)),
+             .groups = channels,
+             .epilogue = random.chance(0.5)
+                             ? Epilogue{quantize}
+                             : Epilogue{Step::apply({Activation::clip, -75, 301}), quantize}},
+         {random.array(random.chance(0.8) ? TensorDesc::channels_last(type, image)
+                                          : random.layout(type, image)),
+          random.array({DataType::int8, {channels, 1, side, side}}),
+          random.array({DataType::int8, {channels}}).converted({DataType::float32, {channels}}),
+          Array({}, {0.125}), random.array({type, {}}), Array({channels}, scales)}});
+  }
+}
+
 TEST(QuantizedDepthwise, RowsOfSeveralStripsAreExact) {
   Random random(6);
   for (const Index dilation : {1, 2, 30}) {
@@ -54,7 +88,30 @@ TEST(QuantizedDepthwise, RowsOfSeveralStripsAreExact) {
   }
 }
 
+TEST(QuantizedDots, FewRowsOrColumnsOfRowMajorOperandsAreExact) {
+  Random random(8);
+  for (int i = 0; i < case_count(60); ++i) {
+    const Index rows = random.pick<Index>({1, 1, 2, 3, 5, 70});
+    const Index depth = random.pick<Index>({1, 6, 64, 131});
+    const Index columns = rows > 5 ? random.between(1, 6) : random.pick<Index>({3, 64, 150});
+    const bool linear = random.chance(0.5);
+    Case given{
+        linear ? Operator::quantized_linear : Operator::quantized_matmul,
+        MatmulOptions{},
+        {random.array({byte_type(random), {rows, depth}}),
+         random.array({byte_type(random), linear ? Dims{columns, depth} : Dims{depth, columns}})}};
+    add_random_quantization(random, given);
+    expect_exact(given);
+  }
+}
+
 const MoreSamples quantized_depthwise_samples([](Random& random, std::vector<Case>& cases) {
+  for (const Operator op : {Operator::quantized_linear, Operator::quantized_matmul}) {
+    cases.push_back({op,
+                     MatmulOptions{},
+                     {random.array({DataType::int8, {2, 1100}}),
+                      random.array({DataType::int8, {1100, 1100}})}});
+  }
   for (const Index width : {1, 4}) {
     cases.push_back({Operator::quantized_conv2d,
                      ConvOptions{.padding = 1,

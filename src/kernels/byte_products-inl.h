@@ -51,14 +51,69 @@ struct VnniProducts {
 #if HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0"
         : "+x"(sum.raw)
-        : "x"(unsigned_part.raw), "x"(signed_part.raw));
+        : "x"(unsigned_part.raw), "xm"(signed_part.raw));
 #else
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_part.raw), "v"(signed_part.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_part.raw), "vm"(signed_part.raw));
 #endif
     return sum;
   }
 };
 #endif
+
+template <class Products>
+HWY_INLINE Quads add_products(Quads sum, Quads unsigned_bytes, Quads signed_bytes) {
+  unrolled<Products::parts>([&](int part) HWY_ATTR {
+    sum = Products::add(sum, Products::unsigned_part(unsigned_bytes, part),
+                        Products::signed_part(signed_bytes, part));
+  });
+  return sum;
+}
+
+/// The second round of a transposition of four vectors, whose first round gave two pairs.
+template <class D>
+HWY_INLINE std::array<Quads, 4> zipped(D d, const std::array<hn::Vec<D>, 2>& near,
+                                       const std::array<hn::Vec<D>, 2>& far) {
+  return {hn::BitCast(Sums(), hn::InterleaveLower(d, near[0], far[0])),
+          hn::BitCast(Sums(), hn::InterleaveUpper(d, near[0], far[0])),
+          hn::BitCast(Sums(), hn::InterleaveLower(d, near[1], far[1])),
+          hn::BitCast(Sums(), hn::InterleaveUpper(d, near[1], far[1]))};
+}
+
+/// Interleaving works within blocks of 128 bits: of each block's 16 columns, vector `i` gets the
+/// four from `4 * i` on.
+HWY_INLINE std::array<Quads, 4> interleaved_blocks(hn::Vec<Bytes> first, hn::Vec<Bytes> second,
+                                                   hn::Vec<Bytes> third, hn::Vec<Bytes> fourth) {
+  const hn::Repartition<std::uint16_t, Floats> d;
+  const std::array near{hn::BitCast(d, hn::InterleaveLower(Bytes(), first, second)),
+                        hn::BitCast(d, hn::InterleaveUpper(Bytes(), first, second))};
+  const std::array far{hn::BitCast(d, hn::InterleaveLower(Bytes(), third, fourth)),
+                       hn::BitCast(d, hn::InterleaveUpper(Bytes(), third, fourth))};
+  return zipped(d, near, far);
+}
+
+/// The word that each lane must have, for interleaving to leave the columns in order.
+HWY_INLINE Quads dealt_words() {
+  const auto lane = hn::Iota(Sums(), 0);
+  return hn::MulAdd(hn::And(lane, hn::Set(Sums(), 3)), hn::Set(Sums(), hn::MaxLanes(Sums()) / 4),
+                    hn::ShiftRight<2>(lane));
+}
+
+/// A lane for each column of the four vectors of bytes that `row(i)` gives. Any past the first
+/// `rows` are not asked for, and are left undefined.
+template <class Row>
+HWY_INLINE std::array<Quads, 4> interleaved_quads(const Row& row, Index rows = 4) {
+  const auto order = hn::IndicesFromVec(Sums(), dealt_words());
+  const auto dealt = [&](Index index) HWY_ATTR {
+    const Quads words = hn::BitCast(Sums(), row(index));
+    return hn::BitCast(Bytes(),
+                       hn::MaxLanes(Sums()) > 4 ? hn::TableLookupLanes(words, order) : words);
+  };
+  const auto first = dealt(0);
+  const auto second = rows > 1 ? dealt(1) : first;
+  const auto third = rows > 2 ? dealt(2) : first;
+  const auto fourth = rows > 3 ? dealt(3) : first;
+  return interleaved_blocks(first, second, third, fourth);
+}
 
 /// Calls `visit` with the best policy for `isa`.
 template <class Visit>

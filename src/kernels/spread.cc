@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/byte_products-inl.h"
+#include "kernels/fetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -23,31 +24,13 @@ class Spreader {
   HWY_INLINE Spreader(const SpreadLine& line, Count channels)
       : line_(line), channels_(channels), to_(reinterpret_cast<std::int32_t*>(line.cells)) {}
 
-  /// Interleaving works within blocks of 128 bits, so each pixel's words are first dealt out to
-  /// the blocks that will leave the channels in order.
   HWY_INLINE void spread_taps() {
-    const auto lane = hn::Iota(Sums(), 0);
-    const auto dealt = hn::IndicesFromVec(
-        Sums(), hn::MulAdd(hn::And(lane, hn::Set(Sums(), 3)), hn::Set(Sums(), quad_lanes / 4),
-                           hn::ShiftRight<2>(lane)));
     const Index span = (line_.taps - 1) * line_.dilation;
     const auto spread_cell = [&](bool checks) HWY_ATTR {
-      const auto tap = [&](Index index) HWY_ATTR {
-        const Quads words = pixel(index, checks);
-        return hn::BitCast(Bytes(), quad_lanes > 4 ? hn::TableLookupLanes(words, dealt) : words);
-      };
-      const auto first = tap(0);
-      const auto second = line_.taps > 1 ? tap(1) : first;
-      const auto third = line_.taps > 2 ? tap(2) : first;
-      const auto fourth = line_.taps > 3 ? tap(3) : first;
-      const hn::Repartition<std::uint16_t, Floats> d;
-      const std::array near{hn::BitCast(d, hn::InterleaveLower(Bytes(), first, second)),
-                            hn::BitCast(d, hn::InterleaveUpper(Bytes(), first, second))};
-      const std::array far{hn::BitCast(d, hn::InterleaveLower(Bytes(), third, fourth)),
-                           hn::BitCast(d, hn::InterleaveUpper(Bytes(), third, fourth))};
-      put([&](int v) HWY_ATTR {
-        return hn::BitCast(Sums(), v % 2 == 0 ? hn::InterleaveLower(d, near[v / 2], far[v / 2])
-                                              : hn::InterleaveUpper(d, near[v / 2], far[v / 2]));
+      const auto quads =
+          interleaved_quads([&](Index tap) HWY_ATTR { return pixel(tap, checks); }, line_.taps);
+      unrolled<cell_vectors>([&](int v) HWY_ATTR {
+        if (is_within(v * quad_lanes, channels_)) put(quads[v]);
       });
     };
     for (; line_.count > 0; next_cell()) {
@@ -60,17 +43,13 @@ class Spreader {
   }
 
   HWY_INLINE void spread_groups() {
-    const auto width = static_cast<std::int32_t>(line_.group_width);
-    const auto group_starts =
-        hn::ShiftRight<2>(hn::And(hn::Iota(Sums(), 0), hn::Set(Sums(), -width)));
+    const auto steps = static_cast<std::int32_t>(line_.group_width / 4);
+    const auto group_starts = hn::And(dealt_words(), hn::Set(Sums(), -steps));
     for (; line_.count > 0; next_cell()) {
       const Quads words = pixel(0, true);
-      for (std::int32_t step = 0; step < width / 4; ++step) {
+      for (std::int32_t step = 0; step < steps; ++step) {
         const auto sources = hn::Add(group_starts, hn::Set(Sums(), step));
-        put([&](int v) HWY_ATTR {
-          const auto moved = hn::Add(sources, hn::Set(Sums(), v * quad_lanes / 4));
-          return hn::TableLookupLanes(words, hn::IndicesFromVec(Sums(), moved));
-        });
+        put(hn::TableLookupLanes(words, hn::IndicesFromVec(Sums(), sources)));
       }
     }
   }
@@ -85,23 +64,15 @@ class Spreader {
     return hn::BitCast(Sums(), hn::Xor(bytes, hn::Set(Bytes(), line_.flip)));
   }
 
-  template <class Make>
-  HWY_INLINE void put(const Make& make) {
-    unrolled<cell_vectors>([&](int v) HWY_ATTR {
-      if (!is_within(v * quad_lanes, channels_)) return;
-      const Quads bytes = make(v);
-      unrolled<Products::parts>([&](int part) HWY_ATTR {
-        hn::Store(Products::unsigned_part(bytes, part), Sums(), to_);
-        to_ += quad_lanes;
-      });
+  HWY_INLINE void put(Quads bytes) {
+    unrolled<Products::parts>([&](int part) HWY_ATTR {
+      hn::Store(Products::unsigned_part(bytes, part), Sums(), to_);
+      to_ += quad_lanes;
     });
   }
 
   HWY_INLINE void next_cell() {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may point past the end, where no pointer can.
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(line_.input) +
-                                      static_cast<std::uintptr_t>(line_.offset + line_.ahead)));
+    fetch<Cache::first>(line_.input, line_.offset + line_.ahead);
     --line_.count;
     line_.first += line_.spacing;
     line_.offset += line_.cell_step;
@@ -121,43 +92,83 @@ HWY_FLATTEN void spread(const SpreadLine& line) {
   line.channels == cell_vectors* quad_lanes ? with(Whole{}) : with(line.channels);
 }
 
-template <class Products, int Vectors>
+/// Or else the compiler would load it again for each product.
+HWY_INLINE void keep_in_register([[maybe_unused]] Quads& value) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(value.raw));
+#endif
+}
+
+/// Transposes each block of 128 bits across the four vectors.
+HWY_INLINE std::array<Quads, 4> transposed_blocks(const std::array<Quads, 4>& rows) {
+  const hn::Repartition<std::int64_t, Sums> d;
+  const std::array near{hn::BitCast(d, hn::InterleaveLower(Sums(), rows[0], rows[1])),
+                        hn::BitCast(d, hn::InterleaveUpper(Sums(), rows[0], rows[1]))};
+  const std::array far{hn::BitCast(d, hn::InterleaveLower(Sums(), rows[2], rows[3])),
+                       hn::BitCast(d, hn::InterleaveUpper(Sums(), rows[2], rows[3]))};
+  return zipped(d, near, far);
+}
+
+void regroup(const std::int32_t* weights, Index steps, std::int32_t* to) {
+  for (Index at = 0; at < steps * cell_vectors * quad_lanes; at += cell_vectors * quad_lanes) {
+    std::array<Quads, cell_vectors> step;  // NOLINT(*-member-init)
+    unrolled<cell_vectors>(
+        [&](int v) HWY_ATTR { step[v] = hn::LoadU(Sums(), weights + at + v * quad_lanes); });
+    step = transposed_blocks(step);
+    unrolled<cell_vectors>([&](int v)
+                               HWY_ATTR { hn::Store(step[v], Sums(), to + at + v * quad_lanes); });
+  }
+}
+
+/// If it is `Grouped`, a lane's four vectors are four neighbouring channels, which share inputs.
+template <class Products, int Vectors, bool Grouped>
 class SpreadTile {
  public:
-  static constexpr int outputs =
-      std::min<int>(max_spread_outputs, (vector_registers * 5 / 8) / Vectors);
+  static constexpr int outputs = vector_registers == 16 && Vectors == 4 ? 2 : max_spread_outputs;
 
   HWY_INLINE SpreadTile(const SpreadRow& row, const std::byte* cells) {
     unrolled<outputs * Vectors>([&](int i) HWY_ATTR {
-      sums_[i / Vectors][i % Vectors] = hn::LoadU(Sums(), row.offsets + i % Vectors * quad_lanes);
+      sums_[i / Vectors][i % Vectors] = Grouped ? hn::Zero(Sums()) : offsets(row, i % Vectors);
     });
-    const std::byte* weights = row.weights;
+    const std::int32_t* weights = row.weights;
     const Index* step = row.steps;
     do {
-      add_step(cells + *step, row.output_step, reinterpret_cast<const std::int32_t*>(weights));
-      weights += row.weights_stride;
+      add_step(cells + *step, row.output_step, weights);
+      weights += cell_vectors * quad_lanes;
     } while (++step != row.steps + row.step_count);
   }
 
   /// Calls `visit` with the sums of each of the first `count` outputs.
   template <class Visit>
-  HWY_INLINE void for_each_output(Index count, const Visit& visit) const {
+  HWY_INLINE void for_each_output(const SpreadRow& row, Index count, const Visit& visit) {
     unrolled<outputs>([&](int output) HWY_ATTR {
-      if (output == 0 || output < count) visit(sums_[output]);
+      if (output > 0 && output >= count) return;
+      auto& sums = sums_[output];
+      if constexpr (Grouped) {
+        sums = transposed_blocks(sums);
+        unrolled<Vectors>([&](int v) HWY_ATTR { sums[v] = hn::Add(sums[v], offsets(row, v)); });
+      }
+      visit(sums);
     });
   }
 
  private:
+  static HWY_INLINE Quads offsets(const SpreadRow& row, int v) {
+    return hn::Load(Sums(), row.offsets + v * quad_lanes);
+  }
+
   HWY_INLINE void add_step(const std::byte* cells, Index output_step, const std::int32_t* weights) {
     unrolled<Vectors * Products::parts>([&](int i) HWY_ATTR {
       const int v = i / Products::parts;
-      const Quads factor =
-          Products::signed_part(hn::LoadU(Sums(), weights + v * quad_lanes), i % Products::parts);
+      const int part = i % Products::parts;
+      Quads factor = Products::signed_part(hn::LoadU(Sums(), weights + v * quad_lanes), part);
+      keep_in_register(factor);
       unrolled<outputs>([&](int output) HWY_ATTR {
         const auto* const cell =
             reinterpret_cast<const std::int32_t*>(cells + output * output_step);
         Quads& sum = sums_[output][v];
-        sum = Products::add(sum, hn::Load(Sums(), cell + i * quad_lanes), factor);
+        sum =
+            Products::add(sum, hn::Load(Sums(), cell + (Grouped ? part : i) * quad_lanes), factor);
       });
     });
   }
@@ -165,28 +176,27 @@ class SpreadTile {
   std::array<std::array<Quads, Vectors>, outputs> sums_;
 };
 
-template <class Products, int Vectors, class Visit>
+template <class Outputs, class Visit>
 HWY_INLINE void for_each_output(const SpreadRow& row, const Visit& visit) {
-  using Outputs = SpreadTile<Products, Vectors>;
   const std::byte* cells = row.cells;
   for (Index left = row.outputs; left > 0; left -= Outputs::outputs) {
-    Outputs(row, cells).for_each_output(left, visit);
+    Outputs(row, cells).for_each_output(row, left, visit);
     cells += Outputs::outputs * row.output_step;
   }
 }
 
 // These copy their arguments, since a store could change anything else.
 
-template <class Products, int Vectors>
-HWY_FLATTEN void multiply_to_bytes(const SpreadRow& given) {
+template <class Outputs>
+HWY_NOINLINE HWY_FLATTEN void multiply_to_bytes(const SpreadRow& given) {
   const SpreadRow row = given;
   const ByteSteps steps = row.ending->steps;
   const float* const multipliers = row.ending->multipliers;
   const float* const biases = row.ending->biases;
   std::uint8_t* to = row.ending->bytes;
-  for_each_output<Products, Vectors>(row, [&](const auto& sums) HWY_ATTR {
-    std::array<Quads, Vectors> levels;  // NOLINT(*-member-init)
-    unrolled<Vectors>([&](int v) HWY_ATTR {
+  for_each_output<Outputs>(row, [&](const auto& sums) HWY_ATTR {
+    std::array<Quads, cell_vectors> levels;  // NOLINT(*-member-init)
+    unrolled<cell_vectors>([&](int v) HWY_ATTR {
       levels[v] =
           first_level(hn::MulAdd(hn::ConvertTo(Floats(), sums[v]),
                                  load(multipliers + v * quad_lanes), load(biases + v * quad_lanes)),
@@ -197,35 +207,45 @@ HWY_FLATTEN void multiply_to_bytes(const SpreadRow& given) {
   });
 }
 
-template <class Products, int Vectors>
-HWY_FLATTEN void multiply_to_sums(const SpreadRow& given) {
+template <class Outputs>
+HWY_NOINLINE HWY_FLATTEN void multiply_to_sums(const SpreadRow& given) {
   const SpreadRow row = given;
   std::int32_t* to = row.sums;
-  for_each_output<Products, Vectors>(row, [&](const auto& sums) HWY_ATTR {
-    unrolled<Vectors>([&](int v) HWY_ATTR {
-      const Index at = v * quad_lanes;
-      hn::Store(row.factors == nullptr ? sums[v]
-                                       : hn::NegMulAdd(sums[v], hn::LoadU(Sums(), row.factors + at),
-                                                       hn::Load(Sums(), to + at)),
-                Sums(), to + at);
-    });
-    to += cell_vectors * quad_lanes;
-  });
+  for_each_output<Outputs>(
+      row, [&]<std::size_t Vectors>(const std::array<Quads, Vectors>& sums) HWY_ATTR {
+        unrolled<Vectors>([&](int v) HWY_ATTR { hn::Store(sums[v], Sums(), to + v * quad_lanes); });
+        to += cell_vectors * quad_lanes;
+      });
 }
 
-template <class P>
+template <class Products, bool Grouped>
 void multiply_cells(const SpreadRow& row) {
-  using Multiply = void (*)(const SpreadRow&);
-  static constexpr Multiply to_bytes[] = {multiply_to_bytes<P, 1>, multiply_to_bytes<P, 2>,
-                                          multiply_to_bytes<P, 3>, multiply_to_bytes<P, 4>};
-  static constexpr Multiply to_sums[] = {multiply_to_sums<P, 1>, multiply_to_sums<P, 2>,
-                                         multiply_to_sums<P, 3>, multiply_to_sums<P, 4>};
-  (row.ending != nullptr ? to_bytes : to_sums)[(row.channels - 1) / quad_lanes](row);
+  using Outputs = SpreadTile<Products, cell_vectors, Grouped>;
+  if (row.ending != nullptr) return multiply_to_bytes<Outputs>(row);
+  if constexpr (!Grouped) {
+    if (row.channels <= 2 * quad_lanes)
+      return multiply_to_sums<SpreadTile<Products, 2, false>>(row);
+  }
+  multiply_to_sums<Outputs>(row);
 }
 
-SpreadKernels find_spread_kernels(Isa isa) {
-  return with_byte_products(isa, []<class Products>(Products /*products*/) {
-    return SpreadKernels{spread<Products>, multiply_cells<Products>, quad_lanes, Products::parts};
+void subtract_scaled(const SpreadRow& row, const std::int32_t* terms, const std::int32_t* factors) {
+  for (Index output = 0; output < row.outputs; ++output) {
+    for (Index channel = 0; channel < row.channels; channel += quad_lanes) {
+      const Index at = output * cell_vectors * quad_lanes + channel;
+      hn::Store(hn::NegMulAdd(hn::Load(Sums(), terms + at), hn::LoadU(Sums(), factors + channel),
+                              hn::Load(Sums(), row.sums + at)),
+                Sums(), row.sums + at);
+    }
+  }
+}
+
+SpreadKernels find_spread_kernels(Isa isa, bool grouped) {
+  return with_byte_products(isa, [&]<class P>(P /*products*/) {
+    return SpreadKernels{
+        spread<P>,       grouped ? multiply_cells<P, true> : multiply_cells<P, false>,
+        subtract_scaled, grouped ? regroup : nullptr,
+        quad_lanes,      P::parts};
   });
 }
 
@@ -236,7 +256,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ranvier::kernels {
 
-SpreadKernels spread_kernels(Isa isa) { return RANVIER_CHOOSE(isa, find_spread_kernels)(isa); }
+SpreadKernels spread_kernels(Isa isa, bool grouped) {
+  return RANVIER_CHOOSE(isa, find_spread_kernels)(isa, grouped);
+}
 
 }  // namespace ranvier::kernels
 #endif

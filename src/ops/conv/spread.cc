@@ -3,6 +3,8 @@
 //
 // Padding is spread as the input's zero point. So a window of nothing but padding gives the term
 // that this zero point adds to every sum.
+//
+// The commonest depthwise cases need no ring: `kernels::ByteSquare` keeps its window in registers.
 
 #include "kernels/spread.h"
 
@@ -11,6 +13,7 @@
 #include <functional>
 #include <numeric>
 
+#include "kernels/byte_square.h"
 #include "ops/conv/depthwise_boxes.h"
 
 namespace ranvier::ops::conv {
@@ -52,6 +55,31 @@ struct LinePlan {
   }
 };
 
+kernels::ByteSquare find_square(const Geometry& g, Isa isa) {
+  const auto& [slices, down, across] = g.windows;
+  if (g.group_inputs() > 1 || slices.kernel > 1 || slices.before > 0 || slices.after > 0 ||
+      down.kernel != across.kernel || down.dilation > 1 || across.dilation > 1) {
+    return nullptr;
+  }
+  return kernels::byte_square_kernel(isa, across.kernel, across.stride);
+}
+
+/// Whether the sums can go from registers to the output.
+bool ends_in_registers(const kernels::IntegerEnding& ending) {
+  return ending.bytes != nullptr && !ending.steps.continues && ending.weight_zeros == nullptr;
+}
+
+/// The same ending, from a later channel on.
+kernels::IntegerEnding from_channel(const kernels::IntegerEnding& whole, Index channel) {
+  kernels::IntegerEnding ending = whole.moved(channel);
+  if (ending.weight_zeros != nullptr) ending.weight_zeros += channel;
+  if (ending.multipliers != nullptr) {
+    ending.multipliers += channel;
+    ending.biases += channel;
+  }
+  return ending;
+}
+
 class Spread final : public DepthwiseBoxes {
  public:
   Spread(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,
@@ -60,6 +88,7 @@ class Spread final : public DepthwiseBoxes {
             problem, cpu, geometry, geometry.input.type,
             [&](bool one_pass) { return choose_block(geometry, cpu, one_pass); }, kernels.tile()),
         kernels_(kernels),
+        square_(find_square(g_, cpu.isa)),
         depthwise_(g_.group_inputs() == 1),
         cell_steps_(ceil_div(g_.group_inputs(), step_bytes)),
         lines_(g_.windows[0].kernel * g_.windows[1].kernel),
@@ -75,22 +104,14 @@ class Spread final : public DepthwiseBoxes {
         checked_product(lines_, line_cells_) + kernels::max_spread_outputs * line_.output_step,
         cell_bytes()));
     steps_ = scratch.reserve<Index>(step_count_);
-    ones_ = scratch.reserve<std::uint32_t>(step_count_ * panels_.width());
-    sums_ = scratch.reserve<std::int32_t>(strip_ * kernels.max_channels());
+    ones_ = scratch.reserve<std::int32_t>(step_count_ * panels_.width());
+    if (!depthwise_) regrouped_ = scratch.reserve<std::int32_t>(step_count_ * panels_.width());
+    sums_ = scratch.reserve<std::int32_t>(2 * strip_ * kernels.max_channels());
     offsets_ = scratch.reserve<std::int32_t>(2 * kernels.max_channels());
     output_offsets_ = scratch.reserve<Index>(strip_);
     needs_.worker_bytes = scratch.bytes();
 
-    const Index outputs = g_.windows[2].output;
-    const auto rows = static_cast<double>(product(g_.pixel_shape()) / outputs *
-                                          ceil_div(outputs, strip_) * panels_.count());
-    const auto spread_steps =
-        static_cast<double>(g_.windows[0].kernel * new_lines_ * line_cells_ * cell_steps_);
-    const double vector_cycles = 1.3 * kernels.parts * spread_steps +
-                                 static_cast<double>(strip_) *
-                                     (1.5 + 0.6 * kernels.parts * static_cast<double>(step_count_));
-    needs_.cycles +=
-        rows * (60 + vector_cycles * static_cast<double>(panels_.width() / kernels.lanes));
+    needs_.cycles += estimate_cycles();
   }
 
  private:
@@ -107,7 +128,9 @@ class Spread final : public DepthwiseBoxes {
     return block;
   }
 
-  Index cell_bytes() const { return cell_steps_ * kernels_.cell_step_bytes(panels_.width()); }
+  Index cell_bytes() const {
+    return cell_steps_ * kernels_.cell_step_bytes(panels_.columns(0).count);
+  }
 
   Index choose_strip(const runtime::Cpu& cpu) const {
     const Index outputs = grid_.largest().back();
@@ -118,12 +141,29 @@ class Spread final : public DepthwiseBoxes {
     return std::min(round_up(even, kernels::max_spread_outputs), outputs);
   }
 
+  double estimate_cycles() const {
+    const Index outputs = g_.windows[2].output;
+    const Index rows = product(g_.pixel_shape()) / outputs * ceil_div(outputs, strip_);
+    const auto spread_steps =
+        static_cast<double>(g_.windows[0].kernel * new_lines_ * line_cells_ * cell_steps_);
+    // Each depthwise product has a load of its own.
+    const double per_spread = depthwise_ ? 2 : 0.5;
+    const double per_step = depthwise_ ? 0.9 : 0.6;
+    const double per_vector =
+        kernels_.parts *
+            (per_spread * spread_steps + per_step * static_cast<double>(strip_ * step_count_)) +
+        3 * static_cast<double>(strip_);
+    const auto vectors = static_cast<double>(panels_.count() * SpreadKernels::max_vectors);
+    return static_cast<double>(rows) *
+           (60 * static_cast<double>(panels_.count()) + vectors * per_vector) *
+           (square_ != nullptr && requantizer_.stores_output() ? 0.5 : 1);
+  }
+
   /// What a panel's sweeps share.
   struct Sweep {
     SpreadLine line;
     SpreadRow row;
     kernels::IntegerEnding ending;
-    const std::int32_t* weight_zeros;
     kernels::Finish finish;
     std::byte* values;
     std::byte* scratch;
@@ -131,6 +171,7 @@ class Spread final : public DepthwiseBoxes {
   };
 
   void convolve(const Call& /*call*/, const Box& box, const Operands& operands) const override {
+    if (square_ != nullptr && ends_in_registers(operands.ending)) return slide(box, operands);
     std::byte* const scratch = operands.scratch;
     if (operands.ending.weight_zeros != nullptr) mark_taps(ones_.in(scratch));
     for (Index output = 0; output < strip_; ++output)
@@ -146,12 +187,41 @@ class Spread final : public DepthwiseBoxes {
     }
   }
 
+  std::uint8_t flip() const { return g_.input.type == DataType::int8 ? 0x80 : 0; }
+
+  void slide(const Box& box, const Operands& operands) const {
+    const auto axis = [&](int index) -> kernels::ByteRectangle::Axis {
+      const int dim = first_axis_dim + index;
+      const Window& window = g_.windows[index];
+      return {box.extent[dim], window.stride,          window.start(box.origin[dim]),
+              window.input,    patch_.tap_step(index), values_.strides[dim]};
+    };
+    kernels::ByteRectangle rectangle{};
+    rectangle.flip = flip();
+    rectangle.down = axis(1);
+    rectangle.across = axis(2);
+    for_each_index({box.extent[batch_dim], 1, box.extent[first_axis_dim]}, [&](const Dims& at) {
+      rectangle.offset = operands.inputs.offset + dot(at, patch_.output_steps());
+      const kernels::IntegerEnding image = operands.ending.moved(dot(at, values_.strides));
+      const float* weights = operands.weights;
+      for (Index first = 0; first < box.extent[channel_dim]; first += panels_.width()) {
+        const kernels::IntegerEnding ending = from_channel(image, first);
+        rectangle.input = reinterpret_cast<const std::uint8_t*>(operands.inputs.data) + first;
+        rectangle.weights = reinterpret_cast<const std::int32_t*>(weights);
+        rectangle.channels = std::min(panels_.width(), box.extent[channel_dim] - first);
+        rectangle.ending = &ending;
+        square_(rectangle);
+        weights += panel_stride();
+      }
+    });
+  }
+
   /// Weights of one, with which each sum is that of its inputs.
-  void mark_taps(std::uint32_t* ones) const {
+  void mark_taps(std::int32_t* ones) const {
     for (Index step = 0; step < step_count_; ++step) {
       const Index taps = depthwise_ ? g_.windows[2].kernel - step % line_.bundles * step_bytes : 4;
       std::fill_n(ones + step * panels_.width(), panels_.width(),
-                  0x01010101U >> (8 * std::max<Index>(step_bytes - taps, 0)));
+                  0x01010101 >> (8 * std::max<Index>(step_bytes - taps, 0)));
     }
   }
 
@@ -166,8 +236,7 @@ class Spread final : public DepthwiseBoxes {
 
     Sweep sweep{{},
                 {},
-                operands.ending.moved(first),
-                nullptr,
+                from_channel(operands.ending, first),
                 operands.finish.moved(0, first),
                 operands.values + first * size_of(values_.type),
                 scratch,
@@ -181,14 +250,17 @@ class Spread final : public DepthwiseBoxes {
     sweep.line.taps = line_.bundle_taps;
     sweep.line.group_width = g_.group_inputs();
     sweep.line.channels = channels;
-    sweep.line.flip = g_.input.type == DataType::int8 ? std::uint8_t{0x80} : std::uint8_t{0};
+    sweep.line.flip = flip();
     sweep.line.zero = static_cast<std::uint8_t>(operands.ending.input_zero);
     sweep.row.cells = ring_.in(scratch);
     sweep.row.steps = steps_.in(scratch);
     sweep.row.step_count = step_count_;
     sweep.row.weights =
-        reinterpret_cast<const std::byte*>(operands.weights + panel * panel_stride());
-    sweep.row.weights_stride = panels_.width() * step_bytes;
+        reinterpret_cast<const std::int32_t*>(operands.weights + panel * panel_stride());
+    if (!depthwise_) {
+      kernels_.regroup(sweep.row.weights, step_count_, regrouped_.in(scratch));
+      sweep.row.weights = regrouped_.in(scratch);
+    }
     sweep.row.channels = channels;
     sweep.row.offsets = offsets;
     sweep.row.bytes_stride = values_.strides.back();
@@ -196,11 +268,6 @@ class Spread final : public DepthwiseBoxes {
 
     kernels::IntegerEnding& ending = sweep.ending;
     ending.offsets = offsets + kernels_.max_channels();
-    if (ending.multipliers != nullptr) {
-      ending.multipliers += first;
-      ending.biases += first;
-    }
-    if (ending.weight_zeros != nullptr) sweep.weight_zeros = ending.weight_zeros + first;
     if (ending.input_zero != 0) {
       sum_padding(sweep);
       std::transform(sweep.row.sums, sweep.row.sums + channels, offsets, std::negate());
@@ -284,20 +351,18 @@ class Spread final : public DepthwiseBoxes {
 
   void sum_row(const Sweep& sweep) const {
     kernels_.multiply(sweep.row);
-    if (sweep.weight_zeros == nullptr) return;
+    if (sweep.ending.weight_zeros == nullptr) return;
     SpreadRow inputs = sweep.row;
-    inputs.weights = reinterpret_cast<const std::byte*>(ones_.in(sweep.scratch));
+    inputs.weights = ones_.in(sweep.scratch);
     inputs.offsets = sweep.ending.offsets;
-    inputs.factors = sweep.weight_zeros;
+    inputs.sums += strip_ * kernels_.max_channels();
     kernels_.multiply(inputs);
+    kernels_.subtract_scaled(sweep.row, inputs.sums, sweep.ending.weight_zeros);
   }
 
   void finish_row(Sweep& sweep, Index output) const {
     const kernels::IntegerEnding ending = sweep.ending.moved(output);
-    const bool in_registers = ending.bytes != nullptr && !ending.steps.continues &&
-                              sweep.weight_zeros == nullptr &&
-                              (sweep.row.channels & (kernels_.lanes - 1)) == 0;
-    if (in_registers) {
+    if (ends_in_registers(ending) && sweep.row.channels == panels_.width()) {
       sweep.row.ending = &ending;
       kernels_.multiply(sweep.row);
       sweep.row.ending = nullptr;
@@ -314,6 +379,7 @@ class Spread final : public DepthwiseBoxes {
   }
 
   SpreadKernels kernels_;
+  kernels::ByteSquare square_;  // It takes over where there is one, if the ending suits it.
   bool depthwise_;
   Index cell_steps_;
   Index lines_;
@@ -325,8 +391,9 @@ class Spread final : public DepthwiseBoxes {
   Index step_count_;
   runtime::Slot<std::byte> ring_;
   runtime::Slot<Index> steps_;
-  runtime::Slot<std::uint32_t> ones_;
-  runtime::Slot<std::int32_t> sums_;
+  runtime::Slot<std::int32_t> ones_;
+  runtime::Slot<std::int32_t> regrouped_;
+  runtime::Slot<std::int32_t> sums_;     // A row's, then those of its inputs.
   runtime::Slot<std::int32_t> offsets_;  // A panel's, then as many zeros.
   runtime::Slot<Index> output_offsets_;
 };
@@ -335,11 +402,11 @@ class Spread final : public DepthwiseBoxes {
 
 Offer plan_spread(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry g(problem);
-  const SpreadKernels kernels = kernels::spread_kernels(cpu.isa);
+  const SpreadKernels kernels = kernels::spread_kernels(cpu.isa, g.group_inputs() > 1);
   const Index width = g.group_inputs();
-  if (g.groups == 1 || g.group_outputs() != width || width == 2 || width > kernels.lanes ||
+  if (g.groups == 1 || g.group_outputs() != width || width == 2 || width > kernels.max_channels() ||
       !std::has_single_bit(static_cast<std::uint64_t>(width))) {
-    return refuse("it needs square groups of 1, or of a power of two from 4 to a vector's lanes");
+    return refuse("it needs square groups of 1, or of a power of two from 4 to a vector's bytes");
   }
   return offer<Spread>(problem, cpu, g, kernels);
 }

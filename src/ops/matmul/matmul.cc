@@ -105,7 +105,8 @@ constexpr Candidate candidates[] = {
     {"small", plan_small},
 };
 
-constexpr Candidate quantized_candidates[] = {{"tiled", plan_tiled}};
+constexpr Candidate quantized_candidates[] = {
+    {"tiled", plan_tiled}, {"dots", plan_byte_dots}, {"scaled_rows", plan_scaled_byte_rows}};
 
 constexpr Family family_with(std::span<const std::string_view> input_names) {
   return {.input_names = input_names,

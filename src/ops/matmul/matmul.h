@@ -13,6 +13,9 @@ Planner plan_tiled_swapped;
 Planner plan_dots;
 /// A vector times a row-major (in, out) matrix, which is read in the order that it is stored.
 Planner plan_scaled_rows;
+/// Those two for bytes. Both also take more rows.
+Planner plan_byte_dots;
+Planner plan_scaled_byte_rows;
 /// Register tiles on the operands as they lie, with nothing to set up.
 Planner plan_small;
 
