@@ -40,6 +40,7 @@ class AmxProduct {  // NOLINT(*-member-init): the buffers are written before the
     if (suits(arguments)) {
       AmxProduct(arguments).multiply();
     } else {
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this tile was made from that one.
       (Bytes ? byte_tile(Isa::avx512_vnni) : *bfloat16_tile(Isa::avx512_bf16, 0)).run(arguments);
     }
   }
