@@ -11,13 +11,13 @@ TensorDesc as_boolean(const TensorDesc& desc) {
   return {DataType::boolean, desc.shape(), desc.strides(), desc.blocks()};
 }
 
-/// Scales that are powers of two keep the results in range, and the arithmetic exact.
+/// The scales keep most results in range, and their odd denominators keep all of them off ties.
 Case integer_binary(Operator op, const std::vector<TensorDesc>& inputs,
                     const Modifiers& modifiers) {
   const bool adds = op == Operator::add;
   if (!adds && op != Operator::mul) fail("--alg must be add or mul for 8-bit tensors");
   const auto of = [&](const TensorDesc& desc) {
-    return Quantization{desc.type(), adds ? 0.5F : 0.0625F};
+    return Quantization{desc.type(), adds ? 1.0F / 3 : 1.0F / 15};
   };
   const TensorDesc& first = inputs[0];
   Case c;

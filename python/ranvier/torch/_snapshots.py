@@ -78,7 +78,7 @@ def _only_passes_on(frame: FrameType) -> bool:
     # That runs the hooks. Those of an exported module only check its inputs.
     module = frame.f_locals["self"]
     hooks = (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-    return not torch.nn.modules.module._has_any_global_hook() and all(
+    return not frame.f_globals["_has_any_global_hook"]() and all(
         getattr(hook, "__module__", "") == "torch.export._unlift" for hook in hooks
     )
 
