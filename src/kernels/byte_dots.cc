@@ -20,9 +20,9 @@ constexpr Index vector_bytes = hn::MaxLanes(Bytes());
 /// How far a fetch is ahead of its use, to hide the time that memory takes.
 constexpr Index fetch_distance = 4096;
 
-/// From one of four rows of b to the same place in four later ones.
-Index rows_ahead(Index stride, Index row_bytes) {
-  return 4 * stride * ceil_div(fetch_distance, 4 * std::max<Index>(row_bytes, 1));
+/// From one of `rows` rows of b to the same place in as many later ones.
+Index rows_ahead(Index rows, Index stride, Index row_bytes) {
+  return rows * stride * ceil_div(fetch_distance, rows * std::max<Index>(row_bytes, 1));
 }
 
 template <class D, class V>
@@ -66,12 +66,12 @@ HWY_NOINLINE HWY_FLATTEN void dot_block(const ByteDotArguments& arguments, Index
   const auto add = [&](Index at, auto count, auto a_flips) HWY_ATTR {
     std::array<Quads, Rows> inputs;  // NOLINT(*-member-init)
     unrolled<Rows>([&](int i) HWY_ATTR {
-      inputs[i] = hn::BitCast(Sums(), hn::Xor(load_lanes(Bytes(), a[i] + at, count), a_flips));
+      inputs[i] = hn::BitCast(Sums(), hn::Xor(load_bytes(Bytes(), a[i] + at, count), a_flips));
     });
     unrolled<4>([&](int j) HWY_ATTR {
       fetch<Cache::second>(b[j], at + ahead);
       const auto weights =
-          hn::BitCast(Sums(), hn::Xor(load_lanes(Bytes(), b[j] + at, count), b_flip));
+          hn::BitCast(Sums(), hn::Xor(load_bytes(Bytes(), b[j] + at, count), b_flip));
       unrolled<Rows>([&](int i) HWY_ATTR {
         sums[i][j] = add_products<Products>(sums[i][j], inputs[i], weights);
       });
@@ -96,41 +96,48 @@ HWY_INLINE void dot_rows(const ByteDotArguments& arguments, Index row, Index col
 
 template <class Products>
 void byte_dots(const ByteDotArguments& arguments) {
-  const Index ahead = rows_ahead(arguments.b_stride, arguments.depth);
+  const Index ahead = rows_ahead(4, arguments.b_stride, arguments.depth);
   for (Index column = 0; column < arguments.columns; column += 4)
     dot_rows<Products>(arguments, 0, column, ahead);
 }
 
 /// The rows of a that meet each vector of b while it is in registers.
 constexpr Index scaled_at_once = 16;
+/// The rows of b that join each sum while it is in a register.
+constexpr Index pass_depth = 8;
 
-/// Adds the four rows of b from `depth` on, of which the last stands in for any that are missing.
+/// Adds one pass over b from `depth` on. Its last row stands in for any that are missing.
 template <class Products>
-HWY_INLINE void add_scaled_quad(const ByteDotArguments& arguments, Index first_row, Index depth,
+HWY_INLINE void add_scaled_pass(const ByteDotArguments& arguments, Index first_row, Index depth,
                                 Index ahead) {
   const Index rows = std::min(scaled_at_once, arguments.rows - first_row);
-  const Index present = std::min<Index>(arguments.depth - depth, 4);
-  std::array<std::int32_t, scaled_at_once> scales;  // NOLINT(*-member-init)
+  const Index present = std::min(arguments.depth - depth, pass_depth);
+  using Scales = std::array<std::int32_t, 2>;
+  std::array<Scales, scaled_at_once> scales;  // NOLINT(*-member-init)
   for (Index row = 0; row < rows; ++row) {
-    std::array<std::uint8_t, 4> bytes{};
+    std::array<std::uint8_t, pass_depth> bytes{};
     for (Index i = 0; i < present; ++i)
       bytes[i] = arguments.a_rows[first_row + row][depth + i] ^ arguments.a_flip;
-    scales[row] = std::bit_cast<std::int32_t>(bytes);
+    scales[row] = std::bit_cast<Scales>(bytes);
   }
   const auto add = [&](Index column, auto count) HWY_ATTR {
-    const auto weights = interleaved_quads([&](Index i) HWY_ATTR {
-      const std::uint8_t* const from =
-          arguments.b + (depth + std::min(i, present - 1)) * arguments.b_stride + column;
-      fetch<Cache::second>(from, ahead);
-      return hn::Xor(load_lanes(Bytes(), from, count), hn::Set(Bytes(), arguments.b_flip));
-    });
+    const auto quads = [&](Index first) HWY_ATTR {
+      return interleaved_quads([&](Index i) HWY_ATTR {
+        const std::uint8_t* const from =
+            arguments.b + (depth + std::min(first + i, present - 1)) * arguments.b_stride + column;
+        fetch<Cache::second>(from, ahead);
+        return hn::Xor(load_bytes(Bytes(), from, count), hn::Set(Bytes(), arguments.b_flip));
+      });
+    };
+    const std::array weights{quads(0), quads(4)};
     for (Index row = 0; row < rows; ++row) {
       std::int32_t* const sums =
           arguments.sums + (first_row + row) * arguments.sums_stride + column;
-      const Quads scale = hn::Set(Sums(), scales[row]);
+      const std::array scale{hn::Set(Sums(), scales[row][0]), hn::Set(Sums(), scales[row][1])};
       unrolled<4>([&](int v) HWY_ATTR {
         std::int32_t* const at = sums + v * vector_bytes / 4;
-        hn::Store(add_products<Products>(hn::Load(Sums(), at), scale, weights[v]), Sums(), at);
+        const Quads sum = add_products<Products>(hn::Load(Sums(), at), scale[0], weights[0][v]);
+        hn::Store(add_products<Products>(sum, scale[1], weights[1][v]), Sums(), at);
       });
     }
   };
@@ -143,10 +150,10 @@ template <class Products>
 HWY_FLATTEN void scaled_byte_rows(const ByteDotArguments& given) {
   const ByteDotArguments arguments = given;  // A store could change anything else.
   std::fill_n(arguments.sums, arguments.rows * arguments.sums_stride, 0);
-  const Index ahead = rows_ahead(arguments.b_stride, arguments.columns);
-  for (Index depth = 0; depth < arguments.depth; depth += 4) {
+  const Index ahead = rows_ahead(pass_depth, arguments.b_stride, arguments.columns);
+  for (Index depth = 0; depth < arguments.depth; depth += pass_depth) {
     for (Index row = 0; row < arguments.rows; row += scaled_at_once)
-      add_scaled_quad<Products>(arguments, row, depth, ahead);
+      add_scaled_pass<Products>(arguments, row, depth, ahead);
   }
 }
 

@@ -19,6 +19,23 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 /// An int32, or four bytes, in each lane.
 using Quads = hn::Vec<Sums>;
 
+inline constexpr bool masks_bytes = HWY_ARCH_X86 && vector_registers == 32;
+
+template <class D>
+HWY_NOINLINE hn::Vec<D> load_some_bytes(D d, const std::uint8_t* from, Index count) {
+  return load_lanes(d, from, count);
+}
+
+/// Without masks, a short load takes too much code to repeat.
+template <class D, class Count>
+HWY_INLINE hn::Vec<D> load_bytes(D d, const std::uint8_t* from, Count count) {
+  if constexpr (masks_bytes || std::is_same_v<Count, Whole>) {
+    return load_lanes(d, from, count);
+  } else {
+    return load_some_bytes(d, from, count);
+  }
+}
+
 /// x86's product of byte pairs saturates, so the even and the odd bytes are widened.
 struct WidenedProducts {
   using Pairs = hn::Repartition<std::int16_t, Floats>;

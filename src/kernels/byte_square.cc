@@ -23,7 +23,6 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr Index square_channels = hn::MaxLanes(Bytes());
-constexpr bool masks_bytes = HWY_ARCH_X86 && vector_registers == 32;
 
 /// The lanes for all the channels of a vector of bytes.
 using Channels = std::array<Quads, 4>;
@@ -47,12 +46,6 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* values, Index first,
     return hn::Combine(d, load_blocks(half, values, first + 4 * hn::MaxLanes(half), place),
                        load_blocks(half, values, first, place));
   }
-}
-
-/// Without masks, this takes too much code to repeat for each tap.
-template <class D>
-HWY_NOINLINE hn::Vec<D> load_some_bytes(D d, const std::uint8_t* from, Index count) {
-  return load_lanes(d, from, count);
 }
 
 /// The weights and the ending of a panel, in the order of interleaved channels.
@@ -218,12 +211,7 @@ class SquareInputs {
 
   HWY_INLINE hn::Vec<Bytes> pixels(int tap, Index x) const {
     const auto pixel = [&](int row) HWY_ATTR {
-      const std::uint8_t* const from = rows_[tap][row].at(x * step_);
-      if constexpr (masks_bytes || std::is_same_v<Count, Whole>) {
-        return load_lanes(Pixel(), from, channels_);
-      } else {
-        return load_some_bytes(Pixel(), from, channels_);
-      }
+      return load_bytes(Pixel(), rows_[tap][row].at(x * step_), channels_);
     };
     if constexpr (Rows == 1) {
       return hn::Xor(pixel(0), flip_);

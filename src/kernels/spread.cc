@@ -60,7 +60,7 @@ class Spreader {
     if (checks && (at < 0 || at >= line_.inside))
       return hn::BitCast(Sums(), hn::Set(Bytes(), line_.zero));
     const auto bytes =
-        load_lanes(Bytes(), line_.input + (line_.offset + tap * line_.tap_step), channels_);
+        load_bytes(Bytes(), line_.input + (line_.offset + tap * line_.tap_step), channels_);
     return hn::BitCast(Sums(), hn::Xor(bytes, hn::Set(Bytes(), line_.flip)));
   }
 

@@ -74,7 +74,7 @@ class ByteDots final : public Computation {
     const double per_product = kernels_.parts == 1 ? 0.7 : 2;
     const double products =
         scales_rows_ ? static_cast<double>(ceil_div(g_.columns(), panel_) * ceil_div(g_.depth, 4)) *
-                           (8 + summed_rows * (2 + 4 * per_product))
+                           (8 + summed_rows * (1 + 4 * per_product))
                      : static_cast<double>(round_up(g_.columns(), 4)) * summed_rows *
                            (per_product * static_cast<double>(ceil_div(g_.depth, panel_)) + 3);
     const double traffic = loops::traffic_cycles(columns * static_cast<double>(g_.depth));
