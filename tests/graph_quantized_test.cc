@@ -184,6 +184,17 @@ TEST(QuantizedGraph, AChainOnOneValueIsOneNode) {
                               "elementwise+dequantize+neg+add+quantize"}));
 }
 
+TEST(QuantizedGraph, AGateOnItsOwnInputIsOneNode) {
+  for (const bool gate_first : {false, true}) {
+    Script s;
+    const int x = s.dequantized_input({5, 300});
+    const int gate = s.rounded(s.apply(Activation::sigmoid, x), fine);
+    const std::vector factors = gate_first ? std::vector{gate, x} : std::vector{x, gate};
+    s.convert(quantize, s.call(mul, MapOptions{}, factors), coarse);
+    EXPECT_EQ(s.check(), Names{"elementwise+dequantize+sigmoid+quantize+dequantize+mul+quantize"});
+  }
+}
+
 TEST(QuantizedGraph, AveragesCountPaddingAsZeroAndNotAsTheIntegerZero) {
   for (const bool counts : {false, true}) {
     Script s;

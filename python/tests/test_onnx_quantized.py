@@ -212,6 +212,7 @@ MOVES = [
     ("Pad", {}, [np.array([0, 0, 1, 2, 0, 0, 2, 1])]),
     ("Slice", {}, [np.array([1]), np.array([5]), np.array([2])]),
     ("Gather", {"axis": 1}, [np.array([[3, -1], [0, 0]])]),
+    ("Resize", {}, [np.zeros(0, np.float32), np.array([1, 1, 2, 3], np.float32)]),
     ("Tile", {}, [np.array([1, 2, 1, 2])]),
 ]
 

@@ -181,6 +181,19 @@ void append_steps_of(Model& model, Node& node, const Node& reader) {
       });
 }
 
+/// Has a step after `id` read the integers that its operand is dequantized from.
+void read_as_bytes(Model& model, Id id, Step& step, Id& operand) {
+  // One that is fixed or that broadcasts is better dequantized once, but for 8-bit arithmetic.
+  const Node& node = model[operand];
+  const bool arithmetic = bare_dequantizing(model, id).has_value();
+  if (!arithmetic && node.shape != model[id].shape) return;
+  const auto from = arithmetic && is_dequantize(model, node) ? quantization_of(model, node)
+                                                             : bare_dequantizing(model, operand);
+  if (!from) return;
+  step.quantization = *from;
+  operand = node.inputs[0];
+}
+
 /// A division becomes a multiplication only where that is exact, or on values of 8 bits.
 bool is_exact(const Model& model, const Node& node, const Affine& affine) {
   if (!node.is(Operator::div)) return true;
@@ -290,13 +303,7 @@ void absorb_step(Model& model, Id id) {
       return false;
     const bool takes_bytes = dispatch::family_of(model[input].op).quantized_steps;
     if (Steps(node.options).quantized() && (!takes_bytes || model[input].rounds)) return false;
-    // An operand that broadcasts is small, and is better dequantized once.
-    if (takes_bytes && operand != absent && model[operand].shape == node.shape) {
-      if (const auto from = bare_dequantizing(model, operand)) {
-        step->quantization = *from;
-        operand = model[operand].inputs[0];
-      }
-    }
+    if (step && takes_bytes && operand != absent) read_as_bytes(model, input, *step, operand);
     Node fused = model[input];
     fused.type = node.type;
     if (step) append(model, fused, *step, operand);

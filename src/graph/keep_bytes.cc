@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "dispatch/catalog.h"
+#include "core/steps.h"
 #include "graph/passes.h"
 #include "graph/quantized.h"
 #include "ops/checks.h"
@@ -12,9 +12,8 @@
 namespace ranvier::graph {
 namespace {
 
-bool runs_on_bytes(const Node& node, Operator first, Operator last) {
-  return node.kind == Kind::call && node.op >= first && node.op <= last &&
-         dispatch::family_of(node.op).takes_8_bits;
+bool is_among(const Node& node, Operator first, Operator last) {
+  return node.kind == Kind::call && node.op >= first && node.op <= last;
 }
 
 /// The same view of `source`.
@@ -44,18 +43,16 @@ std::optional<int> dim_in_view(const Node& view, const Dims& shape, int dim) {
 bool is_max_pool(const Node& node) {
   const auto* window = std::get_if<PoolOptions>(&node.options);
   const auto* adaptive = std::get_if<AdaptivePoolOptions>(&node.options);
-  return (runs_on_bytes(node, Operator::max_pool1d, Operator::max_pool3d) &&
-          !window->return_indices) ||
-         (runs_on_bytes(node, Operator::adaptive_max_pool1d, Operator::adaptive_max_pool3d) &&
+  return (is_among(node, Operator::max_pool1d, Operator::max_pool3d) && !window->return_indices) ||
+         (is_among(node, Operator::adaptive_max_pool1d, Operator::adaptive_max_pool3d) &&
           !adaptive->return_indices);
 }
 
 /// Whether the mean of the integers stands for the mean of their values. Padding that counts is
 /// the integer 0, and not the zero point.
 bool is_plain_mean(const Node& node, const Quantization& quantization) {
-  if (runs_on_bytes(node, Operator::adaptive_avg_pool1d, Operator::adaptive_avg_pool3d))
-    return true;
-  if (!runs_on_bytes(node, Operator::avg_pool1d, Operator::avg_pool3d)) return false;
+  if (is_among(node, Operator::adaptive_avg_pool1d, Operator::adaptive_avg_pool3d)) return true;
+  if (!is_among(node, Operator::avg_pool1d, Operator::avg_pool3d)) return false;
   const auto& options = std::get<PoolOptions>(node.options);
   const auto is_zero = [](const PerAxis& amounts) {
     return std::ranges::all_of(amounts.values, [](Index amount) { return amount == 0; });
@@ -72,8 +69,11 @@ bool commutes_with_quantize(const Model& model, const Node& node) {
   if (node.kind == Kind::reshape || node.kind == Kind::permute) return true;
   // A maximum would keep a NaN, which becomes the lowest integer.
   if (is_max_pool(node)) return is_dequantize(model, model[node.inputs[0]]);
-  return (runs_on_bytes(node, Operator::pad, Operator::roll) ||
-          runs_on_bytes(node, Operator::cat, Operator::cat)) &&
+  if (node.is(Operator::interpolate)) {
+    return std::get<InterpolateOptions>(node.options).mode <= Interpolation::nearest_exact &&
+           Steps(node.options).size() == 0;
+  }
+  return (is_among(node, Operator::pad, Operator::roll) || node.is(Operator::cat)) &&
          std::ranges::all_of(node.inputs, [&](Id id) { return model[id].type == node.type; });
 }
 
@@ -102,7 +102,7 @@ Id as_bytes(Model& model, Id id, const Node& quantize, const Quantization& to) {
 
 void sink_dequantize(Model& model, Id id) {
   const Node& node = model[id];
-  const bool looks_up = runs_on_bytes(node, Operator::embedding, Operator::index_select);
+  const bool looks_up = is_among(node, Operator::embedding, Operator::index_select);
   if (!looks_up && (!node.is_view() || node.kind == Kind::expand)) return;
   const std::size_t table = node.is(Operator::embedding) ? 1 : 0;
   if (!is_dequantize(model, model[node.inputs[table]])) return;
@@ -122,8 +122,7 @@ void sink_dequantize(Model& model, Id id) {
 
 void average_bytes(Model& model, Id id) {
   const Node& node = model[id];
-  if (!runs_on_bytes(node, Operator::avg_pool1d, Operator::adaptive_avg_pool3d) || node.fixed)
-    return;
+  if (!is_among(node, Operator::avg_pool1d, Operator::adaptive_avg_pool3d) || node.fixed) return;
   const Node& input = model[node.inputs[0]];
   const auto from = is_dequantize(model, input) ? quantization_of(model, input) : std::nullopt;
   if (!from || node.type != DataType::float32 || !is_plain_mean(node, *from)) return;

@@ -20,8 +20,9 @@ void skip_forwarded(Model& model, Id id);
 void settle_number(Model& model, Id id);
 /// A view of dequantized values, or a look-up in them, as that of the integers.
 void sink_dequantize(Model& model, Id id);
+/// An average of dequantized values, as the unrounded average of the integers.
 void average_bytes(Model& model, Id id);
-/// Quantizes before views, concatenations, pads, shuffles and max pools, and not after them.
+/// Quantizes before whatever only picks or moves elements, and not after it.
 void hoist_quantize(Model& model, Id id);
 void drop_zero_points(Model& model, Id id);
 /// A product with dequantized weights, on the integers. A sum that is too deep for int32 stays in

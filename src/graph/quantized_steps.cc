@@ -18,18 +18,24 @@ namespace {
 
 Epilogue steps_of(const Node& node) {
   Epilogue steps;
-  if (node.kind == Kind::call)
-    Steps(node.options).for_each(0, [&](const Step& step, int) { steps.push_back(step); });
+  Steps(node.options).for_each(0, [&](const Step& step, int) { steps.push_back(step); });
   return steps;
 }
 
-/// Makes `id` the node `producer` with these steps in place of its own, and with more operands.
-void take_over(Model& model, Id id, Id producer, Epilogue steps, List<Id> operands = {}) {
-  if (std::ssize(steps) > max_epilogue_steps) return;
-  Node node = model[producer];
+/// An elementwise node whose first step dequantizes `source`.
+struct Chain {
+  Id source;
+  Epilogue steps;
+  std::vector<Id> operands;
+};
+
+/// Makes `id` the chain's source, with these steps in place of its own, if they are not too many.
+bool take_over(Model& model, Id id, const Chain& chain, Epilogue steps) {
+  if (std::ssize(steps) > max_epilogue_steps) return false;
+  Node node = model[chain.source];
   node.type = model[id].type;
   node.rounds = model[id].rounds;
-  node.inputs.insert(node.inputs.end(), operands.begin(), operands.end());
+  node.inputs.insert(node.inputs.end(), chain.operands.begin(), chain.operands.end());
   std::visit(
       [&](auto& options) {
         if constexpr (requires { options.epilogue; }) {
@@ -39,6 +45,7 @@ void take_over(Model& model, Id id, Id producer, Epilogue steps, List<Id> operan
       },
       node.options);
   model.replace(id, std::move(node));
+  return true;
 }
 
 Epilogue followed_by(Epilogue first, const Epilogue& second) {
@@ -57,29 +64,50 @@ bool only_quantizes(std::span<const Step> steps) {
          steps.back().kind == StepKind::quantize;
 }
 
-/// Whether `reader` alone reads `id`, all of it, and the last step of that quantizes as `first`
-/// dequantizes.
-bool feeds(const Model& model, Id id, const Node& reader, const Step& first) {
-  const Node& node = model[id];
-  return node.kind == Kind::call && node.uses == 1 && !node.fixed && node.shape == reader.shape &&
-         Steps(node.options).output_quantization() == first.quantization;
+/// A product adds an 8-bit residual in its registers.
+bool join_residual(Model& model, Id id, const Chain& chain) {
+  const Epilogue& steps = chain.steps;
+  const Node& producer = model[chain.source];
+  if (steps.size() < 3 || steps[1].kind != StepKind::add || !steps[1].quantization.present() ||
+      !only_quantizes(std::span(steps).subspan(2)) ||
+      model[chain.operands[0]].shape != producer.shape || !ops::is_quantized_product(producer.op) ||
+      !only_quantizes(steps_of(producer)))
+    return false;
+  return take_over(model, id, chain, followed_by(steps_of(producer), steps));
 }
 
-/// A product adds an 8-bit residual in its registers.
-bool join_residual(Model& model, Id id, Epilogue steps) {
-  const Node& node = model[id];
-  if (steps.size() < 3 || steps[1].kind != StepKind::add || !steps[1].quantization.present() ||
-      !only_quantizes(std::span(steps).subspan(2)) || model[node.inputs[1]].shape != node.shape)
+/// Rounding keeps the order of values, so a clamp can come before a product's own rounding.
+bool join_clamp(Model& model, Id id, const Chain& chain) {
+  const Epilogue& steps = chain.steps;
+  if (steps.size() != 3 || !only_quantizes(std::span(steps).subspan(1)) ||
+      steps[2].quantization != steps[0].quantization ||
+      !ops::is_quantized_product(model[chain.source].op))
     return false;
-  return either_way(node, [&](Id sum, Id residual) {
-    if (!feeds(model, sum, node, steps[0]) || !ops::is_quantized_product(model[sum].op) ||
-        !only_quantizes(steps_of(model[sum]))) {
-      std::swap(steps[0].quantization, steps[1].quantization);
-      return false;
-    }
-    take_over(model, id, sum, followed_by(steps_of(model[sum]), steps), {residual});
-    return true;
-  });
+  Epilogue joined = steps_of(model[chain.source]);
+  joined.insert(joined.end() - 1, steps[1]);
+  return take_over(model, id, chain, std::move(joined));
+}
+
+/// Any function of one byte is one table, even if it reads that byte again as x * sigmoid(x) does.
+/// Between floats, the bytes need not be stored.
+bool join_function(Model& model, Id id, const Chain& chain) {
+  const Node& producer = model[chain.source];
+  if (!producer.is(Operator::elementwise)) return false;
+  const Id argument = producer.inputs[0];
+  const auto is_argument = [&](Id input) { return input == argument; };
+  return std::ranges::all_of(producer.inputs, is_argument) &&
+         std::ranges::all_of(chain.operands, is_argument) &&
+         (ops::is_8_bit(model[argument].type) || ops::is_floating(model[id].type)) &&
+         take_over(model, id, chain, followed_by(steps_of(producer), chain.steps));
+}
+
+bool join(Model& model, Id id, const Chain& chain) {
+  const Node& producer = model[chain.source];
+  return producer.kind == Kind::call && producer.uses == 1 && !producer.fixed &&
+         producer.shape == model[id].shape &&
+         Steps(producer.options).output_quantization() == chain.steps[0].quantization &&
+         (join_residual(model, id, chain) || join_clamp(model, id, chain) ||
+          join_function(model, id, chain));
 }
 
 }  // namespace
@@ -114,23 +142,14 @@ void settle_number(Model& model, Id id) {
 void join_quantized_steps(Model& model, Id id) {
   const Node& node = model[id];
   if (!node.is(Operator::elementwise) || !ops::is_8_bit(model[node.inputs[0]].type)) return;
-  const Epilogue steps = steps_of(node);
-  if (steps.empty() || steps[0].kind != StepKind::dequantize || join_residual(model, id, steps))
-    return;
-  const Id source = node.inputs[0];
-  if (node.inputs.size() > 1 || !feeds(model, source, node, steps[0])) return;
-  const Node& producer = model[source];
-  Epilogue before = steps_of(producer);
-  if (steps.size() == 3 && only_quantizes(std::span(steps).subspan(1)) &&
-      steps[2].quantization == steps[0].quantization && ops::is_quantized_product(producer.op)) {
-    // Rounding keeps the order of values, so the clamp can come before it.
-    before.insert(before.end() - 1, steps[1]);
-    take_over(model, id, source, std::move(before));
-  } else if (producer.is(Operator::elementwise) && producer.inputs.size() == 1 &&
-             (ops::is_8_bit(model[producer.inputs[0]].type) || ops::is_floating(node.type))) {
-    // Any function of one byte is one table. Between floats, the bytes need not be stored.
-    take_over(model, id, source, followed_by(std::move(before), steps));
-  }
+  Chain chain{node.inputs[0], steps_of(node), {node.inputs.begin() + 1, node.inputs.end()}};
+  Epilogue& steps = chain.steps;
+  if (steps.empty() || steps[0].kind != StepKind::dequantize || join(model, id, chain)) return;
+  if (steps.size() < 2 || !steps[1].takes_operand() || !steps[1].quantization.present()) return;
+  // The first sum or product is the same the other way round.
+  std::swap(chain.source, chain.operands[0]);
+  std::swap(steps[0].quantization, steps[1].quantization);
+  join(model, id, chain);
 }
 
 }  // namespace ranvier::graph
