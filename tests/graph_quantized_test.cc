@@ -180,8 +180,8 @@ TEST(QuantizedGraph, AChainOnOneValueIsOneNode) {
   const int gate =
       s.rounded(s.apply(Activation::tanh, s.rounded(s.apply(Activation::gelu, x), fine)), fine);
   s.convert(quantize, s.call(sub, MapOptions{}, {x, gate}), coarse);
-  EXPECT_EQ(s.check(), (Names{"elementwise+dequantize+gelu+quantize+dequantize+tanh+quantize",
-                              "elementwise+dequantize+neg+add+quantize"}));
+  EXPECT_EQ(s.check(), Names{"elementwise+dequantize+gelu+quantize+dequantize+tanh+quantize"
+                             "+dequantize+neg+add+quantize"});
 }
 
 TEST(QuantizedGraph, AGateOnItsOwnInputIsOneNode) {

@@ -63,6 +63,10 @@ def quantize(name, like=None):
     return make_node("QuantizeLinear", [f"{name}r", *triple(like or name)[1:]], [name])
 
 
+def unoptimized():
+    return options(graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+
+
 def check_bytes(nodes, inputs, constants):
     """All runs in Ranvier, and the output `y` differs in no more than a few roundings."""
     model = serialized(model_of(nodes, inputs, ["y"], constants))
@@ -268,17 +272,17 @@ def test_weights_alone_stay_integers(dtype):
         dequantize("table"),
         dequantize("w"),
         make_node("Gather", ["tablef", "ids"], ["rows"]),
-        make_node("MatMul", ["rows", "wf"], ["y"]),
+        make_node("Tanh", ["rows"], ["hidden"]),
+        make_node("MatMul", ["hidden", "wf"], ["y"]),
     ]
     model = serialized(model_of(nodes, x, ["y"], constants))
     # The runtime's optimizer would round the activations.
-    plain = options(graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
-    (expected,) = ort.InferenceSession(model, plain).run(None, x)
+    (expected,) = ort.InferenceSession(model, unoptimized()).run(None, x)
     (ours,) = ranvier.onnx.session(model, options()).run(None, x)
     np.testing.assert_allclose(ours, expected, atol=1e-5 * abs(expected).max())
     assert fused_operators(model, x) == [
         "index_select",
-        "elementwise+dequantize",
+        "elementwise+dequantize+tanh",
         "weight_only_linear",
     ]
 
@@ -313,6 +317,103 @@ def test_a_product_with_weights_in_blocks_is_left_to_the_runtime():
     check(model, x, left=["DequantizeLinear", "MatMul"])
 
 
+class RandomModel:
+    """Its scales are powers of two and its sums are short, so any order of them gives the same
+    bits. Each value has the shape (2, 4, 6, 6)."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.nodes, self.constants = [], {}
+        self.grids = [self.grid() for _ in range(2)]
+        self.values = [self.rounded("x")]
+        for _ in range(10):
+            value = self.step(self.values[-1] if self.random.random() < 0.7 else self.any_value())
+            while self.random.random() < 0.4:
+                value = self.exact_step(value)
+            self.values.append(self.rounded(value))
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def any_value(self):
+        return self.pick(*self.values)
+
+    def node(self, op, *inputs, **attributes):
+        names = []
+        for each in inputs:
+            names.append(each if isinstance(each, str) else f"c{len(self.constants)}")
+            self.constants |= {} if isinstance(each, str) else {names[-1]: np.asarray(each)}
+        self.nodes.append(make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def grid(self):
+        zero = self.pick(np.uint8(0), np.uint8(117), np.int8(0), np.int8(-9))
+        return np.float32(self.pick(1 / 8, 1 / 16, 1 / 32)), zero
+
+    def rounded(self, value):
+        grid = self.pick(*self.grids)
+        return self.node("DequantizeLinear", self.node("QuantizeLinear", value, *grid), *grid)
+
+    def weights(self, *shape, axis=0):
+        scale = (2.0 ** self.random.integers(-5, -3, shape[axis])).astype(np.float32)
+        zero = self.pick(0, 1) * self.random.integers(-3, 3, shape[axis], np.int8)
+        values = self.random.integers(-9, 9, shape, np.int8)
+        return self.node("DequantizeLinear", values, scale, zero, axis=axis)
+
+    def exact_step(self, x):
+        node, pads = self.node, np.array([0, 0, 1, 0, 0, 0, -1, 0])
+        return self.pick(
+            lambda: node("Relu", x),
+            lambda: node("Clip", x, np.float32(-1.3125), np.float32(2.25)),
+            lambda: node(
+                self.pick("Add", "Sub"), *self.pick((x, self.any_value()), (self.any_value(), x))
+            ),
+            lambda: node("Add", x, self.weights(4, 1, 1)),
+            lambda: node(self.pick("Mul", "Div"), x, np.float32(self.pick(2, -0.5))),
+            lambda: node("Transpose", x, perm=[0, 1, 3, 2]),
+            lambda: node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+            lambda: node("Pad", x, pads, np.float32(self.pick(0, 0.75))),
+            lambda: node("Gather", x, np.array([3, 0, 0, 1]), axis=1),
+            lambda: node("Slice", node("Concat", x, self.any_value(), axis=1), [2], [6], [1]),
+        )()
+
+    def step(self, x):
+        node, weights = self.node, self.weights
+        return self.pick(
+            lambda: self.exact_step(x),
+            lambda: node("Conv", x, weights(4, 4, 3, 3), weights(4), pads=[1] * 4),
+            lambda: node("Conv", x, weights(4, 1, 3, 3), group=4, pads=[1] * 4),
+            lambda: node("ConvTranspose", x, weights(4, 2, 1, 1, axis=self.pick(0, 1)), group=2),
+            lambda: node("MatMul", x, weights(6, 6, axis=1)),
+            lambda: node("MatMul", x, node("Transpose", weights(6, 6))),
+            lambda: node(self.pick("MatMul", "Mul"), x, self.any_value()),
+            lambda: node("Add", self.any_value(), x),
+            lambda: node("Mul", x, node("GlobalMaxPool", self.any_value())),
+            lambda: node("Mul", x, self.rounded(node("Relu", x))),
+            lambda: node(
+                "AveragePool",
+                x,
+                kernel_shape=[2, 2],
+                pads=[1, 1, 0, 0],
+                count_include_pad=self.pick(0, 1),
+            ),
+        )()
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(40), pytest.param(range(40, 1000), marks=pytest.mark.slow)]
+)
+def test_random_models_give_the_bits_of_their_parts(seeds):
+    x = {"x": 2 * floats(2, 4, 6, 6)}
+    for seed in seeds:
+        drawn = RandomModel(seed)
+        outputs = sorted({drawn.values[-1], drawn.any_value()})
+        model = serialized(model_of(drawn.nodes, x, outputs, drawn.constants))
+        expected = ort.InferenceSession(model, unoptimized()).run(None, x)
+        ours = ranvier.onnx.session(model, unoptimized()).run(None, x)
+        np.testing.assert_array_equal(ours, expected, f"seed {seed}")
+
+
 def exported(module, x, path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -342,7 +443,12 @@ def check_model(source, path, feed):
     ours = ranvier.onnx.session(path, options()).run(None, feed)[0]
     theirs, exact = alone(path, feed)[0], alone(source, feed)[0]
     noise = np.linalg.norm(theirs - exact)
-    print(path.stem, np.linalg.norm(ours - theirs) / noise, np.linalg.norm(ours - exact) / noise)
+    print(
+        path.stem,
+        np.linalg.norm(ours - theirs) / noise,
+        np.linalg.norm(ours - exact) / noise,
+        noise / np.linalg.norm(exact),
+    )
     assert np.linalg.norm(ours - theirs) < noise
     assert np.linalg.norm(ours - exact) < 1.2 * noise
     return Counter(node.operator for node in report.nodes)
@@ -392,7 +498,8 @@ def products_in(counts):
 def test_resnet50(form, tmp_path):
     import timm
 
-    feed = {"x": floats(1, 3, 7, 7).repeat(32, 2).repeat(32, 3)}
+    patches = np.random.default_rng(0).standard_normal((1, 3, 7, 7), np.float32)
+    feed = {"x": patches.repeat(32, 2).repeat(32, 3)}
     network = timm.create_model("resnet50.a1_in1k", pretrained=True)
     source = exported(network, feed["x"], tmp_path / "float.onnx")
     assert products_in(check_model(source, quantized(source, form, feed, tmp_path), feed)) == 54
@@ -402,8 +509,9 @@ def test_resnet50(form, tmp_path):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_minilm(form, tmp_path):
     source = tmp_path / "float.onnx"
-    onnx.save(onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), source)
-    ids = RANDOM.integers(1000, 30000, (2, 24))
+    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    onnx.save(onnx.version_converter.convert_version(model, 13), source)  # For scales by channel.
+    ids = np.random.default_rng(0).integers(1000, 30000, (2, 24))
     feed = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
     counts = check_model(source, quantized(source, form, feed, tmp_path), feed)
     assert products_in(counts) == (36 if form == "dynamic" else 48)
