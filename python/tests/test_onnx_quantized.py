@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto
 from onnx.helper import make_node
-from onnx_support import alone, check, fused_operators, model_of, options, serialized
+from onnx_support import alone, check, describe, fused_operators, model_of, options, serialized
 from onnxruntime import quantization
 from torch import nn
 
@@ -435,22 +435,35 @@ def quantized(source, form, feed, folder, dtype=quantization.QuantType.QUInt8):
     return path
 
 
+def check_each_rounding(path, feed):
+    """Cuts the model at each 8-bit tensor, and gives every part the runtime's values as inputs."""
+    model = onnx.load(path)
+    graph = model.graph
+    rounding = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantizeLinear")
+    names = [node.output[0] for node in graph.node if node.op_type.startswith(rounding)]
+    del graph.output[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    expected = alone(model, feed)
+    given = {f"{name}_given": each for name, each in zip(names, expected, strict=True)}
+    graph.input.extend(describe(*each) for each in given.items())
+    for node in graph.node:
+        node.input[:] = [f"{name}_given" if name in names else name for name in node.input]
+    results = ranvier.onnx.session(serialized(model), options()).run(None, feed | given)
+    for name, ours, theirs in zip(names, results, expected, strict=True):
+        difference = np.abs(ours.astype(int) - theirs)
+        assert difference.max() <= 1, name
+        assert difference.sum() <= 1 + difference.size / 100, name
+
+
 def check_model(source, path, feed):
-    """One rounding that falls the other way moves later ones. So the measure is how far quantizing
-    moves the result: Ranvier is as near to the float model as the runtime, and nearer to that."""
+    """One rounding that falls the other way moves later ones, so the whole result is only held to
+    be as near to the float model's as the runtime's is."""
+    check_each_rounding(path, feed)
     report = ranvier.onnx.explain(path, feed, options())
     assert (len(report.partitions), report.left) == (1, []), str(report)
     ours = ranvier.onnx.session(path, options()).run(None, feed)[0]
     theirs, exact = alone(path, feed)[0], alone(source, feed)[0]
-    noise = np.linalg.norm(theirs - exact)
-    print(
-        path.stem,
-        np.linalg.norm(ours - theirs) / noise,
-        np.linalg.norm(ours - exact) / noise,
-        noise / np.linalg.norm(exact),
-    )
-    assert np.linalg.norm(ours - theirs) < noise
-    assert np.linalg.norm(ours - exact) < 1.2 * noise
+    assert np.linalg.norm(ours - exact) < 1.2 * np.linalg.norm(theirs - exact)
     return Counter(node.operator for node in report.nodes)
 
 
@@ -510,7 +523,8 @@ def test_resnet50(form, tmp_path):
 def test_minilm(form, tmp_path):
     source = tmp_path / "float.onnx"
     model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    onnx.save(onnx.version_converter.convert_version(model, 13), source)  # For scales by channel.
+    # DequantizeLinear has scales for each channel from opset 13.
+    onnx.save(onnx.version_converter.convert_version(model, 13) if form == "QDQ" else model, source)
     ids = np.random.default_rng(0).integers(1000, 30000, (2, 24))
     feed = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
     counts = check_model(source, quantized(source, form, feed, tmp_path), feed)
