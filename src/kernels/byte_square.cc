@@ -60,8 +60,8 @@ class SquareTerms {
     const auto padding = hn::Set(Bytes(), static_cast<std::uint8_t>(ending.input_zero));
 #pragma GCC unroll 1
     for (int v = 0; v < 4; ++v) {
-      multipliers_[v] = load_blocks(Floats(), ending.multipliers, 4 * v, place);
-      biases_[v] = load_blocks(Floats(), ending.biases, 4 * v, place);
+      multipliers_[v] = load_blocks(Floats(), ending.multipliers, Index{4} * v, place);
+      biases_[v] = load_blocks(Floats(), ending.biases, Index{4} * v, place);
       const auto weights = arrange(rectangle.weights, v, place);
       Quads sum = hn::Zero(Sums());
       unrolled<steps>([&](int step) HWY_ATTR {
@@ -114,9 +114,9 @@ class SquareTerms {
   static HWY_INLINE std::array<Quads, steps> arrange(const std::int32_t* words, int v,
                                                      ChannelPlace place) {
     constexpr int row_words = (Side + 3) / 4;
-    std::array<Quads, Side * row_words> given;  // NOLINT(*-member-init)
+    std::array<Quads, std::size_t{Side} * row_words> given;  // NOLINT(*-member-init)
     unrolled<Side * row_words>([&](int i) HWY_ATTR {
-      given[i] = load_blocks(Sums(), words + i * square_channels, 4 * v, place);
+      given[i] = load_blocks(Sums(), words + i * square_channels, Index{4} * v, place);
     });
     std::array<Quads, steps> weights;  // NOLINT(*-member-init)
     weights.fill(hn::Zero(Sums()));
@@ -206,6 +206,7 @@ class SquareInputs {
   }
 
  private:
+  // NOLINTNEXTLINE(modernize-use-integer-sign-comparison): one comparison checks both ends.
   HWY_INLINE bool holds(Index x) const { return static_cast<std::size_t>(first_ + x) < inside_; }
   HWY_INLINE hn::Vec<Bytes> zeros() const { return hn::Xor(hn::LoadU(Bytes(), padding_), flip_); }
 

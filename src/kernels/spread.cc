@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int quad_lanes = hn::MaxLanes(Sums());
+constexpr Index quad_lanes = hn::MaxLanes(Sums());
 constexpr int cell_vectors = SpreadKernels::max_vectors;
 
 /// Reads a line's pixels, and writes its cells one after another.

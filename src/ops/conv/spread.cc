@@ -31,7 +31,7 @@ using loops::Window;
 struct LinePlan {
   Index bundle_taps;
   Index bundles;
-  Index runs;
+  Index runs = 1;
   Index spacing;      ///< Pixels between the cells of a run.
   Index output_step;  ///< Cells between outputs.
   Index bundle_step;  ///< Cells between bundles.
@@ -39,7 +39,6 @@ struct LinePlan {
   LinePlan(const Window& across, bool depthwise, Index outputs)
       : bundle_taps(depthwise ? std::min(across.kernel, step_bytes) : 1),
         bundles(ceil_div(across.kernel, bundle_taps)),
-        runs(1),
         spacing(std::gcd(across.stride, bundle_taps * across.dilation)),
         output_step(across.stride / spacing),
         bundle_step(bundle_taps * across.dilation / spacing) {
@@ -171,7 +170,10 @@ class Spread final : public DepthwiseBoxes {
   };
 
   void convolve(const Call& /*call*/, const Box& box, const Operands& operands) const override {
-    if (square_ != nullptr && ends_in_registers(operands.ending)) return slide(box, operands);
+    if (square_ != nullptr && ends_in_registers(operands.ending)) {
+      slide(box, operands);
+      return;
+    }
     std::byte* const scratch = operands.scratch;
     if (operands.ending.weight_zeros != nullptr) mark_taps(ones_.in(scratch));
     for (Index output = 0; output < strip_; ++output)
