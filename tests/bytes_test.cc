@@ -18,7 +18,7 @@ Quantization exact_quantization(Random& random, DataType type) {
   return {type, random.pick({0.125F, 0.25F, 0.5F}), random.between(0, 127)};
 }
 
-void expect_as_reference(const Case& given) {
+void expect_reference_values(const Case& given) {
   const std::vector<double> expected = given.run("reference").values();
   for_each_result(given, [&](const Array& result, std::string_view) {
     EXPECT_TRUE(are_equal(result.values(), expected));
@@ -48,9 +48,9 @@ TEST(Quantize, AnyLayoutsAndScales) {
     const DynamicQuantizeOptions dynamic{type, random.chance(0.5)};
     for (const Case& given : {Case{Operator::quantize, options, {floats, scale, zero_point}},
                               Case{Operator::dequantize, options, {bytes, scale, zero_point}}}) {
-      expect_as_reference(in_any_layout(random, given));
+      expect_reference_values(in_any_layout(random, given));
     }
-    expect_as_reference({Operator::quantize_dynamic, dynamic, {floats}});
+    expect_reference_values({Operator::quantize_dynamic, dynamic, {floats}});
   }
 }
 
@@ -72,7 +72,7 @@ TEST(Quantize, StepsInAnyOrderAndLayouts) {
     }
     if (random.chance(0.5)) steps.push_back(Step::apply({Activation::clip, -7.3F, 11}));
     if (random.chance(0.8)) steps.push_back(Step::quantize(any()));
-    expect_as_reference(in_any_layout(
+    expect_reference_values(in_any_layout(
         random, {Operator::elementwise, ElementwiseOptions{.epilogue = steps}, inputs}));
   }
 }
@@ -128,7 +128,7 @@ TEST(Bytes, PoolInAnyLayouts) {
                                   .count_include_pad = random.chance(0.5),
                                   .divisor_override = averages ? random.pick({0, 0, 2, -3}) : 0};
     }
-    expect_as_reference(in_any_layout(random, given));
+    expect_reference_values(in_any_layout(random, given));
   }
 }
 
@@ -145,7 +145,7 @@ TEST(Bytes, MoveBetweenAnyLayouts) {
                           {Operator::pixel_unshuffle, ShuffleOptions{2}, {image()}},
                           {Operator::interpolate, InterpolateOptions{.size = {8, 36}}, {image()}},
                           {Operator::interpolate, InterpolateOptions{.size = 7}, {image()}}};
-    for (const Case& given : cases) expect_as_reference(in_any_layout(random, given));
+    for (const Case& given : cases) expect_reference_values(in_any_layout(random, given));
   }
 }
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/copy.h"
 #include "kernels/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -159,33 +160,39 @@ inline void transpose_short_bytes(const Plane plane) {
   transpose_bytes(part, part.rows);
 }
 
-inline void copy_bytes(const Stack& stack) {
+template <PlaneKernel Kernel>
+void each_byte_plane(const Stack& stack) {
+  for_each_plane<std::uint8_t, std::uint8_t>(stack, Kernel);
+}
+
+inline void transpose_any_bytes(const Plane plane) { transpose_bytes(plane, plane.rows); }
+
+inline void interleave_bytes(const Stack& stack) {
+  for_each_plane<std::uint8_t, std::uint8_t>(stack, find_interleaved<std::uint8_t>(stack.first));
+}
+
+inline CopyKernel find_byte_copy(const Plane& plane) {
   using Byte = std::uint8_t;
-  const Plane& plane = stack.first;
+  constexpr CopyKernel scatter = each_byte_plane<copy_scattered<Byte, Byte>>;
   const Index step = plane.source_column_stride;
   const bool transposes = plane.source_row_stride == 1;
-  PlaneKernel kernel = copy_scattered<Byte, Byte>;
-  if (plane.destination_column_stride == 1) {
-    if (step == 1) return copy_byte_runs<false>(stack);
-    if (transposes && plane.columns == 2 && plane.destination_row_stride == 2 &&
-        plane.rows >= block_bytes) {
-      return pair_bytes(stack);
-    }
-    if (step == 0) return copy_byte_runs<true>(stack);
-    if (const PlaneKernel interleave = transposes ? find_interleaved<Byte>(plane) : nullptr) {
-      kernel = interleave;
-    } else if ((step == 2 || step == 4) && plane.columns > spaced_piece) {
-      return (step == 2 ? copy_spaced_bytes<std::uint16_t>
-                        : copy_spaced_bytes<std::uint32_t>)(stack);
-    } else if (transposes && step == plane.rows && step < block_bytes &&
-               plane.columns >= Index{2} * block_bytes) {
-      kernel = transpose_short_bytes;
-    } else if (transposes) {
-      kernel = [](Plane each) HWY_ATTR { transpose_bytes(each, each.rows); };
-    }
+  if (plane.destination_column_stride != 1) return scatter;
+  if (step == 1) return copy_byte_runs<false>;
+  if (transposes && plane.columns == 2 && plane.destination_row_stride == 2 &&
+      plane.rows >= block_bytes) {
+    return pair_bytes;
   }
-  for_each_plane<Byte, Byte>(stack, kernel);
+  if (step == 0) return copy_byte_runs<true>;
+  if (transposes && find_interleaved<Byte>(plane) != nullptr) return interleave_bytes;
+  if (step == 2 && plane.columns > spaced_piece) return copy_spaced_bytes<std::uint16_t>;
+  if (step == 4 && plane.columns > spaced_piece) return copy_spaced_bytes<std::uint32_t>;
+  if (!transposes) return scatter;
+  const bool is_short =
+      step == plane.rows && step < block_bytes && plane.columns >= Index{2} * block_bytes;
+  return is_short ? each_byte_plane<transpose_short_bytes> : each_byte_plane<transpose_any_bytes>;
 }
+
+inline void copy_bytes(const Stack& stack) { find_byte_copy(stack.first)(stack); }
 
 }  // namespace ranvier::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -78,20 +78,7 @@ Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
   const Steps steps(problem.options);
   quantizes_rows_ = in_rows && steps.output_quantization().present();
   const auto plan_steps = [&] {
-    const auto add = [&](Pass pass) {
-      if (pass.step.kind == StepKind::activation) {
-        if (pass.step.activation.kind == Activation::none) return;
-        pass.activation = kernels::activation_kernel(isa, pass.step.activation);
-      } else if (pass.step.kind == StepKind::dequantize && !passes_.empty() &&
-                 passes_.back().step.kind == StepKind::quantize && !passes_.back().back.present()) {
-        passes_.back().back = pass.step.quantization;
-        return;
-      } else if (pass.has_operand()) {
-        pass.combine = kernels::combine_kernel(isa, pass.step.kind);
-        if (pass.step.kind != StepKind::accumulate) pass.step.scale = 1;
-      }
-      if (!frame.kernel_finishes || !passes_.empty() || !fuse(pass, shape)) passes_.push_back(pass);
-    };
+    const auto add = [&](const Pass& pass) { append(pass, shape, frame.kernel_finishes); };
     if (frame.bias.type != DataType::none) add({Step::add(), bias_input, frame.bias});
     steps.for_each(steps.first_operand(problem.inputs), [&](const Step& step, int input) {
       if (step.takes_operand()) {
@@ -120,6 +107,22 @@ Finisher::Finisher(const Problem& problem, Isa isa, const Frame& frame)
     plan_steps();
   }
   if (frame.kernel_finishes) ending_ = find_ending(shape);
+}
+
+void Finisher::append(Pass pass, const Dims& shape, bool kernel_finishes) {
+  const StepKind kind = pass.step.kind;
+  if (kind == StepKind::activation) {
+    if (pass.step.activation.kind == Activation::none) return;
+    pass.activation = kernels::activation_kernel(isa_, pass.step.activation);
+  } else if (pass.has_operand()) {
+    pass.combine = kernels::combine_kernel(isa_, kind);
+    if (kind != StepKind::accumulate) pass.step.scale = 1;
+  } else if (kind == StepKind::dequantize && !passes_.empty() &&
+             passes_.back().step.kind == StepKind::quantize && !passes_.back().back.present()) {
+    passes_.back().back = pass.step.quantization;
+    return;
+  }
+  if (!kernel_finishes || !passes_.empty() || !fuse(pass, shape)) passes_.push_back(pass);
 }
 
 std::optional<Finisher::Ending> Finisher::find_ending(const Dims& shape) const {

@@ -117,6 +117,7 @@ class Finisher {
     bool has_operand() const { return input != nothing; }
   };
 
+  void append(Pass pass, const Dims& shape, bool kernel_finishes);
   bool fuse(const Pass& pass, const Dims& shape);
   std::optional<Ending> find_ending(const Dims& shape) const;
   bool lies_as_output(const Layout& operand, const Dims& shape) const;

@@ -83,10 +83,10 @@ class Table final : public Computation {
       if (!is_number && call.input(i) != call.input(0)) return false;
       inputs[i] = is_number ? call.inputs[i] : bytes.data();
     }
-    void* const output = table.data();
+    const std::array<void*, 1> outputs{table.data()};
     Call on_bytes = call;
     on_bytes.inputs = runtime::Pointers<const void>(inputs.data());
-    on_bytes.outputs = runtime::Pointers<void>(&output);
+    on_bytes.outputs = runtime::Pointers<void>(outputs.data());
     std::array<float, table_size> values;  // NOLINT(*-member-init)
     finisher_.finish(on_bytes, {{0}, {table_size}}, {bytes.data(), Layout(input_.type, {1})},
                      values.data(), Layout(DataType::float32, {1}));

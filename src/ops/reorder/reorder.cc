@@ -1,3 +1,5 @@
+#include "ops/reorder/reorder.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -26,13 +28,13 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
 
 class Blocked final : public Computation {
  public:
-  Blocked(const Problem& problem, const runtime::Cpu& cpu)
+  Blocked(const Dims& shape, const Layout& source, const Layout& destination,
+          const runtime::Cpu& cpu)
       : isa_(cpu.isa),
-        source_(problem.inputs[0]),
-        destination_(problem.outputs[0]),
-        grid_(loops::streaming_grid(problem.inputs[0].shape(), source_, destination_,
-                                    cpu.l2_bytes / 4)) {
-    const auto elements = static_cast<double>(problem.inputs[0].element_count());
+        source_(source),
+        destination_(destination),
+        grid_(loops::streaming_grid(shape, source_, destination_, cpu.l2_bytes / 4)) {
+    const auto elements = static_cast<double>(product(shape));
     needs_.cycles = loops::traffic_cycles(
         elements * static_cast<double>(size_of(source_.type) + size_of(destination_.type)));
   }
@@ -92,7 +94,8 @@ class Reference final : public Computation {
 };
 
 Offer plan_blocked(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer<Blocked>(problem, cpu);
+  return offer_copy(problem.inputs[0].shape(), Layout(problem.inputs[0]),
+                    Layout(problem.outputs[0]), cpu);
 }
 
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
@@ -102,6 +105,11 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
 constexpr Candidate candidates[] = {{"blocked", plan_blocked}};
 
 }  // namespace
+
+Offer offer_copy(const Dims& shape, const Layout& source, const Layout& destination,
+                 const runtime::Cpu& cpu) {
+  return offer<Blocked>(shape, source, destination, cpu);
+}
 
 constexpr Family reorder_family{.input_names = input_names,
                                 .in_place = over_first_input,
