@@ -150,16 +150,18 @@ TEST(Bytes, MoveBetweenAnyLayouts) {
 }
 
 const MoreSamples byte_samples([](Random& random, std::vector<Case>& cases) {
-  const Dims shape{2, 67, 61, 63};
+  const Dims shape{2, 67, 91, 93};
   const Array bytes = random.array(TensorDesc::channels_last(DataType::uint8, shape));
   const Array floats = random.array({2, 67, 41, 43});
   const Quantization q{DataType::uint8, 0.03F, 120};
   const Epilogue product{Step::dequantize(q), Step::mul(q), Step::quantize(q)};
-  cases.push_back({Operator::elementwise, ElementwiseOptions{.epilogue = product}, {bytes, bytes}});
+  cases.push_back({Operator::elementwise,
+                   ElementwiseOptions{.epilogue = product},
+                   {bytes, random.array({DataType::uint8, {1}})}});
   cases.push_back({Operator::quantize, QuantizeOptions{}, {floats, Array({67}, {0.02})}});
   cases.push_back({Operator::quantize_dynamic, DynamicQuantizeOptions{}, {floats}});
   cases.push_back({Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 2}, {bytes}});
-  cases.push_back({Operator::interpolate, InterpolateOptions{.scale_factor = {2}}, {bytes}});
+  cases.push_back({Operator::interpolate, InterpolateOptions{.scale_factor = {1, 2}}, {bytes}});
 });
 
 }  // namespace

@@ -85,20 +85,19 @@ class Conversion : public Computation {
     });
   }
 
-  /// Calls `visit(task, box, its input, scratch)` for each box of `grid`, on all threads.
+  /// Calls `visit(box, its input, scratch)` for each box, on all threads.
   template <class Visit>
-  void for_each_box(const Call& call, const loops::Grid& grid, const Visit& visit) const {
-    call.team.for_each(grid.count(), [&](Index task, runtime::Worker& worker) {
-      const Box box = grid.box(task);
-      visit(task, box, input_.read(isa_, call.input(0), box, worker.scratch), worker.scratch);
+  void for_each_box(const Call& call, const Visit& visit) const {
+    call.team.for_each(grid_.count(), [&](Index task, runtime::Worker& worker) {
+      const Box box = grid_.box(task);
+      visit(box, input_.read(isa_, call.input(0), box, worker.scratch), worker.scratch);
     });
   }
 
   void convert_all(const Call& call) const {
-    for_each_box(call, grid_,
-                 [&](Index, const Box& box, const std::byte* from, std::byte* scratch) {
-                   convert(call, box, from, scratch);
-                 });
+    for_each_box(call, [&](const Box& box, const std::byte* from, std::byte* scratch) {
+      convert(call, box, from, scratch);
+    });
   }
 
   const Problem& problem_;
@@ -168,8 +167,6 @@ class ChosenScales final : public Conversion {
             parameters, by_rows),
         parameters_(parameters),
         by_rows_(by_rows) {
-    if (!by_rows) ranges_ = shared_.reserve<kernels::FloatRange>(grid_.count());
-    needs_.shared_bytes = shared_.bytes();
     needs_.cycles *= 1.5;
   }
 
@@ -191,13 +188,12 @@ class ChosenScales final : public Conversion {
  private:
   /// Each box is measured, and converted while it is in cache.
   void convert_rows(const Call& call) const {
-    for_each_box(
-        call, grid_, [&](Index, const Box& box, const std::byte* from, std::byte* scratch) {
-          for_each_plane(box, from, nullptr, [&](const kernels::Plane& plane, Index first) {
-            choose_rows(call, plane, first);
-          });
-          convert(call, box, from, scratch);
-        });
+    for_each_box(call, [&](const Box& box, const std::byte* from, std::byte* scratch) {
+      for_each_plane(box, from, nullptr, [&](const kernels::Plane& plane, Index first) {
+        choose_rows(call, plane, first);
+      });
+      convert(call, box, from, scratch);
+    });
   }
 
   void choose_rows(const Call& call, const kernels::Plane& plane, Index first) const {
@@ -210,13 +206,17 @@ class ChosenScales final : public Conversion {
   }
 
   kernels::FloatRange whole_range(const Call& call) const {
-    const std::span ranges(ranges_.in(call.shared), static_cast<std::size_t>(grid_.count()));
-    for_each_box(call, grid_, [&](Index task, const Box& box, const std::byte* from, std::byte*) {
-      kernels::FloatRange range;
-      for_each_plane(box, from, nullptr, [&](const kernels::Plane& plane, Index) {
-        range.include(kernels_.range(plane));
-      });
-      ranges[task] = range;
+    std::array<kernels::FloatRange, 64> ranges{};
+    const Index parts = std::min(grid_.count(), std::ssize(ranges));
+    call.team.for_each(parts, [&](Index part, runtime::Worker& worker) {
+      const loops::Range boxes = loops::even_part(grid_.count(), parts, part);
+      for (Index each = boxes.first; each < boxes.end(); ++each) {
+        const Box box = grid_.box(each);
+        for_each_plane(box, input_.read(isa_, call.input(0), box, worker.scratch), nullptr,
+                       [&](const kernels::Plane& plane, Index) {
+                         ranges[part].include(kernels_.range(plane));
+                       });
+      }
     });
     kernels::FloatRange whole;
     for (const kernels::FloatRange& range : ranges) whole.include(range);
@@ -237,7 +237,6 @@ class ChosenScales final : public Conversion {
 
   Layout parameters_;
   bool by_rows_;
-  runtime::Slot<kernels::FloatRange> ranges_;
 };
 
 }  // namespace
