@@ -98,8 +98,8 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
         Problem problem = plan.problem();
         const TensorDesc input = problem.inputs[0];
         Dims shape = input.shape();
-        const bool is_product =
-            given.op >= Operator::matmul && given.op <= Operator::weight_only_linear;
+        const bool is_product = std::holds_alternative<MatmulOptions>(given.options) ||
+                                given.op == Operator::weight_only_linear;
         if (is_product) {
           shape[shape.size() - 2] = size;
         } else {
@@ -109,7 +109,7 @@ TEST(Memory, ScratchDoesNotGrowWithTheBatchOrTheImage) {
         const bool channels_last = !is_product && input.stride(1) == 1;
         problem.inputs[0] = channels_last ? TensorDesc::channels_last(input.type(), shape)
                                           : TensorDesc(input.type(), shape);
-        if (given.has_weights() && problem.inputs.size() > 3) problem.inputs[3] = {float32, {1}};
+        if (given.has_weights() && problem.inputs.size() == 4) problem.inputs[3] = {float32, {1}};
         problem.outputs = {};
         return Plan(problem, plan.candidate()).scratch_bytes(1);
       };
@@ -124,7 +124,7 @@ TEST(Overlap, AResidualMayBeTheOutput) {
   const SavedSettings saved;
   set_num_threads(3);
   for (Case given : some_of(samples())) {
-    if (!given.has_weights() || given.inputs.size() < 4) continue;
+    if (!given.has_weights() || given.inputs.size() != 4) continue;
     given.output = given.inputs[3];
     given.inputs.push_back(given.output);
     // The second operand is read after the first step has its result.

@@ -19,8 +19,6 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 /// An int32, or four bytes, in each lane.
 using Quads = hn::Vec<Sums>;
 
-inline constexpr bool masks_bytes = HWY_ARCH_X86 && vector_registers == 32;
-
 template <class D>
 HWY_NOINLINE hn::Vec<D> load_some_bytes(D d, const std::uint8_t* from, Index count) {
   return load_lanes(d, from, count);
@@ -48,6 +46,13 @@ struct WidenedProducts {
                        part == 0 ? hn::And(pairs, hn::Set(d, 0xFF)) : hn::ShiftRight<8>(pairs));
   }
   static HWY_INLINE Quads signed_part(Quads bytes, int part) {
+    if (HWY_TARGET == HWY_AVX2 && part == 0) {
+      // A product with (1, 0) takes one instruction, where shifts take two.
+      const auto even = hn::BitCast(Bytes(), hn::Set(Pairs(), 1));
+      return hn::BitCast(
+          Sums(), hn::SatWidenMulPairwiseAdd(Pairs(), even,
+                                             hn::BitCast(hn::RebindToSigned<Bytes>(), bytes)));
+    }
     const auto pairs = hn::BitCast(Pairs(), bytes);
     return hn::BitCast(Sums(), hn::ShiftRight<8>(part == 0 ? hn::ShiftLeft<8>(pairs) : pairs));
   }

@@ -19,6 +19,8 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 using Sums = hn::RebindToSigned<Floats>;
 using Bytes = hn::Repartition<std::uint8_t, Floats>;
 
+inline constexpr bool masks_bytes = HWY_ARCH_X86 && vector_registers == 32;
+
 /// Adding this rounds a small float, and leaves the integer in its low bits.
 inline constexpr float rounding_addend = 0x1.8p23F;
 
@@ -82,15 +84,14 @@ HWY_INLINE void store_levels(const std::array<hn::Vec<Sums>, Vectors>& levels,
                        hn::OrderedTruncate2To(d, hn::OrderedTruncate2To(halves, word(0), word(1)),
                                               hn::OrderedTruncate2To(halves, word(2), word(3))));
   }
-  Index stored = whole;
-  if constexpr (std::is_same_v<Count, Index>) stored = count;
-  constexpr bool has_masks = HWY_ARCH_X86 && vector_registers == 32;
-  if (Vectors != 3 && (has_masks ? std::is_same_v<Count, Whole> : stored == whole)) {
+  if constexpr (std::is_same_v<Count, Whole> && Vectors == 3) {
+    store_lanes(narrowed, d, to, Index{whole});
+  } else if constexpr (masks_bytes || std::is_same_v<Count, Whole>) {
+    store_lanes(narrowed, d, to, count);
+  } else if (Vectors != 3 && count == Index{whole}) {
     hn::StoreU(narrowed, d, to);
-  } else if constexpr (has_masks) {
-    store_lanes(narrowed, d, to, stored);
   } else {
-    store_some(narrowed, to, stored);
+    store_some(narrowed, to, count);
   }
 }
 

@@ -1,55 +1,39 @@
-// The tile for 8-bit integers: four bytes of A, broadcast, times four of each column of B.
+// x86's tile for 8-bit integers: four bytes of A, broadcast, times four of each column of B.
 
-#define RANVIER_SKIPPED_TARGETS HWY_SVE  // Its ending keeps arrays of vectors.
+#ifdef __x86_64__
+
 #include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/tile_bytes.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/byte_products-inl.h"
 #include "kernels/tile_bytes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-/// For CPUs with no dot product of bytes. x86's product of byte pairs saturates, so the even and
-/// the odd bytes are widened, and multiplied as 16-bit pairs. Both halves of B stay in registers.
-struct WidenedBytes : ByteShape {
-  static constexpr int max_rows(int vectors) { return vectors == 1 ? 6 : 4; }
-
+template <class Products>
+struct ByteStep : ByteShape {
   static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
                                  Whole /*count*/, Vector sum) {
-    const hn::Repartition<std::int16_t, Floats> d;
-    const hn::RebindToUnsigned<decltype(d)> halves;
-    const auto a = hn::BitCast(halves, broadcast_word(place.a + place.at));
-    const auto b = hn::BitCast(d, load_b(place, vector));
-    const auto even =
-        hn::WidenMulPairwiseAdd(Sums(), hn::BitCast(d, hn::And(a, hn::Set(halves, 0xFF))),
-                                hn::ShiftRight<8>(hn::ShiftLeft<8>(b)));
-    const auto odd =
-        hn::WidenMulPairwiseAdd(Sums(), hn::BitCast(d, hn::ShiftRight<8>(a)), hn::ShiftRight<8>(b));
-    return hn::BitCast(Floats(), hn::Add(hn::BitCast(Sums(), sum), hn::Add(even, odd)));
+    const Quads a = hn::BitCast(Sums(), broadcast_word(place.a + place.at));
+    const Quads b = hn::BitCast(Sums(), load_b(place, vector));
+    return hn::BitCast(Floats(), add_products<Products>(hn::BitCast(Sums(), sum), a, b));
   }
 };
 
+/// Both halves of B stay in registers.
+struct WidenedBytes : ByteStep<WidenedProducts> {
+  static constexpr int max_rows(int vectors) { return vectors == 1 ? 6 : 4; }
+};
+
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-/// Highway has no target for AVX-VNNI, and none for AVX-512 with only this more.
-struct VnniBytes : ByteShape {
+struct VnniBytes : ByteStep<VnniProducts> {
   static constexpr int max_rows(int vectors) {
     return vectors == 1 ? 10 : BroadcastShape::max_rows(vectors);
-  }
-
-  static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
-                                 Whole /*count*/, Vector sum) {
-    const Vector a = broadcast_word(place.a + place.at);
-    const Vector b = load_b(place, vector);
-#if HWY_TARGET == HWY_AVX2
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#else
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-#endif
-    return sum;
   }
 
   /// Its products are so quick that a trip through memory would show beside a shallow sum.
@@ -106,4 +90,6 @@ namespace ranvier::kernels {
 Tile byte_tile(Isa isa) { return RANVIER_CHOOSE(isa, find_byte_tile)(isa); }
 
 }  // namespace ranvier::kernels
+#endif
+
 #endif
