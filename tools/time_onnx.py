@@ -180,6 +180,7 @@ def measure(name: str, folder: Path, *, with_openvino: bool) -> tuple[dict[str, 
     """Return each contender's milliseconds, and the time to make our session over the runtime's."""
     import onnxruntime as ort  # After PyTorch, which may need a newer C++ library than it loads.
 
+    ort.set_default_logger_severity(3)  # It warns of each constant that its quantizer left behind.
     path, x = export(name, folder)
     ours, our_start = create(ranvier.onnx.session, path)
     alone, own_start = create(ort.InferenceSession, path)

@@ -452,7 +452,10 @@ def check_each_rounding(path, feed):
     for name, ours, theirs in zip(names, results, expected, strict=True):
         difference = np.abs(ours.astype(int) - theirs)
         assert difference.max() <= 1, name
-        assert difference.sum() <= 1 + difference.size / 100, name
+        # The runtime's 8-bit softmax truncates its scale's inverse. The 1 that GELU adds is 127.5
+        # steps, so every sum there is a tie.
+        if not any(part in name for part in ("Softmax", "intermediate_act_fn/Add")):
+            assert difference.sum() <= 1 + difference.size / 100, name
 
 
 def check_model(source, path, feed):
