@@ -30,9 +30,11 @@ class Script {
 
   int call(Operator op, const Options& options, const std::vector<int>& inputs) {
     std::vector<ConstView> views;
+    views.reserve(inputs.size());
     for (const int each : inputs) views.push_back(tensors_[each]);
     return record(run(op, options, views)[0], [=](GraphBuilder& builder, auto, auto& values) {
       std::vector<Value> operands;
+      operands.reserve(inputs.size());
       for (const int each : inputs) operands.push_back(values[each]);
       return builder.call(op, options, operands);
     });
@@ -68,6 +70,7 @@ class Script {
   Names check() const {
     const Graph graph([&](GraphBuilder& builder, std::span<const Value> inputs) {
       std::vector<Value> values;
+      values.reserve(makers_.size());
       for (const Make& make : makers_) values.push_back(make(builder, inputs, values));
       return std::vector{values.back()};
     });
@@ -88,7 +91,8 @@ class Script {
     // A value that is all but a tie may round the other way.
     EXPECT_TRUE(are_close(ours, theirs, [&](std::size_t) { return rounds ? 2 : bound; }));
     std::size_t moved = 0;
-    for (std::size_t i = 0; i < ours.size(); ++i) moved += std::abs(ours[i] - theirs[i]) > bound;
+    for (std::size_t i = 0; i < ours.size(); ++i)
+      moved += std::abs(ours[i] - theirs[i]) > bound ? 1 : 0;
     EXPECT_LE(moved, ours.size() / 200);
     return names;
   }

@@ -175,9 +175,9 @@ def test_onnx_float_zero_points_flat_scales_and_a_bias():
     onnx_support.check(*one_node(["w", "s", "z", "", "b"], constants))
 
 
-def test_onnx_nodes_that_ranvier_lacks_leave_the_model_to_the_runtime():
+def test_onnx_nodes_that_ranvier_lacks_are_left_to_the_runtime():
     (weight, scales, _), _ = quantized(64, 4, 32, None)
-    left = ["com.microsoft.MatMulNBits", "MatMul"]
+    left = ["com.microsoft.MatMulNBits"]
     constants = {"w": weight.view(COLUMNS, 2, 16), "s": scales}
     groups = {"g": torch.arange(64, dtype=torch.int32) % 2}
     onnx_support.check(*one_node(["w", "s", "", "g"], constants | groups), left=left)

@@ -36,6 +36,18 @@ bool can_give(const Node& node, DataType type) {
   return node.type == type || (!node.rounds && dispatch::family_of(node.op).converts_output);
 }
 
+/// Whether `id` can also do the work of `reader`, as steps.
+bool can_take_in(const Model& model, Id id, const Node& reader) {
+  const Node& node = model[id];
+  const Steps steps(reader.options);
+  // What is fixed is computed once, so it must not take in work that is not.
+  if (!takes_steps(model, id, steps.size() + 1) || node.shape != reader.shape ||
+      node.fixed != reader.fixed || !can_give(node, reader.type) ||
+      (reader.fixed && node.type != reader.type))
+    return false;
+  return !steps.quantized() || (dispatch::family_of(node.op).quantized_steps && !node.rounds);
+}
+
 /// What a fusion works out for itself is float32, so that it adds no rounding.
 Id in_float32(Model& model, Operator op, Id a, Id b) {
   return model.call(op, MapOptions{},
@@ -183,6 +195,7 @@ void append_steps_of(Model& model, Node& node, const Node& reader) {
 
 /// Has a step after `id` read the integers that its operand is dequantized from.
 void read_as_bytes(Model& model, Id id, Step& step, Id& operand) {
+  if (!dispatch::family_of(model[id].op).quantized_steps) return;
   // One that is fixed or that broadcasts is better dequantized once, but for 8-bit arithmetic.
   const Node& node = model[operand];
   const bool arithmetic = bare_dequantizing(model, id).has_value();
@@ -295,15 +308,8 @@ void absorb_batch_norm(Model& model, Id id) {
 void absorb_step(Model& model, Id id) {
   const Node& node = model[id];
   const auto absorb = [&](Id input, std::optional<Step> step, Id operand) {
-    const int count = Steps(node.options).size() + 1;
-    // What is fixed is computed once, so it must not take in work that is not.
-    if (!takes_steps(model, input, count) || model[input].shape != node.shape ||
-        model[input].fixed != node.fixed || !can_give(model[input], node.type) ||
-        (node.fixed && model[input].type != node.type))
-      return false;
-    const bool takes_bytes = dispatch::family_of(model[input].op).quantized_steps;
-    if (Steps(node.options).quantized() && (!takes_bytes || model[input].rounds)) return false;
-    if (step && takes_bytes && operand != absent) read_as_bytes(model, input, *step, operand);
+    if (!can_take_in(model, input, node)) return false;
+    if (step && operand != absent) read_as_bytes(model, input, *step, operand);
     Node fused = model[input];
     fused.type = node.type;
     if (step) append(model, fused, *step, operand);

@@ -10,8 +10,8 @@ namespace ranvier::onnx {
 
 Value dequantized(Emitter& e, int first, Index axis) {
   Value values = e.input(first);
-  Value scale = e.input(first + 1);
-  Value zero_point = e.input(first + 2);
+  const Value scale = e.input(first + 1);
+  const Value zero_point = e.input(first + 2);
   const auto is_flat = [&](Value each) {
     return !is_given(each) || e.rank(each) == 1 || product(e.shape(each)) == 1;
   };
