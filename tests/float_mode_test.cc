@@ -51,8 +51,9 @@ void expect_mode_is_taken(const femode_t& mode, const Case& given, const Plan& p
   const auto before = observed_mode();
   const Array expected = given.run(plan, {.pool = &one});
   // The bfloat16 product has one mode, and rounding to that type hides the few other sums' last
-  // bits.
-  if (standard.desc().type() != DataType::bfloat16) {
+  // bits. Integers may be exact in every mode.
+  if (const DataType type = standard.desc().type();
+      type == DataType::float32 || type == DataType::float16) {
     EXPECT_FALSE(have_same_bits(standard, expected));
   }
   EXPECT_TRUE(have_same_bits(given.run(plan, {.pool = &others}), expected));

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "dispatch/catalog.h"
 #include "support/samples.h"
 
 namespace ranvier::test::weight_only_test {
@@ -190,10 +191,11 @@ TEST(WeightOnly, ALayerKeepsItsOwnCopy) {
   EXPECT_EQ(layer.bytes(), 20 * (32 + 2 * 4 + 1));
 }
 
-TEST(EightBitTypes, OnlyCastsAndIntegerWeightsTakeThem) {
+TEST(EightBitTypes, OperatorsWithoutKernelsForThemRefuse) {
   for (std::size_t each = 0; each < std::size(Names<Operator>::values); ++each) {
     const auto op = static_cast<Operator>(each);
-    if (op == Operator::cast || op == Operator::reorder) continue;
+    // The others have their own tests.
+    if (dispatch::family_of(op).takes_8_bits && op != Operator::weight_only_linear) continue;
     const Signature form = signature(op);
     for (std::size_t position = 0; position < form.inputs.size(); ++position) {
       if (op == Operator::weight_only_linear && position > 0) break;
