@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(ranvier VERSION 0.3.0 LANGUAGES CXX DESCRIPTION "Neural-network primitives")
+project(ranvier VERSION 0.4.0 LANGUAGES CXX DESCRIPTION "Neural-network primitives")
 
 option(BUILD_SHARED_LIBS "Build a shared library" ON)
 option(RANVIER_BUILD_TESTS "Build the C++ tests" OFF)

@@ -11,6 +11,7 @@
 
 #include "ranvier/names.h"
 #include "ranvier/options/axes.h"
+#include "ranvier/options/backward.h"
 #include "ranvier/options/elementwise.h"
 #include "ranvier/options/images.h"
 #include "ranvier/options/movement.h"
@@ -143,7 +144,36 @@
   /* input, hx, cx (absent but for lstm), params... -> output, h_n, c_n for lstm */       \
   X(rnn, RecurrentOptions, recurrent)                                                     \
   X(gru, RecurrentOptions, recurrent)                                                     \
-  X(lstm, RecurrentOptions, recurrent)
+  X(lstm, RecurrentOptions, recurrent)                                                    \
+  /* grad_output, input -> grad_weight, and grad_bias if asked for */                     \
+  X(conv_backward_weights, ConvBackwardOptions, conv_backward)                            \
+  /* grad_output, indices -> grad_input */                                                \
+  X(max_pool_backward, PoolBackwardOptions, pool_backward)                                \
+  X(adaptive_max_pool_backward, AdaptivePoolBackwardOptions, pool_backward)               \
+  /* grad_output -> grad_input */                                                         \
+  X(avg_pool_backward, PoolBackwardOptions, average_backward)                             \
+  X(adaptive_avg_pool_backward, AdaptivePoolBackwardOptions, average_backward)            \
+  X(interpolate_backward, InterpolateBackwardOptions, interpolate_backward)               \
+  /* grad_output, input -> grad_input */                                                  \
+  X(activation_backward, ActivationBackwardOptions, activation_backward)                  \
+  X(local_response_norm_backward, LocalResponseNormOptions, response_backward)            \
+  /* grad_output, output -> grad_input */                                                 \
+  X(softmax_backward, SoftmaxOptions, softmax_backward)                                   \
+  X(log_softmax_backward, SoftmaxOptions, softmax_backward)                               \
+  /* grad_output, input, weight -> grad_input, grad_weight, and for a norm grad_bias */   \
+  X(prelu_backward, MapOptions, prelu_backward)                                           \
+  X(group_norm_backward, GroupNormBackwardOptions, group_norm_backward)                   \
+  /* grad_output, input, weight, mean, variance, bias, output -> see the options */       \
+  X(batch_norm_backward, BatchNormBackwardOptions, batch_norm_backward)                   \
+  X(instance_norm_backward, BatchNormBackwardOptions, batch_norm_backward)                \
+  /* grad_output, input (the indices) -> grad_weight */                                   \
+  X(embedding_backward, EmbeddingBackwardOptions, embedding_backward)                     \
+  /* grad_output, query, key, value, attn_mask -> grad_query, grad_key, grad_value */     \
+  X(scaled_dot_product_attention_backward, AttentionOptions, attention_backward)          \
+  /* grad_output, grad_h_n, grad_c_n, input, hx, cx, params... -> their gradients */      \
+  X(rnn_backward, RecurrentOptions, recurrent_backward)                                   \
+  X(gru_backward, RecurrentOptions, recurrent_backward)                                   \
+  X(lstm_backward, RecurrentOptions, recurrent_backward)
 // clang-format on
 
 namespace ranvier {
@@ -155,7 +185,9 @@ using Options =
                  RollOptions, ScaledSumOptions, ReduceOptions, LayerNormOptions, GroupNormOptions,
                  BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, IndexOptions,
                  AttentionOptions, RecurrentOptions, NormBackwardOptions, WeightOnlyOptions,
-                 QuantizeOptions, DynamicQuantizeOptions>;
+                 QuantizeOptions, DynamicQuantizeOptions, ConvBackwardOptions, PoolBackwardOptions,
+                 AdaptivePoolBackwardOptions, InterpolateBackwardOptions, ActivationBackwardOptions,
+                 BatchNormBackwardOptions, GroupNormBackwardOptions, EmbeddingBackwardOptions>;
 
 #define RANVIER_ENUMERATOR(name, options, family) name,
 enum class Operator : std::uint8_t { RANVIER_OPERATORS(RANVIER_ENUMERATOR) };

@@ -11,10 +11,13 @@ void Field::find(auto& parent, std::string_view path, const Options& root) {
   parent.fields(parent, [&]<class T>(std::string_view name, T& field) {
     if (name != path.substr(0, dot)) return;
     if (dot == std::string_view::npos) {
-      offset_ = reinterpret_cast<std::byte*>(&field) - reinterpret_cast<const std::byte*>(&root);
-      assign_ = [](void* place, nb::handle value, std::string_view argument) {
-        assign(*static_cast<T*>(place), value, argument);
-      };
+      // A forward operator's options within a backward one's are set field by field.
+      if constexpr (requires { assign(field, nb::handle(), name); }) {
+        offset_ = reinterpret_cast<std::byte*>(&field) - reinterpret_cast<const std::byte*>(&root);
+        assign_ = [](void* place, nb::handle value, std::string_view argument) {
+          assign(*static_cast<T*>(place), value, argument);
+        };
+      }
     } else if constexpr (requires { T::fields(field, [](std::string_view, auto&) {}); }) {
       find(field, path.substr(dot + 1), root);
     }

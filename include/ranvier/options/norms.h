@@ -70,15 +70,19 @@ struct BatchNormOptions {
   bool return_sum = false;  ///< Adds an output: input + skip.
   Epilogue epilogue{};
   ActivationFn activation{};
+  /// In training, adds two last outputs for the backward pass: the float32 mean and biased
+  /// variance.
+  bool return_statistics = false;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [training, momentum, eps, return_sum, epilogue, activation] = self;
+    auto& [training, momentum, eps, return_sum, epilogue, activation, return_statistics] = self;
     visit("training", training);
     visit("momentum", momentum);
     visit("eps", eps);
     visit("return_sum", return_sum);
     visit("epilogue", epilogue);
     visit("activation", activation);
+    visit("return_statistics", return_statistics);
   }
 };
 
