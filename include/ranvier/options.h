@@ -145,6 +145,8 @@
   X(rnn, RecurrentOptions, recurrent)                                                     \
   X(gru, RecurrentOptions, recurrent)                                                     \
   X(lstm, RecurrentOptions, recurrent)                                                    \
+  /* grad_output, weight -> grad_input */                                                 \
+  X(conv_backward_data, ConvBackwardOptions, conv_backward_data)                          \
   /* grad_output, input -> grad_weight, and grad_bias if asked for */                     \
   X(conv_backward_weights, ConvBackwardOptions, conv_backward)                            \
   /* grad_output, indices -> grad_input */                                                \

@@ -38,6 +38,10 @@ concept Rounds = Step::rounds;
 template <class Step>
 concept EndsItself = Step::ends_itself;
 
+/// A policy may step through A by `TileArguments::a_stride`.
+template <class Step>
+concept Strided = Step::strided;
+
 /// Whether the sums are so short that their stores take a good part of the time.
 inline bool is_shallow(const TileArguments& arguments) { return arguments.steps < 64; }
 
@@ -208,13 +212,14 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
     fetch_outputs<Step, Vectors>(arguments, row, indices);
   }
   const Index b_stride = arguments.b_stride;
+  const Index a_stride = Strided<Step> ? arguments.a_stride : Step::words * step_bytes;
   const LaneGroups groups = arguments.groups;
 
   const Segment* const end = arguments.segments + arguments.segment_count;
   for (const Segment* segment = arguments.segments; segment != end; ++segment) {
     const std::byte* b = arguments.b + segment->b_offset;
     const Index first = segment->a_offset;
-    const Index stop = first + Step::steps(*segment) * Step::words * step_bytes;
+    const Index stop = first + Step::steps(*segment) * a_stride;
     Index at = first;
     if constexpr (TakesBlocks<Step> && std::is_same_v<Count, Whole>) {
       constexpr Index block_bytes = Step::block_steps * step_bytes;
@@ -234,7 +239,7 @@ HWY_INLINE void run_tile(const TileArguments& arguments, Index row, Prefetcher p
       if constexpr (Step::lanewise) {
         at += step_bytes;
       } else {
-        advance(at, Step::words * step_bytes);
+        advance(at, a_stride);
       }
     } while (at != stop);
   }

@@ -60,6 +60,7 @@ struct TileArguments {
   RoundedOutput rounded{};
   /// For a tile of bytes: what becomes of its int32 sums.
   const IntegerEnding* integers = nullptr;
+  Index a_stride = 0;  ///< For `strided_tile`: bytes from one step of A to the next.
 };
 
 /// A kernel whose code is generated for each shape of call. Running may not generate any, so a plan
@@ -107,6 +108,10 @@ Tile broadcast_tile(Isa isa, DataType type);
 /// share their inputs. Otherwise it is the inputs, and the outputs, of each group, and the columns
 /// must be whole vectors. There is none for a width that is odd or does not divide a vector.
 std::optional<Tile> bfloat16_tile(Isa isa, Index group_width);
+
+/// The float32 tile for an A whose steps are `a_stride` apart, as in a transposed matrix. B must be
+/// padded.
+Tile strided_tile(Isa isa);
 
 /// The tile for int8 weights, whose sums are exact. Its `type` says which sign A must have.
 Tile byte_tile(Isa isa);

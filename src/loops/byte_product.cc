@@ -20,7 +20,7 @@ constexpr Index max_byte_columns = 64;
 void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments,
                      IntegerEnding& ending) {
   join_runs(depth, step_bytes, arguments.b_stride);
-  Chains chains(tile, depth, arguments.b_stride);
+  Chains chains(tile, depth, arguments);
   const std::uintptr_t next_panel = arguments.next_b;
   arguments.integers = &ending;
   ending.continues = false;
@@ -124,7 +124,7 @@ void multiply_bytes(const Tile& tile, const Depth& depth, const TileArguments& w
       ending.weight_zeros != nullptr || ending.row_zeros != nullptr || ending.row_scales != nullptr;
   const bool in_registers = tile.rounds_to != DataType::none && ending.bytes != nullptr &&
                             !ending.steps.continues && !has_row_terms;
-  if (in_registers && Chains(tile, depth, whole.b_stride).single()) {
+  if (in_registers && Chains(tile, depth, whole).single()) {
     sum_byte_chains(tile, depth, whole, ending);
   } else {
     end_in_batches(tile, depth, whole, ending);

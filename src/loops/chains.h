@@ -8,6 +8,10 @@
 
 namespace ranvier::loops {
 
+inline Index a_stride_of(const kernels::Tile& tile, const kernels::TileArguments& arguments) {
+  return arguments.a_stride != 0 ? arguments.a_stride : tile.words * kernels::step_bytes;
+}
+
 /// Joins loops whose runs continue each other in both A and B.
 inline void join_runs(Depth& depth, Index a_stride, Index b_stride) {
   for (auto loop = depth.loops.rbegin(); loop != depth.loops.rend(); ++loop) {
@@ -23,10 +27,11 @@ inline void join_runs(Depth& depth, Index a_stride, Index b_stride) {
 /// runs or a piece of one run, so that its segments are alike and few lengths occur.
 class Chains {  // NOLINT(*-member-init): the segments are written before they are read.
  public:
-  Chains(const kernels::Tile& tile, const Depth& depth, Index b_stride)  // NOLINT(*-member-init)
+  Chains(const kernels::Tile& tile, const Depth& depth,
+         const kernels::TileArguments& arguments)  // NOLINT(*-member-init)
       : depth_(depth),
-        a_stride_(tile.words * kernels::step_bytes),
-        b_stride_(b_stride),
+        a_stride_(a_stride_of(tile, arguments)),
+        b_stride_(arguments.b_stride),
         left_(depth.steps()) {
     // Integer sums are exact, so only the room for segments limits them.
     if (tile.multiplies_bytes()) chain_steps_ = (max_chain_steps - 1) * depth.run_steps;

@@ -10,7 +10,6 @@
 namespace ranvier::loops {
 namespace {
 
-using kernels::step_bytes;
 using kernels::Tile;
 using kernels::TileArguments;
 
@@ -70,7 +69,7 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
     part.rounded = {};
     const Index count = rows.count * columns;
     std::fill_n(totals.begin(), count, 0.0);
-    for (Chains chains(tile, depth, whole.b_stride); !chains.done();) {
+    for (Chains chains(tile, depth, whole); !chains.done();) {
       sum_chains(tile, chains, part);
       if (whole.rehearsal) continue;
       for (Index i = 0; i < count; ++i) totals[i] += batch[i];
@@ -98,8 +97,8 @@ void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
   if (tile.multiplies_bytes()) return multiply_bytes(tile, depth, arguments);
   // Joined runs make the rows of A overlap, which generated kernels do not allow.
   if (!tile.lanewise && tile.generated == nullptr)
-    join_runs(depth, tile.words * step_bytes, arguments.b_stride);
-  Chains chains(tile, depth, arguments.b_stride);
+    join_runs(depth, a_stride_of(tile, arguments), arguments.b_stride);
+  Chains chains(tile, depth, arguments);
   if (chains.too_many_for_float()) {
     sum_in_float64(tile, depth, arguments);
   } else {

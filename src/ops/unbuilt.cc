@@ -18,6 +18,7 @@ constexpr Family unbuilt{
 [[gnu::weak]] extern const Family attention_backward_family = unbuilt;
 [[gnu::weak]] extern const Family average_backward_family = unbuilt;
 [[gnu::weak]] extern const Family batch_norm_backward_family = unbuilt;
+[[gnu::weak]] extern const Family conv_backward_data_family = unbuilt;
 [[gnu::weak]] extern const Family conv_backward_family = unbuilt;
 [[gnu::weak]] extern const Family embedding_backward_family = unbuilt;
 [[gnu::weak]] extern const Family group_norm_backward_family = unbuilt;

@@ -29,21 +29,23 @@ using PoolBackwardOptions = BackwardOf<PoolOptions>;
 using AdaptivePoolBackwardOptions = BackwardOf<AdaptivePoolOptions>;
 using InterpolateBackwardOptions = BackwardOf<InterpolateOptions>;
 
-/// For the gradients of a convolution's weights and bias. The other fields are the forward ones.
+/// For the gradients of a convolution, whose own options the middle fields are.
 struct ConvBackwardOptions {
-  PerAxis kernel_size{};  ///< One for each spatial axis.
+  PerAxis kernel_size{};  ///< For the weights' gradient: one for each spatial axis.
+  PerAxis input_size{};   ///< For the input's: the same.
   PerAxis stride = 1;
   Padding padding{};
   PerAxis dilation = 1;
   std::int64_t groups = 1;
   bool transposed = false;
-  bool bias_gradient = false;  ///< Adds an output.
+  bool bias_gradient = false;  ///< Adds an output to the weights' gradient.
   Algorithm algorithm = Algorithm::automatic;
 
   static void fields(auto& self, auto&& visit) {
-    auto& [kernel_size, stride, padding, dilation, groups, transposed, bias_gradient, algorithm] =
-        self;
+    auto& [kernel_size, input_size, stride, padding, dilation, groups, transposed, bias_gradient,
+           algorithm] = self;
     visit("kernel_size", kernel_size);
+    visit("input_size", input_size);
     visit("stride", stride);
     visit("padding", padding);
     visit("dilation", dilation);
