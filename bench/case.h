@@ -36,6 +36,9 @@ enum class Call : std::uint8_t {
   unchecked,  ///< `Plan::run_unchecked`, on raw operands.
 };
 
+/// benchdnn's `--dir`: the layer's result, or one of its gradients.
+enum class Pass : std::uint8_t { forward, data, weights, weights_and_bias };
+
 inline constexpr std::size_t weights_input = 1;
 inline constexpr std::size_t bias_input = 2;
 // A product of integers has four more. Each zero point follows its scale.
@@ -56,6 +59,7 @@ struct Range {
 struct Case {
   const Kind* kind = nullptr;
   Problem problem;
+  Pass pass = Pass::forward;
   Call call = Call::plan;
   Precision precision = Precision::full;
   Window window;

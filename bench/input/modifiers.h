@@ -15,7 +15,7 @@ struct Kind;
 /// The options that shape a problem, as they were written. An empty one was not given.
 struct Modifiers {
   const Kind* kind = nullptr;
-  std::string alg, alpha, beta, mb;
+  std::string dir, alg, alpha, beta, mb;
   std::string dt, sdt, ddt, bia_dt;
   std::string stag, wtag, dtag;
   std::string post_ops, attr_scales, zero_points, fpmath, weights;

@@ -134,7 +134,8 @@ Case parse_case(std::string_view token, const Modifiers& modifiers) {
   const Kind& kind = kind_of(descriptor, modifiers);
   const std::string options = options_text(kind, modifiers);
   Case c = kind.parse(descriptor, modifiers);
-  c.kind = &kind;
+  if (c.kind == nullptr) c.kind = &kind;
+  if (c.pass != Pass::forward) c.shape += concat(" ", modifiers.dir);
   c.text = options + descriptor;
   if (name_start != std::string_view::npos) parse_name(token.substr(name_start + 1), c);
   return c;

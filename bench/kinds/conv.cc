@@ -1,30 +1,11 @@
-#include "kinds/kind.h"
-#include "kinds/window.h"
+#include "kinds/convolutions.h"
 #include "text.h"
 
 namespace ranvier::bench {
 namespace {
 
 Case parse_conv(std::string_view text, const Modifiers& modifiers) {
-  const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::convolution);
-  const auto& [groups, batch, inputs, outputs, window] = descriptor;
-
-  const ProductTypes types = parse_product_types(modifiers.dt);
-  Case c = window_case(descriptor, modifiers,
-                       has_8_bits(types.source) ? Operator::quantized_conv1d : Operator::conv1d);
-  const Dims weights = per_axis(window, &Axis::kernel, {outputs, inputs / groups});
-  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
-  c.depth = c.problem.inputs[weights_input].element_count() / outputs;
-  finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
-
-  auto options = window_options<ConvOptions>(window);
-  options.groups = groups;
-  options.epilogue = c.epilogue;
-  options.precision = c.precision;
-  options.algorithm = parse_conv_algorithm(modifiers.alg);
-  c.problem.options = options;
-  c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
-  return c;
+  return parse_convolution(text, modifiers, WindowKind::convolution);
 }
 
 Expected expect_conv(const Case& c, const Data& data, const Dims& index) {
@@ -97,11 +78,32 @@ std::string draw_conv(Random& random, Modifiers& /*modifiers*/) {
 
 }  // namespace
 
+Case conv_case(const WindowDescriptor& descriptor, const Modifiers& modifiers) {
+  const auto& [groups, batch, inputs, outputs, window] = descriptor;
+
+  const ProductTypes types = parse_product_types(modifiers.dt);
+  Case c = window_case(descriptor, modifiers,
+                       has_8_bits(types.source) ? Operator::quantized_conv1d : Operator::conv1d);
+  const Dims weights = per_axis(window, &Axis::kernel, {outputs, inputs / groups});
+  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
+  c.depth = c.problem.inputs[weights_input].element_count() / outputs;
+  finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
+
+  auto options = window_options<ConvOptions>(window);
+  options.groups = groups;
+  options.epilogue = c.epilogue;
+  options.precision = c.precision;
+  options.algorithm = parse_conv_algorithm(modifiers.alg);
+  c.problem.options = options;
+  c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
+  return c;
+}
+
 const Kind conv_kind{
     .name = "conv",
     .help = "Convolutions, such as mb1ic64ih56oc64kh3ph1",
     .modifiers =
-        "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
+        "dir alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
         "attr-fpmath weights",
     .parse = parse_conv,
     .expect = expect_conv,

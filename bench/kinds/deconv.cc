@@ -1,7 +1,6 @@
 #include <optional>
 
-#include "kinds/kind.h"
-#include "kinds/window.h"
+#include "kinds/convolutions.h"
 #include "text.h"
 
 namespace ranvier::bench {
@@ -23,27 +22,7 @@ ConvTransposeOptions transposed_options(Window window) {
 }
 
 Case parse_deconv(std::string_view text, const Modifiers& modifiers) {
-  const WindowDescriptor descriptor = parse_window(text, modifiers, WindowKind::transposed);
-  const auto& [groups, batch, inputs, outputs, window] = descriptor;
-
-  const ProductTypes types = parse_product_types(modifiers.dt);
-  Case c = window_case(
-      descriptor, modifiers,
-      has_8_bits(types.source) ? Operator::quantized_conv_transpose1d : Operator::conv_transpose1d);
-  const Dims weights = per_axis(window, &Axis::kernel, {inputs, outputs / groups});
-  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
-  c.depth = inputs / groups;
-  for (const Axis& axis : window) c.depth *= (axis.kernel + axis.stride - 1) / axis.stride;
-  finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
-
-  auto options = transposed_options(window);
-  options.groups = groups;
-  options.epilogue = c.epilogue;
-  options.precision = c.precision;
-  options.algorithm = parse_conv_algorithm(modifiers.alg);
-  c.problem.options = options;
-  c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
-  return c;
+  return parse_convolution(text, modifiers, WindowKind::transposed);
 }
 
 /// The input position that reaches `output` through `tap`, if there is one.
@@ -113,11 +92,34 @@ std::string draw_deconv(Random& random, Modifiers& /*modifiers*/) {
 
 }  // namespace
 
+Case deconv_case(const WindowDescriptor& descriptor, const Modifiers& modifiers) {
+  const auto& [groups, batch, inputs, outputs, window] = descriptor;
+
+  const ProductTypes types = parse_product_types(modifiers.dt);
+  Case c = window_case(
+      descriptor, modifiers,
+      has_8_bits(types.source) ? Operator::quantized_conv_transpose1d : Operator::conv_transpose1d);
+  const Dims weights = per_axis(window, &Axis::kernel, {inputs, outputs / groups});
+  c.problem.inputs.push_back(tagged(types.weights, weights, modifiers.wtag));
+  c.depth = inputs / groups;
+  for (const Axis& axis : window) c.depth *= (axis.kernel + axis.stride - 1) / axis.stride;
+  finish_weighted_case(modifiers, /*channel_dim=*/1, /*is_layer=*/true, c);
+
+  auto options = transposed_options(window);
+  options.groups = groups;
+  options.epilogue = c.epilogue;
+  options.precision = c.precision;
+  options.algorithm = parse_conv_algorithm(modifiers.alg);
+  c.problem.options = options;
+  c.shape = concat(inputs, ">", outputs, " ", describe(descriptor), describe_formats(modifiers));
+  return c;
+}
+
 const Kind deconv_kind{
     .name = "deconv",
     .help = "Transposed convolutions, such as mb1ic128ih28oc64kh4sh2ph1",
     .modifiers =
-        "alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
+        "dir alg mb dt bia-dt stag wtag dtag attr-post-ops attr-scales attr-zero-points "
         "attr-fpmath weights",
     .parse = parse_deconv,
     .expect = expect_deconv,

@@ -100,6 +100,9 @@ double flops(const Case& c);
 /// The size of all that a run reads and writes.
 double bytes_moved(const Case& c);
 
+/// `--dir`. A gradient takes neither post-ops nor integers.
+Pass parse_pass(const Modifiers& modifiers);
+
 /// What convolutions and products share: adds the bias and the post-ops to a case that has its two
 /// operands and its output, and settles how it is called.
 void finish_weighted_case(const Modifiers& modifiers, int channel_dim, bool is_layer, Case& c);

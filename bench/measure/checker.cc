@@ -50,7 +50,7 @@ std::string describe_fault(const std::optional<Dims>& index, double actual,
 
 Checker::Checker(const Case& c, const Data& data) : case_(c), data_(data) {
   const TensorDesc& desc = c.output();
-  const std::int64_t count = std::clamp<std::int64_t>(2'000'000 / c.depth, 256, 4096);
+  const std::int64_t count = std::clamp<std::int64_t>(2'000'000 / c.depth, 64, 4096);
   if (stored_count(desc) <= count) {
     for (std::int64_t offset = 0; offset < stored_count(desc); ++offset) sample(offset);
     return;

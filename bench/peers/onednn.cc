@@ -29,7 +29,7 @@ class Primitive final : public Contender {
         primitive_(description.get()),
         method_(description.impl_info_str()),
         output_(c.output()),
-        output_memory_(to_desc(c.output()), engine_, output_.data()) {
+        output_memory_(output_desc(c), engine_, output_.data()) {
     const std::vector<int> arguments = input_arguments(c);
     for (std::size_t input = 0; input < arguments.size(); ++input) {
       const Tensor& tensor = data.inputs[input];
@@ -38,12 +38,16 @@ class Primitive final : public Contender {
       const dnnl::memory given(input_desc(c, input), engine_, const_cast<void*>(tensor.data()));
       const dnnl::memory used = bind(arguments[input], description, given);
       if (arguments[input] == DNNL_ARG_WEIGHTS) {
-        rotate_weights(c.call == Call::layer ? used : given, used, cache);
+        // In training, its weights can stay in its own layout.
+        rotate_weights(c.call == Call::layer || c.pass == Pass::data ? used : given, used, cache);
       }
     }
     for (const Parameter& parameter : parameters(c, &data)) bind(parameter);
     data.reset(output_);
-    destination_ = bind(DNNL_ARG_DST, description, output_memory_);
+    destination_ = bind(output_argument(c), description, output_memory_);
+    if (c.pass == Pass::weights_and_bias) {
+      bind(DNNL_ARG_DIFF_BIAS, description, {to_desc(c.problem.outputs[1]), engine_});
+    }
   }
 
   std::string method() const override { return method_; }
@@ -136,8 +140,10 @@ bool is_reference(const Description& description) {
 }
 
 bool same_setup(const Description& a, const Description& b) {
-  return std::ranges::all_of(std::array{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
-                             [&](int at) { return argument_desc(a, at) == argument_desc(b, at); });
+  return std::ranges::all_of(
+      std::array{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_DIFF_SRC,
+                 DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST},
+      [&](int at) { return argument_desc(a, at) == argument_desc(b, at); });
 }
 
 dnnl::cpu_isa to_cpu_isa(Isa cap) {

@@ -4,8 +4,7 @@
 #include <numeric>
 #include <span>
 
-#include "kinds/kind.h"
-#include "kinds/window.h"
+#include "kinds/convolutions.h"
 
 namespace ranvier::bench::onednn {
 namespace {
@@ -83,7 +82,58 @@ dnnl::algorithm pooling_algorithm(const Problem& problem) {
              : dnnl::algorithm::pooling_avg_exclude_padding;
 }
 
+/// Whether the layer is. Ranvier's problem for its data gradient is of the other kind.
+bool is_transposed(const Case& c) {
+  if (c.kind == &weight_gradient_kind) return c.options<ConvBackwardOptions>().transposed;
+  return (c.kind == &deconv_kind) != (c.pass == Pass::data);
+}
+
+/// oneDNN's weights have a dimension for groups, and always output before input channels.
+Desc filters(const Desc& desc, std::int64_t groups, bool transposed) {
+  auto dims = desc.get_dims();
+  if (groups > 1) {
+    dims.front() /= groups;
+    dims.insert(dims.begin(), groups);
+  }
+  std::vector<int> order(dims.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (transposed) std::swap(order[groups > 1 ? 2 : 0], order[1]);
+  return desc.reshape(dims).permute_axes(order);
+}
+
+template <class Forward, class BackwardData, class BackwardWeights>
+dnnl::primitive_desc_base describe_convolution(const Case& c, const Layouts& layouts,
+                                               dnnl::algorithm algorithm,
+                                               const dnnl::engine& engine) {
+  const auto& [source, weights, destination] = layouts;
+  auto [strides, kernel, gaps, before, after] = window_dims(c.window);
+  if (c.pass == Pass::forward) {
+    return typename Forward::primitive_desc(engine, inference, algorithm, source, weights,
+                                            input_desc(c, bias_input), destination, strides, gaps,
+                                            before, after, attributes(c));
+  }
+  for (auto& padding : after) padding = std::max<dnnl::memory::dim>(padding, 0);
+  const bool of_data = c.pass == Pass::data;
+  const Desc bias = c.pass == Pass::weights_and_bias ? to_desc(c.problem.outputs[1]) : Desc();
+  const typename Forward::primitive_desc hint(
+      engine, training, algorithm, any_layout(of_data ? destination : source), any_layout(weights),
+      bias, any_layout(of_data ? source : destination), strides, gaps, before, after);
+  if (of_data) {
+    return typename BackwardData::primitive_desc(engine, algorithm, destination, weights, source,
+                                                 strides, gaps, before, after, hint, attributes(c));
+  }
+  return typename BackwardWeights::primitive_desc(engine, algorithm, source, weights, bias,
+                                                  destination, strides, gaps, before, after, hint);
+}
+
 }  // namespace
+
+WindowDims window_dims(const Window& window) {
+  const auto each = [&](std::int64_t Axis::* field) { return to_dims(per_axis(window, field)); };
+  auto gaps = each(&Axis::dilation);
+  for (auto& gap : gaps) --gap;
+  return {each(&Axis::stride), each(&Axis::kernel), gaps, each(&Axis::before), each(&Axis::after)};
+}
 
 Desc to_desc(const TensorDesc& desc) {
   if (!desc.present()) return {};
@@ -207,29 +257,27 @@ Desc input_desc(const Case& c, std::size_t input) {
   Desc desc = to_desc(c.problem.inputs[input]);
   auto dims = desc.get_dims();
   if (c.kind == &conv_kind && input == weights_input) {
-    const std::int64_t groups = std::get<ConvOptions>(c.problem.options).groups;
-    if (groups == 1) return desc;
-    dims.front() /= groups;
-    dims.insert(dims.begin(), groups);
-    return desc.reshape(dims);
+    return filters(desc, c.options<ConvOptions>().groups, is_transposed(c));
   }
   if (c.kind == &deconv_kind && input == weights_input) {
-    const std::int64_t groups = c.options<ConvTransposeOptions>().groups;
-    if (groups > 1) {
-      dims.front() /= groups;
-      dims.insert(dims.begin(), groups);
-    }
-    // It has output channels before input channels.
-    std::vector<int> order(dims.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::swap(order[groups > 1 ? 2 : 0], order[1]);
-    return desc.reshape(dims).permute_axes(order);
+    return filters(desc, c.options<ConvTransposeOptions>().groups, is_transposed(c));
   }
   if (c.kind == &matmul_kind && input == bias_input && !desc.is_zero()) {
     dims.insert(dims.begin(), static_cast<std::size_t>(c.output().rank() - 1), 1);
     return desc.reshape(dims);
   }
   return desc;
+}
+
+Desc output_desc(const Case& c) {
+  const Desc desc = to_desc(c.output());
+  if (c.kind != &weight_gradient_kind) return desc;
+  return filters(desc, c.options<ConvBackwardOptions>().groups, is_transposed(c));
+}
+
+int output_argument(const Case& c) {
+  if (c.pass == Pass::forward) return DNNL_ARG_DST;
+  return c.pass == Pass::data ? DNNL_ARG_DIFF_SRC : DNNL_ARG_DIFF_WEIGHTS;
 }
 
 std::vector<int> operand_arguments(const Case& c) {
@@ -246,6 +294,8 @@ std::vector<int> operand_arguments(const Case& c) {
 
 std::vector<int> input_arguments(const Case& c) {
   std::vector<int> arguments{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
+  if (c.pass != Pass::forward) arguments[0] = DNNL_ARG_DIFF_DST;
+  if (c.kind == &weight_gradient_kind) arguments[1] = DNNL_ARG_SRC;
   if (c.kind == &binary_kind) arguments[1] = DNNL_ARG_SRC_1;
   arguments.resize(c.first_operand);
   std::ranges::copy(operand_arguments(c), std::back_inserter(arguments));
@@ -254,18 +304,25 @@ std::vector<int> input_arguments(const Case& c) {
 }
 
 std::vector<Layouts> layouts_to_try(const Case& c) {
-  const Desc source = input_desc(c, 0);
-  const Desc destination = to_desc(c.output());
-  const Desc raw_weights = c.has_weights ? input_desc(c, weights_input) : Desc();
-  const Desc weights = c.has_weights ? any_layout(raw_weights) : Desc();
+  const bool writes_weights = c.kind == &weight_gradient_kind;
+  const bool weighted = c.has_weights || writes_weights;
+  const TensorDesc& input = c.input(writes_weights ? 1 : 0);
+  const TensorDesc& output = writes_weights ? c.input(0) : c.output();
+  const Desc source = to_desc(input);
+  const Desc destination = to_desc(output);
+  const Desc raw_weights = writes_weights  ? output_desc(c)
+                           : c.has_weights ? input_desc(c, weights_input)
+                                           : Desc();
+  const Desc weights = weighted ? any_layout(raw_weights) : Desc();
 
   std::vector<Layouts> layouts{{source, weights, destination}};
-  if (c.has_weights) layouts.push_back({source, raw_weights, destination});
+  if (c.has_weights && c.pass == Pass::forward)
+    layouts.push_back({source, raw_weights, destination});
   if (c.free_layout) {
-    if (c.has_weights) layouts.push_back({any_layout(source), weights, any_layout(destination)});
+    if (weighted) layouts.push_back({any_layout(source), weights, any_layout(destination)});
     for (const int block : {16, 8}) {
-      layouts.push_back({channel_blocks(c.problem.inputs.front(), block, c.has_weights), weights,
-                         channel_blocks(c.output(), block, false)});
+      layouts.push_back(
+          {channel_blocks(input, block, weighted), weights, channel_blocks(output, block, false)});
     }
   }
   return layouts;
@@ -291,24 +348,20 @@ dnnl::primitive_desc_base describe_primitive(const Case& c, const Layouts& layou
                                         destination, attributes(c));
   }
 
-  const auto each = [&](std::int64_t Axis::* field) { return to_dims(per_axis(c.window, field)); };
-  auto gaps = each(&Axis::dilation);
-  for (auto& gap : gaps) --gap;
   if (c.kind == &pool_kind) {
-    return dnnl::pooling_forward::primitive_desc(
-        engine, inference, pooling_algorithm(c.problem), source, destination, each(&Axis::stride),
-        each(&Axis::kernel), gaps, each(&Axis::before), each(&Axis::after));
+    const auto [strides, kernel, gaps, before, after] = window_dims(c.window);
+    return dnnl::pooling_forward::primitive_desc(engine, inference, pooling_algorithm(c.problem),
+                                                 source, destination, strides, kernel, gaps, before,
+                                                 after);
   }
-  if (c.kind == &deconv_kind) {
-    return dnnl::deconvolution_forward::primitive_desc(
-        engine, inference, dnnl::algorithm::deconvolution_direct, source, weights,
-        input_desc(c, bias_input), destination, each(&Axis::stride), gaps, each(&Axis::before),
-        each(&Axis::after), attributes(c));
+  if (is_transposed(c)) {
+    return describe_convolution<dnnl::deconvolution_forward, dnnl::deconvolution_backward_data,
+                                dnnl::deconvolution_backward_weights>(
+        c, layouts, dnnl::algorithm::deconvolution_direct, engine);
   }
-  return dnnl::convolution_forward::primitive_desc(
-      engine, inference, dnnl::algorithm::convolution_auto, source, weights,
-      input_desc(c, bias_input), destination, each(&Axis::stride), gaps, each(&Axis::before),
-      each(&Axis::after), attributes(c));
+  return describe_convolution<dnnl::convolution_forward, dnnl::convolution_backward_data,
+                              dnnl::convolution_backward_weights>(
+      c, layouts, dnnl::algorithm::convolution_auto, engine);
 }
 
 }  // namespace ranvier::bench::onednn

@@ -13,6 +13,7 @@ namespace ranvier::bench::onednn {
 using Desc = dnnl::memory::desc;
 
 inline constexpr auto inference = dnnl::prop_kind::forward_inference;
+inline constexpr auto training = dnnl::prop_kind::forward_training;
 
 /// Says no as oneDNN does, with a `dnnl::error`.
 [[noreturn]] inline void refuse(const char* reason) {
@@ -23,6 +24,12 @@ inline constexpr auto inference = dnnl::prop_kind::forward_inference;
 Desc to_desc(const TensorDesc& desc);
 /// The same tensor, in a layout that a primitive will choose.
 Desc any_layout(const Desc& desc);
+
+struct WindowDims {
+  dnnl::memory::dims strides, kernel, gaps, before, after;
+};
+
+WindowDims window_dims(const Window& window);
 
 struct Eltwise {
   dnnl::algorithm algorithm;
@@ -53,10 +60,15 @@ std::vector<Parameter> parameters(const Case& c, const Data* data = nullptr);
 /// The layout of a case's input, with the dimensions that oneDNN wants for it.
 Desc input_desc(const Case& c, std::size_t input);
 
+/// The same for its first output.
+Desc output_desc(const Case& c);
+int output_argument(const Case& c);
+
 /// oneDNN's argument number for each of the case's inputs: zero for a parameter, or the output.
 std::vector<int> input_arguments(const Case& c);
 
-/// The layouts that a primitive is asked for.
+/// The layouts that a primitive is asked for. The data gradient's source is the output's gradient.
+/// For the weights' gradient they are those of the forward pass.
 struct Layouts {
   Desc source;
   Desc weights;

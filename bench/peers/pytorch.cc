@@ -128,7 +128,8 @@ class Library final : public Peer {
 
   /// Convolutions, products, pooling, activations and reorders are compared with oneDNN alone.
   bool covers(const Case& c) const override {
-    return (c.kind->expect == nullptr || c.kind == &deconv_kind || c.kind == &attention_kind) &&
+    const bool is_deconv = c.kind == &deconv_kind && c.pass == Pass::forward;
+    return (c.kind->expect == nullptr || is_deconv || c.kind == &attention_kind) &&
            !has_8_bits(c.input(0).type()) && !c.output().blocked() &&
            std::ranges::none_of(c.problem.inputs, &TensorDesc::blocked);
   }

@@ -8,8 +8,11 @@ namespace ranvier::bench {
 namespace {
 
 bool is_dense_3x3(const Case& c) {
-  const auto* options = std::get_if<ConvOptions>(&c.problem.options);
-  return options != nullptr && options->groups == 1 && c.window.size() == 2 &&
+  const auto is_dense = [](const auto& options) {
+    if constexpr (requires { options.groups; }) return options.groups == 1;
+    return false;
+  };
+  return std::visit(is_dense, c.problem.options) && c.window.size() == 2 &&
          std::ranges::all_of(c.window, [](const Axis& axis) {
            return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
          });

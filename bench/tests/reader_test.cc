@@ -155,7 +155,7 @@ TEST(File, BadLinesGetTheirPlaceAndCause) {
       {"--mb=4 3x4:4x5", "--mb does not apply to matmul"},
       {"--dt=f64 3x4:4x5", "not 'f64'"},
       {"--stag=abc 3x4:4x5", "abc"},
-      {"--dir=BWD_W", "unknown option"},
+      {"--engine=gpu", "unknown option"},
       {"--attr-post-ops=swish:2 3x4:4x5", "only with alpha 1"},
       {"--attr-post-ops=add:f32:per_dim_2 3x4:4x5", "goes past"},
       {"--attr-post-ops=frobnicate 3x4:4x5", "frobnicate"},
