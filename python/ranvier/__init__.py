@@ -16,6 +16,7 @@ from ranvier._elementwise import *
 from ranvier._layers import *
 from ranvier._movement import *
 from ranvier._native import candidates as candidates
+from ranvier._norm_gradients import *
 from ranvier._norms import *
 from ranvier._pooling import *
 from ranvier._products import *

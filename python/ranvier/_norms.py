@@ -95,14 +95,18 @@ def batch_norm(
     *,
     skip: Array | None = None,
     return_sum: bool = False,
+    return_statistics: bool = False,
     epilogue: Epilogue | None = None,
     operands: Sequence[Array] | None = None,
     residual: Array | None = None,
     activation: ActivationLike | None = None,
-    out: Array | None = None,
+    out: tuple[Array, ...] | Array | None = None,
     candidate: str | None = None,
 ) -> Any:
-    """Standardize each channel of (N, C, ...). Training updates the running statistics in place."""
+    """Standardize each channel of (N, C, ...). Training updates the running statistics in place.
+
+    In training, `return_statistics` adds two results: the batch's mean and biased variance.
+    """
 
 
 @native

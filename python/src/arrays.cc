@@ -140,7 +140,7 @@ void Arrays::set_outputs(nb::handle out, std::string_view argument) {
 }
 
 void Arrays::add_updated(nb::handle array, std::string_view argument,
-                         std::span<const TensorDesc> results) {
+                         std::span<const TensorDesc> results, std::size_t after) {
   if (!out_ && gpu_) {
     make_outputs(*gpu_, results);
   } else if (!out_) {
@@ -149,6 +149,8 @@ void Arrays::add_updated(nb::handle array, std::string_view argument,
     out_ = keep(wrap(made));
   }
   add_output(array, argument);
+  const auto passed = static_cast<std::ptrdiff_t>(std::min(after, outputs_.size() - 1));
+  std::rotate(outputs_.end() - 1 - passed, outputs_.end() - 1, outputs_.end());
 }
 
 bool Arrays::are_tiny() const {

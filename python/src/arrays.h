@@ -45,8 +45,9 @@ class Arrays {
   void set_outputs(nb::handle out, std::string_view argument);
 
   /// Adds an output that the call does not return. If none was given, `results` are made first.
-  void add_updated(nb::handle array, std::string_view argument,
-                   std::span<const TensorDesc> results);
+  /// It goes before the last `after` outputs.
+  void add_updated(nb::handle array, std::string_view argument, std::span<const TensorDesc> results,
+                   std::size_t after);
 
   const std::vector<ConstView>& inputs() const { return inputs_; }
   const std::vector<View>& outputs() const { return outputs_; }

@@ -229,11 +229,13 @@ void Call::update_running_in_place() {
   const auto* instance = std::get_if<InstanceNormOptions>(&options);
   if (!(batch && batch->training) && !(instance && instance->use_input_stats)) return;
   if (!running[0] || !running[1]) return;
-  const std::vector<TensorDesc> outputs = infer_outputs(op, options, descs_of(arrays.inputs()));
-  const std::span results = std::span(outputs).first(outputs.size() - running.size());
+  std::vector<TensorDesc> results = infer_outputs(op, options, descs_of(arrays.inputs()));
+  const std::size_t after = batch && batch->return_statistics ? 2 : 0;
+  const auto end = results.end() - static_cast<std::ptrdiff_t>(after);
+  results.erase(end - std::ssize(running), end);
   in_function(name(op), [&] {
-    arrays.add_updated(running[0], "running_mean", results);
-    arrays.add_updated(running[1], "running_var", results);
+    arrays.add_updated(running[0], "running_mean", results, after);
+    arrays.add_updated(running[1], "running_var", results, after);
   });
 }
 

@@ -2,6 +2,7 @@
 
 // The checks that every operator's arguments go through.
 
+#include <algorithm>
 #include <string>
 
 #include "core/message.h"
@@ -27,8 +28,9 @@ void complete(Problem& problem, const ops::Family& family);
 
 /// For a completed problem.
 inline bool has_nothing_to_write(const Problem& problem, const ops::Family& family) {
-  return (family.sums_over_batch ? problem.outputs.back() : problem.outputs[0]).element_count() ==
-         0;
+  const auto is_empty = [](const TensorDesc& desc) { return desc.element_count() == 0; };
+  return family.sums_over_batch ? std::ranges::all_of(problem.outputs, is_empty)
+                                : is_empty(problem.outputs[0]);
 }
 
 /// Checks that a view is what was planned for, and that its memory can be used.

@@ -27,6 +27,23 @@ double power(double x, double exponent) {
   return std::pow(x, exponent);
 }
 
+/// The derivative of x gate(x), where `slope` is the gate's.
+double gated_slope(double x, double gate, double slope) { return gate + gated(x, slope); }
+
+double gradient_from_output(const ActivationFn& function, double g, double y) {
+  switch (function.kind) {
+    case Activation::tanh: return g * (1 - y * y);
+    case Activation::sigmoid: return g * y * (1 - y);
+    case Activation::elu: return y > 0 ? g : g * (y + function.alpha);
+    case Activation::hardsigmoid: return y > 0 && y < 1 ? g * function.alpha : 0;
+    case Activation::exp: return g * y;
+    case Activation::sqrt: return g / (2 * y);
+    case Activation::rsqrt: return -g * y * y * y / 2;
+    case Activation::reciprocal: return -g * y * y;
+    default: return reference_gradient({function, false}, g, y);
+  }
+}
+
 }  // namespace
 
 double reference_activation(const ActivationFn& function, double x) {
@@ -69,6 +86,66 @@ double reference_activation(const ActivationFn& function, double x) {
     case Activation::ceil: return std::ceil(x);
   }
   return x;
+}
+
+double reference_gradient(const ActivationBackwardOptions& options, double g, double x) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const ActivationFn& function = options.function;
+  if (options.from_output) return gradient_from_output(function, g, x);
+  const double alpha = function.alpha;
+  const double beta = function.beta;
+  const auto sigmoid_slope = [](double u) { return sigmoid(u) * sigmoid(-u); };
+  switch (function.kind) {
+    case Activation::none: break;
+    case Activation::relu: return x <= 0 ? 0 : g;
+    case Activation::leaky_relu: return x > 0 ? g : g * alpha;
+    case Activation::tanh: return g / std::pow(std::cosh(x), 2);
+    case Activation::elu: return x > 0 ? g : g * alpha * std::exp(x);
+    case Activation::square: return 2 * g * x;
+    case Activation::abs: return g * ((x > 0 ? 1 : 0) - (x < 0 ? 1 : 0));
+    case Activation::linear: return g * alpha;
+    case Activation::softplus:
+      return static_cast<float>(alpha * x) > beta ? g : g * sigmoid(alpha * x);
+    case Activation::sigmoid: return g * sigmoid_slope(x);
+    case Activation::clip:
+      return (x <= alpha && alpha > -infinity) || (x >= beta && beta < infinity) ? 0 : g;
+    case Activation::gelu:
+      return g *
+             gated_slope(x, std::erfc(-x / sqrt2) / 2, std::exp(-x * x / 2) * inv_sqrtpi / sqrt2);
+    case Activation::gelu_tanh: {
+      const double factor = 2 * sqrt2 * inv_sqrtpi;
+      const double u = factor * (x + 0.044715 * x * x * x);
+      return g * gated_slope(x, sigmoid(u),
+                             gated(factor * (1 + 3 * 0.044715 * x * x), sigmoid_slope(u)));
+    }
+    case Activation::silu: return g * gated_slope(x, sigmoid(x), sigmoid_slope(x));
+    case Activation::mish:
+      return g * gated_slope(x, std::tanh(softplus(x)),
+                             sigmoid(x) / std::pow(std::cosh(softplus(x)), 2));
+    case Activation::hardswish: return x <= -3 ? 0 : x >= 3 ? g : g * (x / 3 + 0.5);
+    case Activation::hardsigmoid: {
+      // The corners are where float32 puts them, which by default is at 3 and -3.
+      const float first = -function.beta / function.alpha;
+      const float second = (1 - function.beta) / function.alpha;
+      return x > std::min(first, second) && x < std::max(first, second) ? g * alpha : 0;
+    }
+    case Activation::sqrt:
+    case Activation::exp:
+    case Activation::reciprocal:
+    case Activation::rsqrt:
+      return gradient_from_output(function, g, reference_activation(function, x));
+    case Activation::log: return g / x;
+    case Activation::pow: return alpha == 0 ? 0 : g * alpha * power(x, alpha - 1);
+    case Activation::neg: return -g;
+    case Activation::erf: return g * 2 * inv_sqrtpi * std::exp(-x * x);
+    case Activation::sin: return g * std::cos(x);
+    case Activation::cos: return -g * std::sin(x);
+    case Activation::round:
+    case Activation::floor:
+    case Activation::ceil: return 0;
+  }
+  return g;
 }
 
 }  // namespace ranvier::ops

@@ -48,4 +48,13 @@ inline Tensor all(const ConstView& input, const ReduceOptions& options = {}) {
   return detail::first_output(Operator::all, options, {input});
 }
 
+inline Tensor softmax_backward(const ConstView& grad_output, const ConstView& output,
+                               const SoftmaxOptions& options = {}) {
+  return detail::first_output(Operator::softmax_backward, options, {grad_output, output});
+}
+inline Tensor log_softmax_backward(const ConstView& grad_output, const ConstView& output,
+                                   const SoftmaxOptions& options = {}) {
+  return detail::first_output(Operator::log_softmax_backward, options, {grad_output, output});
+}
+
 }  // namespace ranvier

@@ -94,4 +94,15 @@ inline Tensor scaled_sum(List<ConstView> tensors, const ScaledSumOptions& option
   return detail::first_output(Operator::scaled_sum, options, tensors);
 }
 
+inline Tensor activation_backward(const ConstView& grad_output, const ConstView& input,
+                                  const ActivationBackwardOptions& options) {
+  return detail::first_output(Operator::activation_backward, options, {grad_output, input});
+}
+
+/// The gradients of the input and the weight.
+inline std::vector<Tensor> prelu_backward(const ConstView& grad_output, const ConstView& input,
+                                          const ConstView& weight) {
+  return run(Operator::prelu_backward, MapOptions{}, {grad_output, input, weight});
+}
+
 }  // namespace ranvier

@@ -51,4 +51,36 @@ inline Tensor local_response_norm(const ConstView& input, const LocalResponseNor
   return detail::first_output(Operator::local_response_norm, options, {input});
 }
 
+/// `mean` and `variance` are those that the forward pass used. See the options for the rest.
+inline std::vector<Tensor> batch_norm_backward(const ConstView& grad_output, const ConstView& input,
+                                               const ConstView& weight = {},
+                                               const ConstView& mean = {},
+                                               const ConstView& variance = {},
+                                               const BatchNormBackwardOptions& options = {},
+                                               const ConstView& bias = {},
+                                               const ConstView& output = {}) {
+  return run(Operator::batch_norm_backward, options,
+             {grad_output, input, weight, mean, variance, bias, output});
+}
+inline std::vector<Tensor> instance_norm_backward(
+    const ConstView& grad_output, const ConstView& input, const ConstView& weight = {},
+    const ConstView& mean = {}, const ConstView& variance = {},
+    const BatchNormBackwardOptions& options = {}, const ConstView& bias = {},
+    const ConstView& output = {}) {
+  return run(Operator::instance_norm_backward, options,
+             {grad_output, input, weight, mean, variance, bias, output});
+}
+
+inline std::vector<Tensor> group_norm_backward(const ConstView& grad_output, const ConstView& input,
+                                               const ConstView& weight,
+                                               const GroupNormBackwardOptions& options) {
+  return run(Operator::group_norm_backward, options, {grad_output, input, weight});
+}
+
+inline Tensor local_response_norm_backward(const ConstView& grad_output, const ConstView& input,
+                                           const LocalResponseNormOptions& options) {
+  return detail::first_output(Operator::local_response_norm_backward, options,
+                              {grad_output, input});
+}
+
 }  // namespace ranvier

@@ -85,6 +85,7 @@ void sum_rows(Pipeline& pipeline, const Operand& values, const Operand& gradient
 Refusal build_folded_norm(Pipeline& pipeline) {
   const Norm norm(pipeline.problem());
   if (norm.new_mean != Norm::none) return "running statistics cannot be updated";
+  if (norm.statistics != Norm::none) return "the statistics cannot be returned";
   const Operand x =
       summed(pipeline, pipeline.input(0), pipeline.input(norm.skip), pipeline.output(norm.sum));
   normalized(pipeline, x, norm).apply_steps(pipeline).store(pipeline, pipeline.output());

@@ -17,8 +17,8 @@ constexpr std::string_view running_inputs[] = {"input",  "running_mean", "runnin
                                                "weight", "bias",         "skip"};
 constexpr std::string_view window_inputs[] = {"input", "skip"};
 // Without a sum, the statistics move up by one.
-constexpr std::string_view running_outputs[] = {"output", "second output", "third output",
-                                                "fourth output"};
+constexpr std::string_view running_outputs[] = {"output",        "second output", "third output",
+                                                "fourth output", "fifth output",  "sixth output"};
 constexpr std::string_view output_and_sum[] = {"output", "sum"};
 
 int if_present(const Problem& problem, int input) {
@@ -88,6 +88,11 @@ void read_options(const Problem& problem, const BatchNormOptions& options, Norm&
   norm.eps = options.eps;
   norm.momentum = options.momentum;
   read_running(problem, "training", norm);
+  if (!options.return_statistics) return;
+  if (!options.training) fail("return_statistics is true, but training is false");
+  if (const TensorDesc& input = problem.inputs[0]; input.element_count() == 0 && input.size(1) > 0)
+    fail("return_statistics is true, but input has the empty shape ", input.shape());
+  norm.statistics = (norm.sum == Norm::none ? 1 : 2) + (norm.new_mean == Norm::none ? 0 : 2);
 }
 
 void read_options(const Problem& problem, const InstanceNormOptions& options, Norm& norm) {
@@ -143,6 +148,8 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
     for (const int index : {norm.running_mean, norm.running_var})
       outputs.emplace_back(problem.inputs[index].type(), parameter_shape);
   }
+  if (norm.statistics != Norm::none)
+    outputs.resize(outputs.size() + 2, {DataType::float32, parameter_shape});
   return outputs;
 }
 
@@ -152,7 +159,7 @@ bool over_summands(std::size_t input, std::size_t output) {
   return (input == 0 || input == Skip) && output <= 1;
 }
 
-/// Running statistics are read last, and only the new ones can have their shape.
+/// Running statistics are read last, and only other statistics can have their shape.
 bool over_summands_or_statistics(std::size_t input, std::size_t output) {
   return input == 1 || input == 2 ? output > 0 : over_summands<5>(input, output);
 }

@@ -28,7 +28,8 @@ struct Norm {
   int running_var = none;
 
   int sum = none;
-  int new_mean = none;  ///< The new running variance follows it.
+  int new_mean = none;    ///< The new running variance follows it.
+  int statistics = none;  ///< The mean, and then the biased variance.
 };
 
 Planner plan_standardize;

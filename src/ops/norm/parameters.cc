@@ -49,4 +49,12 @@ void update_running(const Call& call, const Problem& problem, const Norm& norm, 
   }
 }
 
+void store_channels(const Call& call, const Problem& problem, int output, Isa isa,
+                    const double* values, double factor, float* room) {
+  const TensorDesc& desc = problem.outputs[output];
+  for (Index c = 0; c < desc.element_count(); ++c) room[c] = static_cast<float>(factor * values[c]);
+  loops::copy(isa, desc.shape(), {room, Layout(DataType::float32, Dims::filled(desc.rank(), 1))},
+              {call.output(output), Layout(desc)});
+}
+
 }  // namespace ranvier::ops::norm

@@ -29,4 +29,8 @@ void update_running(const Call& call, const Problem& problem, const Norm& norm, 
                     const float* mean, const float* variance, kernels::Moments moments,
                     Index images, Index length, float* room);
 
+/// Writes `factor` times one value for each channel to an output.
+void store_channels(const Call& call, const Problem& problem, int output, Isa isa,
+                    const double* values, double factor, float* room);
+
 }  // namespace ranvier::ops::norm

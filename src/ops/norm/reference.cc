@@ -123,6 +123,10 @@ class Reference final : public Computation {
       store(call, norm_.new_mean, {channel}, new_mean);
       store(call, norm_.new_mean + 1, {channel}, new_variance);
     }
+    for (Index channel = 0; norm_.statistics != Norm::none && channel < shape_[1]; ++channel) {
+      store(call, norm_.statistics, {channel}, mean[channel]);
+      store(call, norm_.statistics + 1, {channel}, variance[channel]);
+    }
   }
 
   const Problem& problem_;

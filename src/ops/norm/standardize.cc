@@ -64,6 +64,9 @@ class Standardize final : public Computation {
     return affine_along_lines() ? tiles_.frame().along_lines() : tiles_.frame().lines();
   }
   bool is_one_tile() const { return slices_ == 1 && band_lines_ == tile_lines_; }
+  bool keeps_moments() const {
+    return norm_.new_mean != Norm::none || norm_.statistics != Norm::none;
+  }
   bool affine_along_lines() const { return norm_.over == Norm::Over::last_dims; }
 
   /// Calls `visit(tile, line, seen)` for the tiles of some slices of a band. `line` is the tile's
@@ -154,13 +157,12 @@ Standardize::Standardize(const Problem& problem, const runtime::Cpu& cpu)
     for (auto* slot : {&buffer_, &spare_})
       *slot = scratch.reserve<float>(tile_lines_ * tile_length_);
   }
-  // After the moments of each part come those of whole lines, for the running statistics.
-  const bool updates = norm_.new_mean != Norm::none;
-  if (norm_.computes_statistics && (parts_ > 1 || updates)) {
+  // After the moments of each part come those of whole lines, for the statistics' outputs.
+  if (norm_.computes_statistics && (parts_ > 1 || keeps_moments())) {
     for (auto* slot : {&shared_mean_, &shared_squares_})
       *slot = shared_.reserve<double>((parts_ + 1) * matrices_ * lines_);
   }
-  if (updates) new_running_ = shared_.reserve<float>(2 * lines_);
+  if (keeps_moments()) new_running_ = shared_.reserve<float>(2 * lines_);
 
   const auto count = static_cast<double>(problem.inputs[0].element_count());
   const double measuring = norm_.computes_statistics ? 3 * count / kernels::copy_lanes(isa_) : 0;
@@ -281,7 +283,7 @@ void Standardize::prepare(const Job& job, const Band& band, std::byte* scratch,
                    moments);
   }
   if (!is_one_tile()) pool_groups(count, norm_.group_size, length_, moments);
-  if (records && norm_.new_mean != Norm::none) copy(moments, shared_moments(job, band, parts_));
+  if (records && keeps_moments()) copy(moments, shared_moments(job, band, parts_));
   tiles_.kernels().from_computed(
       count,
       {moments.mean, moments.squares, 1 / static_cast<double>(length_ * spanned_), norm_.eps},
@@ -365,6 +367,13 @@ void Standardize::run(const Call& call) const {
     update_running(call, problem_, norm_, isa_, job.running_mean, job.running_var,
                    shared_moments(job, {0, {0, lines_}}, parts_), matrices_, length_ * spanned_,
                    new_running_.in(call.shared));
+  }
+  if (norm_.statistics != Norm::none) {
+    const auto [mean, squares] = shared_moments(job, {0, {0, lines_}}, parts_);
+    float* const room = new_running_.in(call.shared);
+    store_channels(call, problem_, norm_.statistics, isa_, mean, 1, room);
+    store_channels(call, problem_, norm_.statistics + 1, isa_, squares,
+                   1 / static_cast<double>(length_ * spanned_), room);
   }
 }
 

@@ -1,0 +1,56 @@
+// The gradients of softmax and log-softmax, from their outputs.
+
+#include <cmath>
+#include <utility>
+
+#include "ops/floats.h"
+
+namespace ranvier::ops {
+namespace softmax_backward {
+namespace {
+
+constexpr std::string_view inputs[] = {"grad_output", "output"};
+constexpr std::string_view outputs[] = {"grad_input"};
+
+int dim_of(const Problem& problem) {
+  return checked_dim("dim", options_of<SoftmaxOptions>(problem).dim, problem.inputs[1].rank());
+}
+
+std::vector<TensorDesc> infer_gradient(const Problem& problem) {
+  check_floating("output", problem.inputs[1]);
+  check_floats("grad_output", problem.inputs[0], problem.inputs[1].shape());
+  dim_of(problem);
+  return {dense_like(problem.inputs[1])};
+}
+
+void reference(const Floats& tensors) {
+  const bool logarithm = tensors.problem.op == Operator::log_softmax_backward;
+  Dims lines = tensors.problem.outputs[0].shape();
+  Dims line = Dims::filled(lines.size(), 1);
+  if (const int dim = dim_of(tensors.problem); !lines.empty()) std::swap(lines[dim], line[dim]);
+  for_each_index(lines, [&](const Dims& origin) {
+    double sum = 0;
+    for_each_within(origin, line, [&](const Dims& index) {
+      sum += tensors.load(0, index) * (logarithm ? 1 : tensors.load(1, index));
+    });
+    for_each_within(origin, line, [&](const Dims& index) {
+      const double g = tensors.load(0, index);
+      const double y = tensors.load(1, index);
+      tensors.store(0, index, logarithm ? g - std::exp(y) * sum : y * (g - sum));
+    });
+  });
+}
+
+}  // namespace
+}  // namespace softmax_backward
+
+constexpr Family softmax_backward_family{
+    .input_names = softmax_backward::inputs,
+    .output_names = softmax_backward::outputs,
+    .required_inputs = 2,
+    .in_place = [](std::size_t, std::size_t) { return true; },
+    .infer_outputs = softmax_backward::infer_gradient,
+    .candidates = {},
+    .reference = plan_plain_loops<softmax_backward::reference>};
+
+}  // namespace ranvier::ops
