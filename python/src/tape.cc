@@ -44,10 +44,14 @@ class Numbers {
   std::vector<std::pair<int, Symbol>> varying_;
 };
 
-void set_integers(Options& options, std::string_view name, const Dims& numbers) {
+/// A name such as "forward.size" is that of a nested field.
+void set_integers(auto& options, std::string_view name, const Dims& numbers) {
+  const std::size_t dot = name.find('.');
   const auto set = [&]<class T>(std::string_view own_name, T& field) {
-    if (own_name != name) return;
-    if constexpr (std::is_same_v<T, std::int64_t>) {
+    if (own_name != name.substr(0, dot)) return;
+    if constexpr (std::is_constructible_v<Options, T>) {
+      set_integers(field, name.substr(dot + 1), numbers);
+    } else if constexpr (std::is_same_v<T, std::int64_t>) {
       field = numbers[0];
     } else if constexpr (std::is_same_v<T, PerAxis>) {
       field.values = numbers;
@@ -59,7 +63,7 @@ void set_integers(Options& options, std::string_view name, const Dims& numbers) 
       refuse(name, "cannot depend on a size");
     }
   };
-  std::visit([&](auto& typed) { typed.fields(typed, set); }, options);
+  options.fields(options, set);
 }
 
 }  // namespace
@@ -110,8 +114,10 @@ int Tape::call(Operator op, std::vector<int> inputs, const nb::dict& options, in
     std::optional<Options> changed;
     if (!varying.empty()) {
       changed = fixed;
-      for (const auto& [name, numbers] : varying)
-        set_integers(*changed, name, numbers.in(replay.builder));
+      for (const auto& option : varying) {
+        const Dims numbers = option.second.in(replay.builder);
+        std::visit([&](auto& typed) { set_integers(typed, option.first, numbers); }, *changed);
+      }
     }
     std::vector<Value> values(inputs.size());
     std::ranges::transform(inputs, values.begin(), [&](int slot) { return replay.at(slot); });

@@ -1,6 +1,7 @@
 #include "graph/lowering.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <unordered_map>
 #include <utility>
@@ -127,6 +128,8 @@ class Lowering {
       places.push_back({desc, input == absent ? Address{Address::Base::output, static_cast<int>(i)}
                                               : Address{Address::Base::input, input}});
       if (input == absent && is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
+      if (input == absent && node.kind == Kind::extra)
+        extra_results_.try_emplace({node.inputs[0], node.numbers[0]}, places.back());
     }
     return places;
   }
@@ -268,6 +271,13 @@ class Lowering {
     return place_of(id);
   }
 
+  /// A call's later output goes straight into a result of the graph that has its layout.
+  Place place_to_write(Id id, Index output, const TensorDesc& desc) {
+    const auto found = extra_results_.find({id, output});
+    const bool fits = found != extra_results_.end() && same_arrangement(found->second.desc, desc);
+    return fits ? found->second : new_block(desc);
+  }
+
   void add_call(Id id) {
     const Node& node = model_[id];
     Stage stage{
@@ -284,7 +294,8 @@ class Lowering {
     stage.program = plan(id, has_fixed_weights(node));
     for (const TensorDesc& desc : stage.program->problem().outputs) {
       const bool first = stage.outputs.empty();
-      const Place place = first && !is_free(id) ? places_[id] : new_block(desc);
+      const Place place =
+          first && !is_free(id) ? places_[id] : place_to_write(id, std::ssize(stage.outputs), desc);
       if (first) places_[id] = place;
       if (!first) extras_[id].push_back(place);
       stage.outputs.push_back(place.address);
@@ -322,9 +333,10 @@ class Lowering {
   const Model& model_;
   Folder& folder_;
   std::vector<Id> order_;
-  std::vector<Place> places_;                          // By node.
-  std::vector<bool> in_place_;                         // By node.
-  std::unordered_map<Id, std::vector<Place>> extras_;  // Each call's other outputs.
+  std::vector<Place> places_;                            // By node.
+  std::vector<bool> in_place_;                           // By node.
+  std::unordered_map<Id, std::vector<Place>> extras_;    // Each call's other outputs.
+  std::map<std::pair<Id, Index>, Place> extra_results_;  // By the call and its output.
   std::vector<Index> block_bytes_;
   std::vector<ConstView> views_;
   Executable result_;

@@ -1,8 +1,8 @@
 """What Dynamo calls with each graph."""
 
-import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from ranvier.torch._float32_scales import narrow_scales
 from ranvier.torch._gpu import choose_gpu_calls
 from ranvier.torch._partition import GRADIENTS, Partition, Role, partition, storages_of
 from ranvier.torch._rewrite import rewrite
-from ranvier.torch._snapshots import Freezing
+from ranvier.torch._snapshots import Freezing, forget_snapshots
+from ranvier.torch._training import compile_training, is_for_training
 
 _core.find_openmp_in(str(Path(torch._C.__file__)))
 
@@ -46,40 +47,46 @@ def _weights(parts: Partition) -> set[fx.Node]:
     return {node for node in inputs if is_weight(node) and exposed.isdisjoint(storages_of(node))}
 
 
-def _warn_of_gradients(parts: Partition) -> None:
-    if GRADIENTS not in parts.reasons.values():
-        return
+def _warn_if_in_eval_mode() -> None:
     frame = InstructionTranslator.current_tx().f_locals
     if any(isinstance(each, torch.nn.Module) and not each.training for each in frame.values()):
         # Python shows a warning from one line once.
         warnings.warn(
-            "ranvier: this model is in eval mode but the call records gradients, so it runs in "
-            "PyTorch. Call it under torch.no_grad() or torch.inference_mode().",
+            "ranvier: this model is in eval mode but the call records gradients, which is slower. "
+            "For inference, call it under torch.no_grad() or torch.inference_mode().",
             stacklevel=1,
         )
 
 
-class _Recorder(fx.Interpreter):
-    """Runs a graph a node at a time, to time those that are PyTorch's."""
+def _for_inference(
+    module: fx.GraphModule, freeze: bool, breaks: bool, precision: str
+) -> Callable[[Sequence[object]], Any]:
+    narrow_scales(module.graph)
+    parts = partition(module.graph)
+    gpu_calls = choose_gpu_calls(module.graph, parts)
+    if GRADIENTS in parts.reasons.values():
+        _warn_if_in_eval_mode()
+    freezing = Freezing(_weights(parts) if freeze else set(), breaks)
+    return partial(_recording.run, rewrite(module, parts, freezing, precision, gpu_calls))
 
-    def __init__(self, module: fx.GraphModule, recording: _recording.Recording) -> None:
-        super().__init__(module)
-        self.recording = recording
 
-    def run_node(self, n: fx.Node) -> Any:
-        start = time.perf_counter()
-        result = super().run_node(n)
-        if "left" in n.meta:
-            self.recording.pytorch_seconds += time.perf_counter() - start
-            self.recording.left[n.meta["left"]] += 1
-        elif "on_gpu" in n.meta:
-            self.recording.on_gpu[n.meta["on_gpu"]] += 1
-        return result
+def _for_training(
+    module: fx.GraphModule, example_inputs: Sequence[object], freeze: bool, precision: str
+) -> Callable[[Sequence[object]], Any]:
+    _warn_if_in_eval_mode()
+    compiled = compile_training(module, example_inputs, precision)
+
+    def run(inputs: Sequence[object]) -> Any:
+        if freeze:  # The weights are about to change.
+            forget_snapshots()
+        return compiled(*inputs)
+
+    return run
 
 
 def backend(
     module: fx.GraphModule,
-    example_inputs: object,
+    example_inputs: Sequence[object],
     *,
     options: Mapping[str, object] | None = None,
     mode: str | None = None,
@@ -93,14 +100,12 @@ def backend(
             "ranvier: the options are freeze, True or False, and precision, 'full' or 'bfloat16'; "
             f"not {unknown or options}"
         )
-    narrow_scales(module.graph)
-    parts = partition(module.graph)
-    gpu_calls = choose_gpu_calls(module.graph, parts)
-    _warn_of_gradients(parts)
     ending: Any = module.compile_subgraph_reason
-    freezing = Freezing(_weights(parts) if freeze else set(), ending.graph_break)
-    rewritten = rewrite(module, parts, freezing, precision, gpu_calls)
-    forward = rewritten.forward
+    compiled = (
+        _for_training(module, example_inputs, freeze, precision)
+        if is_for_training(module.graph)
+        else _for_inference(module, freeze, ending.graph_break, precision)
+    )
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"
         if ending.graph_break and ending.user_stack
@@ -111,10 +116,8 @@ def backend(
         # Tangents travel inside tensors, where neither Dynamo nor Ranvier sees them.
         if forward_ad._current_level >= 0:
             return module(*inputs)
-        if (recording := _recording.current.get()) is None:
-            return forward(*inputs)
-        if graph_break:
+        if graph_break and (recording := _recording.current.get()):
             recording.breaks.append(graph_break)
-        return _Recorder(rewritten, recording).run(*inputs)
+        return compiled(inputs)
 
     return run

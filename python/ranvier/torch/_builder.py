@@ -10,6 +10,7 @@ from ranvier import _core
 from ranvier.torch._sizes import SYMBOLIC, Size, example_of, float_bits, source_of
 
 NARROW = (torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, *NARROW)
 BYTES = (torch.int8, torch.uint8)
 # Only some rules take these.
 SMALL_INTEGERS = (*BYTES, torch.int32)
@@ -96,7 +97,7 @@ class Builder:
     ) -> list[Value]:
         """Call an operator, and return its first `count` outputs."""
         require(all(isinstance(each, Value | None) for each in inputs), "an argument is no tensor")
-        if operator.startswith(("conv", "matmul", "linear")):
+        if operator.startswith(("conv", "matmul", "linear")) and "backward" not in operator:
             options["precision"] = self.precision
         slots = [-1 if each is None else each.slot for each in inputs]
         encoded = {name: self._encode(value) for name, value in options.items()}

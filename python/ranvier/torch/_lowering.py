@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx
@@ -11,6 +11,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.amp.autocast_mode import _enter_autocast
 
 from ranvier.torch import (  # noqa: F401
+    _fused,
+    _rules_backward,
     _rules_elementwise,
     _rules_layers,
     _rules_quantized,
@@ -60,6 +62,13 @@ def name_of(node: fx.Node) -> str:
     return str(getattr(target, "__name__", target))
 
 
+def is_view(node: fx.Node) -> bool:
+    """Return whether a node of a graph of ATen operators shows its first argument's memory."""
+    if node.target is operator.getitem:
+        return is_view(cast("fx.Node", node.args[0]))
+    return getattr(node.target, "is_view", False)
+
+
 def rule_of(node: fx.Node) -> Rule:
     """Return the node's rule, or raise UnsupportedError."""
     found = rule_for(node.target) if node.op in ("call_function", "call_method") else None
@@ -70,7 +79,7 @@ def rule_of(node: fx.Node) -> Rule:
 
 def _label_of(node: fx.Node) -> str:
     """Return the path of the node's module, as `named_modules` gives it, or else its own name."""
-    stack = node.meta.get("nn_module_stack")
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     source = next(reversed(stack.values()))[0] if stack else ""
     steps = re.findall(r"""\['(.*?)'\]|\["(.*?)"\]|\[(\d+)\]|\.(\w+)|, '(.*?)'\)""", source)
     # The first step names the variable that holds the model.

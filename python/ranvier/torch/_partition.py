@@ -9,14 +9,15 @@ other write that a second name could see.
 import enum
 import operator
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ranvier.torch._builder import UnsupportedError, require
-from ranvier.torch._lowering import check, example, name_of, rule_of, tensors_in
+from ranvier.torch._lowering import check, example, is_view, name_of, rule_of, tensors_in
 from ranvier.torch._sizes import SYMBOLIC, symbols_in
 
 # After these, Dynamo's examples no longer show what earlier nodes gave, or a tensor has parts that
@@ -49,6 +50,8 @@ class Partition:
     symbols: dict[object, fx.Node] = field(default_factory=dict)
     # The name of an operator that leaves the whole graph to PyTorch.
     opaque: str | None = None
+    # Whether the graph is one pass of a step of training.
+    trains: bool = False
 
 
 def storages_of(node: fx.Node) -> set[int]:
@@ -119,7 +122,11 @@ class _Partitioner:
             return Role.SIZE
         for each in node.all_input_nodes:
             require(example(each) is not None, "an argument is not known")
+        return self.role_of_operator(node)
+
+    def role_of_operator(self, node: fx.Node) -> Role:
         check(node)
+        value = example(node)
         shares = any(storage in self.names_of for storage in storages_of(node))
         if shares and rule_of(node).views:
             # Such as `to` with nothing to change. A write to its result is not through a view.
@@ -183,16 +190,47 @@ class _Partitioner:
         self.names_of[storage].clear()
 
 
+class _FunctionalPartitioner(_Partitioner):
+    """For AOTAutograd's graphs, in which only the last nodes write, and only to inputs."""
+
+    def role_of_operator(self, node: fx.Node) -> Role:
+        roles = self.result.roles
+        require("draws" not in node.meta, "it draws random numbers")
+        source: Any = node.args[0] if node.args else None
+        if node.target is operator.getitem and roles[source] is not Role.VIEW:
+            # As a value of its own, one result can leave a graph while the others stay inside.
+            return roles[source]
+        check(node)
+        if node.target is torch.ops.aten.copy_.default:
+            require(roles[source] is Role.INPUT, "it writes through a view of an input")
+            node.replace_all_uses_with(source)
+            return Role.WRITE
+        schema = getattr(node.target, "_schema", None)
+        require(schema is None or not schema.is_mutable, "it writes in place")
+        return Role.VIEW if is_view(node) else Role.RANVIER
+
+
 GRADIENTS = "it needs gradients"
 
 
 def partition(graph: fx.Graph) -> Partition:
     """Give each node its role. After a write in place, readers take the write's result."""
+    return _partition(graph, _Partitioner)
+
+
+def partition_functional(graph: fx.Graph) -> Partition:
+    """Give each node of a forward or backward pass its role."""
+    for node in graph.find_nodes(op="call_function", target=operator.getitem):
+        node.args[0].append(node)
+    return replace(_partition(graph, _FunctionalPartitioner), trains=True)
+
+
+def _partition(graph: fx.Graph, kind: type[_Partitioner]) -> Partition:
     # `torch.export` puts one before each conversion. Tracing checked it, and guards keep it true.
     assertion = torch.ops.aten._assert_tensor_metadata.default
     for node in graph.find_nodes(op="call_function", target=assertion):
         graph.erase_node(node)
-    partitioner = _Partitioner(graph)
+    partitioner = kind(graph)
     for node in graph.nodes:
         if node.op != "output":
             partitioner.add(node)

@@ -3,8 +3,11 @@
 import contextvars
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from torch import fx
 
 from ranvier import _core
 
@@ -34,3 +37,28 @@ class Recording:
 current: contextvars.ContextVar[Recording | None] = contextvars.ContextVar(
     "recording", default=None
 )
+
+
+class _Recorder(fx.Interpreter):
+    """Runs a graph a node at a time, to time those that are PyTorch's."""
+
+    def __init__(self, module: fx.GraphModule, recording: Recording) -> None:
+        super().__init__(module)
+        self.recording = recording
+
+    def run_node(self, n: fx.Node) -> Any:
+        start = time.perf_counter()
+        result = super().run_node(n)
+        if "left" in n.meta:
+            self.recording.pytorch_seconds += time.perf_counter() - start
+            self.recording.left[n.meta["left"]] += 1
+        elif "on_gpu" in n.meta:
+            self.recording.on_gpu[n.meta["on_gpu"]] += 1
+        return result
+
+
+def run(module: fx.GraphModule, inputs: Sequence[object]) -> Any:
+    """Run a rewritten graph, and report on it if `explain` is listening."""
+    if (recording := current.get()) is None:
+        return module.forward(*inputs)
+    return _Recorder(module, recording).run(*inputs)

@@ -166,7 +166,8 @@ def _sliced(g: Builder, input: Value, dim: int, item: slice, count: Size) -> Val
 
 
 @rule(operator.getitem, views=True)
-def _getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
+def getitem(g: Builder, input: Value | Sequence[Value], key: Any) -> object:
+    """Lower `input[key]`."""
     if not isinstance(input, Value):
         return input[key]
     items = _items_of(key, input.rank)
@@ -348,8 +349,15 @@ def _tensor(g: Builder, data: Any, **options: object) -> Value:
 
 @rule(torch.arange)
 def _arange(
-    g: Builder, *given: Any, step: Any = 1, dtype: object = None, device: object = None
+    g: Builder,
+    *given: Any,
+    step: Any = 1,
+    dtype: object = None,
+    layout: object = None,
+    device: object = None,
+    pin_memory: bool = False,
 ) -> Value:
+    require(not pin_memory, "its memory is special")
     require(all(isinstance(each, Size) for each in (*given, step)), "its bounds are not integers")
     start = given[0] if len(given) > 1 else 0
     return g.cast(

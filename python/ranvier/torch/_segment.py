@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from ranvier import _core
-from ranvier.torch import _recording
+from ranvier.torch import _pool, _recording
 from ranvier.torch._alignment import aligned
 from ranvier.torch._builder import Builder
 from ranvier.torch._fallback import run_in_pytorch
@@ -82,6 +82,7 @@ class Segment:
         self._in_pytorch = partial(run_in_pytorch, nodes, outputs, self.inputs, partition.symbols)
         results = [tensor for node in outputs for tensor in tensors_in(example(node))]
         self._types = [tensor.dtype for tensor in results]
+        self._trains = partition.trains
         self._grown_from = [
             _input_that_grows(node, owners) for node in outputs for _ in tensors_in(example(node))
         ]
@@ -96,12 +97,13 @@ class Segment:
             else FrozenGraphs(owners, freezing, make_graph)
         )
 
-    def __call__(
-        self, symbols: tuple[object, ...], *inputs: torch.Tensor
+    def _allocate(
+        self, layouts: Sequence[_pool.Layout], inputs: Sequence[torch.Tensor]
     ) -> tuple[torch.Tensor, ...]:
-        parameters, layouts = self._sizes(*symbols)
+        if self._trains:
+            return _pool.allocate(layouts, self._types)
         # They have the strides that PyTorch would give them.
-        outputs = tuple(
+        return tuple(
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             if source is None
             else grown_from(inputs[source], shape, strides)
@@ -109,6 +111,12 @@ class Segment:
                 layouts, self._types, self._grown_from, strict=True
             )
         )
+
+    def __call__(
+        self, symbols: tuple[object, ...], *inputs: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        parameters, layouts = self._sizes(*symbols)
+        outputs = self._allocate(layouts, inputs)
         written = tuple([inputs[i] for i in self._written])
         graph = self._graph
         live: Sequence[torch.Tensor] = inputs

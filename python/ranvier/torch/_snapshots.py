@@ -49,6 +49,13 @@ class _Snapshots:
         self._taken: MutableMapping[torch.Tensor, dict[object, tuple[int, _core.Constant]]] = (
             WeakIdKeyDictionary()
         )
+        # What was made from them, by its maker.
+        self.graphs: MutableMapping[object, dict[object, Any]] = weakref.WeakKeyDictionary()
+
+    def clear(self) -> None:
+        """Drop every snapshot."""
+        self._taken.clear()
+        self.graphs.clear()
 
     def of(self, weight: torch.Tensor, *, up_to_date: bool, for_linear: bool) -> _core.Constant:
         """Return the weight's snapshot, which is taken now if it has none."""
@@ -105,6 +112,11 @@ def _current_call() -> tuple[_Snapshots, bool]:
     return _unowned, False
 
 
+def forget_snapshots() -> None:
+    """Have the running `torch.compile` copy its weights again when it next needs them."""
+    _current_call()[0].clear()
+
+
 class FrozenGraphs:
     """A segment's graphs. Compiled code serves every instance of a module, each with its own."""
 
@@ -128,7 +140,6 @@ class FrozenGraphs:
         self._for_linear = list(map(_is_for_linear, inputs))
         self._breaks = freezing.breaks
         self._make = make
-        self._graphs: MutableMapping[_Snapshots, dict[object, Any]] = weakref.WeakKeyDictionary()
 
     def find(self, inputs: Sequence[torch.Tensor]) -> tuple[_core.Graph, list[torch.Tensor]]:
         """Return the graph for these weights, and the inputs that it still takes."""
@@ -137,7 +148,7 @@ class FrozenGraphs:
         frozen = self._frozen[whole]
         key = tuple(map(id, compress(inputs, frozen)))
         versions = None if whole else list(map(_version_of, compress(inputs, frozen)))
-        graphs = self._graphs.setdefault(snapshots, {})
+        graphs = snapshots.graphs.setdefault(self, {})
         entry = graphs.get(key)
         if entry is None or entry[1] != versions:
             constants = [
