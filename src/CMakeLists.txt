@@ -44,7 +44,7 @@ set_property(TARGET ranvier APPEND PROPERTY BUILD_RPATH $ORIGIN)
 set_property(TARGET ranvier APPEND PROPERTY INSTALL_RPATH $ORIGIN)
 
 # Plain loops over offsets and sums, which -O2 alone would leave scalar.
-set_property(SOURCE loops/byte_product.cc loops/grid.cc loops/product.cc ops/requantizer.cc APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
+set_property(SOURCE loops/byte_product.cc loops/grid.cc loops/product.cc ops/conv_backward/accumulation.cc ops/conv_backward/lanewise.cc ops/requantizer.cc APPEND PROPERTY COMPILE_OPTIONS -ftree-vectorize)
 
 # These give their parts the same names as another operator in their folder does.
 set_source_files_properties(ops/movement/indexing.cc ops/movement/rearrange.cc

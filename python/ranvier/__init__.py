@@ -7,6 +7,7 @@ from ranvier import onnx as onnx
 from ranvier._activations import *
 from ranvier._arrays import Blocked as Blocked
 from ranvier._attention import *
+from ranvier._conv_backward import *
 from ranvier._conv_transpose import *
 from ranvier._core import Accumulate as Accumulate
 from ranvier._core import Activation as Activation

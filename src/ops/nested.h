@@ -10,7 +10,11 @@ namespace ranvier::ops {
 class Nested {
  public:
   /// `problem` is valid, and has all its inputs and a nonempty output.
-  Nested(const Family& family, Problem problem, const runtime::Cpu& cpu);
+  Nested(const Family& family, Problem problem, const runtime::Cpu& cpu,
+         Algorithm only = Algorithm::automatic);
+
+  /// Whether no candidate took it.
+  bool is_reference() const { return is_reference_; }
 
   const Problem& problem() const { return *problem_; }
   /// The owner provides these, rounded up to the alignment, and packs when it sees fit.
@@ -23,6 +27,7 @@ class Nested {
  private:
   std::unique_ptr<const Problem> problem_;  // Stays in place, as the computation refers to it.
   Offer offer_;
+  bool is_reference_ = false;
 };
 
 }  // namespace ranvier::ops

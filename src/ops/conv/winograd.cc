@@ -38,9 +38,9 @@ class Winograd final : public Computation {
   }
 
   void run(const Call& call) const override {
-    const loops::ProductTasks tasks(plan_.grid, product(plan_.tile_shape()),
-                                    8 * plan_.product_tile.max_rows, plan_.panels.count(),
-                                    call.team);
+    const loops::ProductTasks tasks(
+        plan_.grid, product(plan_.plane.shape(plan_.geometry.pixel_shape())),
+        8 * plan_.product_tile.max_rows, plan_.panels.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
       run_winograd_task(plan_, call, tasks, task, worker);
     });

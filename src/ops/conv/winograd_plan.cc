@@ -7,17 +7,13 @@
 
 namespace ranvier::ops::conv {
 
-using loops::Box;
-using loops::Range;
-
 WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
                            const Geometry& convolution, const kernels::Winograd& transforms,
                            const kernels::Tile& tile)
     : geometry(convolution),
       isa(cpu.isa),
       form(transforms),
-      down{geometry.windows[1], form.rows},
-      across{geometry.windows[2], form.columns},
+      plane{{geometry.windows[1], form.rows}, {geometry.windows[2], form.columns}},
       product_tile(tile),
       finisher(problem, cpu.isa, geometry.frame()),
       rounding(finisher, cpu.isa),
@@ -25,7 +21,7 @@ WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
       panel_inputs(geometry.inputs_of(panels.columns(0)).count),
       depth(geometry.windows[0].kernel * geometry.group_inputs()),
       grid(choose_grid(cpu)),
-      patch(geometry, cpu.isa, Patch::Format::of(tile), positions_of(grid.box(0)).extent,
+      patch(geometry, cpu.isa, Patch::Format::of(tile), plane.positions_of(grid.box(0)).extent,
             panel_inputs),
       foresight(problem, cpu) {
   panels.choose_use(1, 1, false);
@@ -42,22 +38,6 @@ WinogradPlan::WinogradPlan(const Problem& problem, const runtime::Cpu& cpu,
   needs.heap_bytes = finisher.heap_bytes();
 }
 
-Dims WinogradPlan::tile_shape() const {
-  Dims shape = geometry.pixel_shape();
-  shape[row_dim] = down.count();
-  shape[column_dim] = across.count();
-  return shape;
-}
-
-Box WinogradPlan::positions_of(Box box) const {
-  for (const auto& [dim, axis] : {std::pair(row_dim, &down), std::pair(column_dim, &across)}) {
-    const Range outputs = axis->outputs({box.origin[dim], box.extent[dim]});
-    box.origin[dim] = outputs.first;
-    box.extent[dim] = outputs.count;
-  }
-  return box;
-}
-
 /// Each box streams all the filters, so where those are far larger than L2, boxes are as large as
 /// the shared cache can feed. Otherwise a box's transformed inputs and products stay in L2.
 loops::Grid WinogradPlan::choose_grid(const runtime::Cpu& cpu) const {
@@ -67,18 +47,12 @@ loops::Grid WinogradPlan::choose_grid(const runtime::Cpu& cpu) const {
       cpu.l2_bytes * 5 / 8 /
       (point_bytes * (geometry.windows[0].kernel * panel_inputs + panels.width()));
   const Index tiles = streams ? 64 : std::clamp<Index>(fitting, 42, max_box_tiles);
-  const Dims granule{1, 1, 1, down.window.dilation, across.window.dilation};
-  Dims stretches = tile_shape();
-  for (const int dim : {row_dim, column_dim})
-    stretches[dim] = ceil_div(stretches[dim], granule[dim]);
-  Dims block = loops::trailing_block(stretches, tiles / product(granule));
-  for (const int dim : {row_dim, column_dim}) block[dim] *= granule[dim];
-  return {tile_shape(), block, granule};
+  return plane.grid(geometry.pixel_shape(), tiles);
 }
 
 void WinogradPlan::lay_out_scratch() {
   const Index tiles = product(grid.largest());
-  Dims largest = geometry.most_outputs(positions_of(grid.box(0)).extent);
+  Dims largest = geometry.most_outputs(plane.positions_of(grid.box(0)).extent);
   largest[channel_dim] = panels.width();
   values_layout = rounding ? finisher.output() : finisher.values_layout(largest);
   if (rounding) largest = {form.points(), loops::Rounding::stride(panels.width())};
@@ -105,7 +79,7 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
   const auto panel_count = static_cast<double>(panels.count());
   const auto steps = static_cast<double>(depth);
   const double points = form.points();
-  const double tiles = static_cast<double>(product(tile_shape())) / boxes;
+  const double tiles = static_cast<double>(product(plane.shape(geometry.pixel_shape()))) / boxes;
   const Index columns = ceil_div(geometry.output_shape[channel_dim], panels.count());
   const auto column_vectors = static_cast<double>(ceil_div(columns, product_tile.lanes));
   const auto input_vectors = static_cast<double>(ceil_div(panel_inputs, product_tile.lanes));

@@ -32,16 +32,11 @@ struct WinogradPlan {
   /// The size of one panel's transformed filters: for one phase, and for all.
   Index phase_floats() const { return checked_product(form.points(), filters_stride); }
   Index panel_floats() const { return checked_product(phases(), phase_floats()); }
-  /// (N, 1, D, tiles down, tiles across)
-  Dims tile_shape() const;
-  /// The positions of a box of tiles.
-  loops::Box positions_of(loops::Box box) const;
 
   Geometry geometry;
   Isa isa;
   kernels::Winograd form;
-  TileAxis down;
-  TileAxis across;
+  TilePlane plane;
   kernels::Tile product_tile;
   loops::Finisher finisher;
   loops::Rounding rounding;

@@ -20,7 +20,7 @@ class Task {
 
   void run(const loops::ProductTasks& tasks, Index task, runtime::Worker& worker) {
     const Box tiles = tasks.box(task);
-    box_ = plan_.positions_of(tiles);
+    box_ = plan_.plane.positions_of(tiles);
     places_ = {plan_.places_slot.in(scratch_), static_cast<std::size_t>(product(tiles.extent))};
 
     const Range panels = tasks.panels(task);
@@ -39,7 +39,7 @@ class Task {
       if (plan_.foresight.outputs) plan_.finisher.foresee(lookahead, call_, phases.outputs());
       if (plan_.foresight.inputs) {
         foresee_next_inputs(lookahead, plan_.geometry, plan_.panels, call_.input(0), tasks, task,
-                            panel, [&](const Box& next) { return plan_.positions_of(next); });
+                            panel, [&](const Box& next) { return plan_.plane.positions_of(next); });
       }
       const Target target =
           plan_.finisher.target(call_, phases.outputs().origin, plan_.buffer_slot.in(scratch_));
@@ -66,7 +66,7 @@ class Task {
     std::fill_n(plan_.zeros_slot.in(scratch_), channels.count, 0.0F);
     std::array<TileAxis::Tile, max_box_tiles> columns;  // NOLINT(*-member-init)
     for (Index i = 0; i < tiles.extent[column_dim]; ++i)
-      columns[i] = plan_.across.tile(tiles.origin[column_dim] + i);
+      columns[i] = plan_.plane.across.tile(tiles.origin[column_dim] + i);
     kernels::WinogradInputs inputs;  // NOLINT(*-member-init)
     inputs.channels = channels.count;
     inputs.point_stride = plan_.inputs_stride;
@@ -75,7 +75,7 @@ class Task {
     for_each_index(
         {tiles.extent[batch_dim], 1, tiles.extent[first_axis_dim], tiles.extent[row_dim]},
         [&](const Dims& at) {
-          const TileAxis::Tile row = plan_.down.tile(tiles.origin[row_dim] + at[row_dim]);
+          const TileAxis::Tile row = plan_.plane.down.tile(tiles.origin[row_dim] + at[row_dim]);
           const Range slices =
               plan_.geometry.windows[0].taps(box_.origin[first_axis_dim] + at[first_axis_dim]);
           for (const TileAxis::Tile& column : std::span(columns.data(), tiles.extent[column_dim])) {
@@ -89,8 +89,10 @@ class Task {
                      true};
             const Index corner = corner_.offset + offset_of(place, plan_.patch.output_steps());
             for (Index slice = 0; slice < plan_.geometry.windows[0].kernel; ++slice) {
-              point_at(inputs, corner + slice * plan_.patch.tap_step(0),
-                       slices.holds(slice) ? row : TileAxis::Tile{}, column);
+              plan_.plane.point_at(inputs, plan_.patch, corner_.data,
+                                   corner + slice * plan_.patch.tap_step(0),
+                                   slices.holds(slice) ? row : TileAxis::Tile{}, column,
+                                   plan_.zeros_slot.in(scratch_));
               inputs.transformed = plan_.inputs_slot.in(scratch_) + index * plan_.tile_stride +
                                    slice * channels.count;
               place.safe &= plan_.form.transform_inputs(inputs);
@@ -98,29 +100,6 @@ class Task {
             ++index;
           }
         });
-  }
-
-  void point_at(kernels::WinogradInputs& tile, Index corner, const TileAxis::Tile& row,
-                const TileAxis::Tile& column) const {
-    const Index width = plan_.form.columns.points();
-    const Index row_step = plan_.patch.tap_step(1);
-    const Index column_step = plan_.patch.tap_step(2);
-    const auto* const data = reinterpret_cast<const float*>(corner_.data);
-    if (row.inputs.count * column.inputs.count < plan_.form.points())
-      tile.pixels.fill(plan_.zeros_slot.in(scratch_));
-    for (Index i = row.inputs.first; i < row.inputs.end(); ++i) {
-      for (Index j = column.inputs.first; j < column.inputs.end(); ++j) {
-        tile.pixels[i * width + j] = data + (corner + i * row_step + j * column_step);
-      }
-    }
-    int count = 0;
-    for (int i = 0; i < plan_.form.rows.witnesses(); ++i) {
-      for (int j = 0; j < plan_.form.columns.witnesses(); ++j) {
-        const Index point = row.witness(i, plan_.form.rows.taps) * width +
-                            column.witness(j, plan_.form.columns.taps);
-        tile.witnesses[count++] = tile.pixels[std::max<Index>(point, 0)];
-      }
-    }
   }
 
   static Index offset_of(const TilePlace& place, const Dims& strides) {
@@ -248,9 +227,9 @@ class Task {
     // Each tile changes only its own fields: copying all anew would wait on the stores to them.
     kernels::WinogradOutputs outputs{};
     outputs.point_stride = plan_.products_stride;
-    outputs.row_stride = steps[row_dim] * plan_.down.window.dilation;
+    outputs.row_stride = steps[row_dim] * plan_.plane.down.window.dilation;
     outputs.column_stride = rounding ? loops::Rounding::stride(columns.count)
-                                     : steps[column_dim] * plan_.across.window.dilation;
+                                     : steps[column_dim] * plan_.plane.across.window.dilation;
     outputs.finish = target.finish;
 
     for (Index tile = 0; tile < std::ssize(places_); ++tile) {
@@ -302,8 +281,8 @@ class Task {
   void round_tile(const loops::Rounding& rounding, const float* sums, Index channels,
                   const TilePlace& tile, const Dims& steps) const {
     const Index first = offset_of(tile, steps);
-    const Index row_stride = steps[row_dim] * plan_.down.window.dilation;
-    const Index column_stride = steps[column_dim] * plan_.across.window.dilation;
+    const Index row_stride = steps[row_dim] * plan_.plane.down.window.dilation;
+    const Index column_stride = steps[column_dim] * plan_.plane.across.window.dilation;
     std::array<Index, kernels::max_winograd_points> pixels;  // NOLINT(*-member-init)
     for (Index i = 0; i < tile.rows; ++i) {
       for (Index j = 0; j < tile.columns; ++j)
@@ -322,12 +301,12 @@ class Task {
     const Index first_input =
         plan_.product_tile.lanewise ? plan_.geometry.inputs_of(channels).first : 0;
     // A dilated tile is no box, so its pixels go one by one.
-    const Index box_rows = plan_.down.window.dilation == 1 ? tile.rows : 1;
-    const Index box_columns = plan_.across.window.dilation == 1 ? tile.columns : 1;
+    const Index box_rows = plan_.plane.down.window.dilation == 1 ? tile.rows : 1;
+    const Index box_columns = plan_.plane.across.window.dilation == 1 ? tile.columns : 1;
     for_each_index({tile.rows / box_rows, tile.columns / box_columns}, [&](const Dims& pixel) {
       TilePlace place = tile;
-      place.row += pixel[0] * plan_.down.window.dilation;
-      place.column += pixel[1] * plan_.across.window.dilation;
+      place.row += pixel[0] * plan_.plane.down.window.dilation;
+      place.column += pixel[1] * plan_.plane.across.window.dilation;
       const Dims& origin = whole.positions.origin;
       const Box box{{0, 0, origin[first_axis_dim] + place.slice, origin[row_dim] + place.row,
                      origin[column_dim] + place.column},

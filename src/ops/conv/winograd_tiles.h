@@ -4,6 +4,7 @@
 
 #include "kernels/winograd.h"
 #include "loops/window.h"
+#include "ops/conv/patch.h"
 
 namespace ranvier::ops::conv {
 
@@ -50,6 +51,23 @@ struct TileAxis {
     return {first,
             std::min(round_up(tiles.count, window.dilation) * form.outputs, window.output - first)};
   }
+};
+
+/// The tiles of the last two axes.
+struct TilePlane {
+  TileAxis down;
+  TileAxis across;
+
+  /// (N, 1, D, tiles down, tiles across)
+  Dims shape(Dims pixel_shape) const;
+  /// Boxes of about so many tiles, which hold whole stretches.
+  loops::Grid grid(const Dims& pixel_shape, Index tiles) const;
+  /// The positions of a box of tiles.
+  loops::Box positions_of(loops::Box box) const;
+  /// Sets a tile's pixels and witnesses. `corner` is its first pixel's offset from `data`.
+  void point_at(kernels::WinogradInputs& tile, const Patch& patch, const std::byte* data,
+                Index corner, const TileAxis::Tile& row, const TileAxis::Tile& column,
+                const float* zeros) const;
 };
 
 }  // namespace ranvier::ops::conv

@@ -1,0 +1,248 @@
+// The weights' gradient as a product whose depth is the positions. A box's factors and its windows
+// are both copied into matrices with a row for each position, and either may be the broadcast one.
+
+#include <array>
+
+#include "kernels/pairs.h"
+#include "loops/copy.h"
+#include "loops/panels.h"
+#include "loops/product.h"
+#include "ops/conv/patch.h"
+#include "ops/conv_backward/accumulation.h"
+
+namespace ranvier::ops::conv_backward {
+namespace {
+
+using conv::channel_dim;
+using conv::first_axis_dim;
+using loops::Box;
+using loops::Range;
+
+/// The tile for these operands. One of pairs takes A with a row for each of its own rows instead.
+kernels::Tile tile_for(Isa isa, DataType type) {
+  const kernels::Tile own = kernels::broadcast_tile(isa, type);
+  return own.type == DataType::float32 ? kernels::strided_tile(isa) : own;
+}
+
+bool has_padding(const conv::Geometry& g) {
+  return std::ranges::any_of(g.windows, [](const loops::Window& window) {
+    return window.before > 0 || window.start(window.output - 1) + window.span() > window.input;
+  });
+}
+
+class DirectSums final : public Accumulation {
+ public:
+  DirectSums(const Problem& problem, const runtime::Cpu& cpu, const Correlation& c, bool swapped)
+      : Accumulation(problem, cpu, c), tile_(tile_for(cpu.isa, c.factors.type)), swapped_(swapped) {
+    const conv::Geometry& g = c.geometry;
+    const loops::Grid boxes(
+        g.pixel_shape(),
+        loops::trailing_block(g.pixel_shape(), loops::max_chain_steps * tile_.step_elements()));
+    const loops::Grid blocks = choose_blocks(cpu);
+    const Dims block = blocks.largest();
+    // Windows that overlap would otherwise each be converted or transposed anew.
+    if (has_padding(g) || g.input.blocked() || (g.taps() > 1 && !g.channels_last()))
+      patch_.emplace(g, cpu.isa, conv::Patch::Format{tile_.type}, boxes.largest(), block[2], true);
+
+    const Index filters = block[1];
+    const Index weights = product(block) / filters;
+    const Index rows = swapped ? weights : filters;
+    const Index columns = swapped ? filters : weights;
+    const Index steps = ceil_div(product(boxes.largest()), tile_.step_elements());
+    a_stride_ = paired() ? 2 * odd_lines(steps) : odd_lines(rows);
+    b_stride_ = odd_lines(ceil_div(columns, tile_.step_elements())) * tile_.step_elements();
+    c_stride_ = round_up(columns, 16);
+    width_ = loops::panel_width(tile_, columns);
+
+    runtime::ScratchLayout scratch;
+    a_ = scratch.reserve<std::byte>((paired() ? rows : steps) * a_stride_ * size_of(tile_.type));
+    b_ = scratch.reserve<std::byte>(steps * b_stride_ * kernels::step_bytes);
+    c_ = scratch.reserve<float>(rows * c_stride_);
+    a_rows_ = scratch.reserve<Index>(rows);
+    c_rows_ = scratch.reserve<Index>(rows);
+    if (paired()) panel_ = scratch.reserve<std::byte>(steps * width_ * kernels::step_bytes);
+    if (patch_) stage_ = scratch.reserve<std::byte>(patch_->buffer_bytes());
+
+    const auto positions = static_cast<double>(product(boxes.largest()));
+    const double products = static_cast<double>(ceil_div(columns, width_)) *
+                            loops::multiply_cycles(tile_, static_cast<double>(rows),
+                                                   ceil_div(columns, ceil_div(columns, width_)),
+                                                   static_cast<double>(steps));
+    // Each run of channels costs at least a vector.
+    const Index runs = weights / block[2] / (block[2] == g.group_inputs() ? block[5] : 1);
+    const double copies = positions * static_cast<double>(2 * runs + (filters + weights) / 8);
+    set_work({blocks, boxes, steps, scratch.bytes(),
+              static_cast<double>(blocks.count() * boxes.count()) *
+                  (800 + products + copies + (patch_ ? patch_->cycles() : 0))});
+  }
+
+ private:
+  bool paired() const { return tile_.step_elements() == 2; }
+
+  /// The sums and both matrices stay in L2, beside the next box.
+  loops::Grid choose_blocks(const runtime::Cpu& cpu) const {
+    const Dims shape = grouped_shape();
+    const Index side = cpu.l2_bytes >= Index{1} << 20 ? 256 : 192;
+    const Index filters = std::min(shape[1], side);
+    const Index weights = std::min(side * side * 5 / 4 / filters, 5 * side / 2);
+    const Dims taps = loops::trailing_block({shape[3], shape[4], shape[5]},
+                                            weights / std::min<Index>(shape[2], 32));
+    const Index granule = tile_.max_columns() / (product(taps) > 1 ? 2 : 1);
+    const Index inputs = std::max(weights / product(taps) / granule * granule, granule);
+    return {shape,
+            {1, side, inputs, taps[0], taps[1], taps[2]},
+            {1, tile_.max_columns(), granule, 1, 1, 1}};
+  }
+
+  /// One of the two matrices, as the distances between its positions and between its channels.
+  struct Matrix {
+    std::byte* data;
+    Index position_stride;
+    Index channel_stride;
+  };
+
+  /// The strides of a box of positions, without its channels.
+  static Dims position_strides(const Box& box, Index stride) {
+    const Dims& size = box.extent;
+    return {size[2] * size[3] * size[4] * stride, 0, size[3] * size[4] * stride, size[4] * stride,
+            stride};
+  }
+
+  void stage_factors(const Call& call, const Box& block, const Box& box, const Matrix& to) const {
+    Layout layout(tile_.type, position_strides(box, to.position_stride));
+    layout.strides[channel_dim] = to.channel_stride;
+    const auto [origin, extent] = with_filters(box, block);
+    loops::copy(isa(), extent,
+                {call.input(correlation().factors_input), correlation().factors, origin},
+                {to.data, layout});
+  }
+
+  /// Its channels are (taps..., inputs).
+  void stage_windows(const Call& call, const Box& block, const Box& box, const Matrix& to,
+                     std::byte* scratch) const {
+    const conv::Geometry& g = geometry();
+    const Range channels = channels_of(block);
+    const std::byte* data = call.input(correlation().image_input);
+    Layout from = g.input;
+    Dims origin = box.origin;
+    origin[channel_dim] = channels.first;
+    if (patch_) {
+      patch_->stage(g, data, box, channels, stage_.in(scratch));
+      data = stage_.in(scratch);
+      from = Layout(tile_.type, patch_->output_steps());
+      origin = Dims::filled(origin.size(), 0);
+    }
+    Dims extent = box.extent;
+    extent[channel_dim] = channels.count;
+    Layout layout(tile_.type, position_strides(box, to.position_stride));
+    layout.strides[channel_dim] = to.channel_stride;
+    Index tap_stride = channels.count * to.channel_stride;
+    for (int axis = 2; axis >= 0; --axis) {
+      const int dim = first_axis_dim + axis;
+      from.strides.push_back(patch_ ? patch_->tap_step(axis)
+                                    : from.strides[dim] * g.windows[axis].dilation);
+      if (!patch_) from.strides[dim] *= g.windows[axis].stride;
+      origin.push_back(block.origin[dim]);
+      extent.push_back(block.extent[dim]);
+      layout.strides.push_back(tap_stride);
+      tap_stride *= block.extent[dim];
+    }
+    loops::copy(isa(), extent, {data, from, origin}, {to.data, layout});
+  }
+
+  Sums sum(const Call& call, const Box& block, Range range, std::byte* scratch) const override {
+    const Index filters = block.extent[0];
+    const Index weights = product(block.extent) / filters;
+    const Index rows = swapped_ ? weights : filters;
+    const Index columns = swapped_ ? filters : weights;
+    const Matrix a =
+        paired() ? Matrix{a_.in(scratch), 1, a_stride_} : Matrix{a_.in(scratch), a_stride_, 1};
+    const Matrix b{b_.in(scratch), b_stride_, 1};
+    loops::list_offsets({rows}, {a.channel_stride}, size_of(tile_.type), 0, a_rows_.in(scratch));
+    loops::list_offsets({rows}, {c_stride_}, 1, 0, c_rows_.in(scratch));
+    // Spare lanes are never stored, but subnormals in them would be slow.
+    if (!paired() && columns % tile_.lanes != 0)
+      std::fill(b.data, reinterpret_cast<std::byte*>(c_.in(scratch)), std::byte{0});
+
+    for (Index index = range.first; index < range.end(); ++index) {
+      const Box box = boxes().box(index);
+      stage_factors(call, block, box, swapped_ ? b : a);
+      stage_windows(call, block, box, swapped_ ? a : b, scratch);
+      kernels::Lookahead lookahead;
+      if (index + 1 < range.end()) foresee(lookahead, call, block, boxes().box(index + 1));
+      multiply({rows, columns, product(box.extent)}, index > range.first, lookahead, scratch);
+    }
+
+    Dims one_filter = block.extent;
+    one_filter[0] = 1;
+    Layout layout = Layout::dense(DataType::float32, one_filter, channel_dim);
+    for (Index& stride : layout.strides) stride *= swapped_ ? c_stride_ : 1;
+    layout.strides[0] = swapped_ ? 1 : c_stride_;
+    return {c_.in(scratch), layout};
+  }
+
+  struct Sizes {
+    Index rows;
+    Index columns;
+    Index positions;
+  };
+
+  void multiply(const Sizes& size, bool adds, kernels::Lookahead& lookahead,
+                std::byte* scratch) const {
+    const Index steps = ceil_div(size.positions, tile_.step_elements());
+    const Index bytes = size_of(tile_.type);
+    for (Index row = 0; size.positions % tile_.step_elements() != 0 && row < size.rows; ++row)
+      std::fill_n(a_.in(scratch) + (row * a_stride_ + size.positions) * bytes, bytes, std::byte{0});
+    kernels::TileArguments arguments{
+        .a = a_.in(scratch),
+        .a_rows = a_rows_.in(scratch),
+        .b_stride = (paired() ? width_ : b_stride_) * kernels::step_bytes,
+        .b_padded = true,
+        .c_rows = c_rows_.in(scratch),
+        .rows = size.rows,
+        .lookahead =
+            loops::paced(lookahead, tile_, size.rows, steps, ceil_div(size.columns, width_)),
+        .a_stride = paired() ? 0 : a_stride_ * bytes};
+    for (Index first = 0; first < size.columns; first += width_) {
+      arguments.columns = std::min(width_, size.columns - first);
+      arguments.b = b_.in(scratch) + first * bytes;
+      if (paired()) {
+        kernels::pair_rows_kernel(
+            isa(), tile_.type)({size.positions, arguments.columns, arguments.b, b_stride_, 1,
+                                panel_.in(scratch), 2 * width_, 2});
+        arguments.b = panel_.in(scratch);
+      }
+      arguments.c = c_.in(scratch) + first;
+      arguments.finish.addend = adds ? arguments.c : nullptr;
+      loops::multiply(tile_, {.run_steps = steps}, arguments);
+    }
+  }
+
+  kernels::Tile tile_;
+  bool swapped_;
+  std::optional<conv::Patch> patch_;
+  // In elements, between the rows of each matrix as it is stored.
+  Index a_stride_;
+  Index b_stride_;
+  Index c_stride_;
+  Index width_;
+  runtime::Slot<std::byte> a_;
+  runtime::Slot<std::byte> b_;
+  runtime::Slot<float> c_;
+  runtime::Slot<Index> a_rows_;
+  runtime::Slot<Index> c_rows_;
+  runtime::Slot<std::byte> panel_;
+  runtime::Slot<std::byte> stage_;
+};
+
+}  // namespace
+
+Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<DirectSums>(problem, cpu, Correlation(problem), false);
+}
+
+Offer plan_direct_swapped(const Problem& problem, const runtime::Cpu& cpu) {
+  return offer<DirectSums>(problem, cpu, Correlation(problem), true);
+}
+
+}  // namespace ranvier::ops::conv_backward

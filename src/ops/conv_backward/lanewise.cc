@@ -1,0 +1,155 @@
+// The weights' gradient for depthwise convolution and narrow groups. Positions whose windows have
+// the same taps inside the image are summed together, where they lie.
+
+#include "kernels/copy.h"
+#include "kernels/correlate.h"
+#include "ops/conv/regions.h"
+#include "ops/conv_backward/accumulation.h"
+
+namespace ranvier::ops::conv_backward {
+namespace {
+
+using loops::Box;
+using loops::Range;
+
+class LanewiseSums final : public Accumulation {
+ public:
+  LanewiseSums(const Problem& problem, const runtime::Cpu& cpu, const Correlation& c)
+      : Accumulation(problem, cpu, c),
+        kernel_(kernels::correlate_kernel(cpu.isa)),
+        blocks_(choose_blocks()),
+        filters_(blocks_.largest()[0] * c.geometry.group_outputs()),
+        box_(loops::Grid(c.geometry.pixel_shape(), choose_box()).largest()),
+        patch_(c.geometry, cpu.isa, {DataType::float32}, box_,
+               c.geometry.inputs_of({0, filters_}).count) {
+    const conv::Geometry& g = c.geometry;
+    const Index positions = product(box_);
+    runtime::ScratchLayout scratch;
+    sums_ = scratch.reserve<float>(2 * sum_count());
+    regions_ = scratch.reserve<conv::Region>(positions + 1);
+    offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
+    stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
+    factors_ = Factors(c, cpu.isa, box_, filters_, scratch);
+    const loops::Grid boxes(g.pixel_shape(), box_);
+    const Index vectors = ceil_div(filters_, kernels::copy_lanes(cpu.isa));
+    const double products =
+        0.7 * static_cast<double>(positions * vectors * g.group_inputs() * g.taps());
+    set_work({blocks_, boxes, positions, scratch.bytes(),
+              static_cast<double>(blocks_.count() * boxes.count()) *
+                  (500 + products + patch_.cycles())});
+  }
+
+ private:
+  loops::Grid choose_blocks() const {
+    Dims block = grouped_shape();
+    Dims granule = Dims::filled(block.size(), 1);
+    granule[0] = 16 / geometry().group_outputs();
+    block[0] = 16 * granule[0];
+    return {grouped_shape(), block, granule};
+  }
+
+  /// A box of several rows reads each pixel from memory once.
+  Dims choose_box() const {
+    Dims shape = geometry().pixel_shape();
+    shape.back() =
+        std::min(shape.back(), loops::max_chain_steps / std::min<Index>(shape[conv::row_dim], 2));
+    return loops::trailing_block(shape, loops::max_chain_steps);
+  }
+
+  Index row_stride() const { return round_up(filters_, 16); }
+  Index sum_count() const { return geometry().taps() * geometry().group_inputs() * row_stride(); }
+
+  Sums sum(const Call& call, const Box& block, Range range, std::byte* scratch) const override {
+    float* const totals = sums_.in(scratch);
+    float* const recent = totals + sum_count();
+    std::fill_n(totals, 2 * sum_count(), 0.0F);
+    for (Index index = range.first; index < range.end(); ++index) {
+      kernels::Lookahead lookahead;
+      if (index + 1 < range.end()) foresee(lookahead, call, block, boxes().box(index + 1));
+      // A box's regions must be one chain.
+      add_box(call, block, boxes().box(index), recent, lookahead, scratch);
+      for (Index i = 0, count = sum_count(); i < count; ++i)
+        totals[i] += std::exchange(recent[i], 0.0F);
+    }
+    const Index tap = geometry().group_inputs() * row_stride();
+    const Dims& size = block.extent;
+    return {totals, Layout(DataType::float32,
+                           {1, row_stride(), size[3] * size[4] * tap, size[4] * tap, tap})};
+  }
+
+  void add_box(const Call& call, const Box& block, const Box& box, float* sums,
+               kernels::Lookahead& lookahead, std::byte* scratch) const {
+    const conv::Geometry& g = geometry();
+    const Range channels = channels_of(block);
+    const std::byte* const image = call.input(correlation().image_input);
+    if (patch_.staged()) patch_.stage(g, image, box, channels, stage_.in(scratch));
+    const conv::Patch::Corner corner =
+        patch_.corner(image, box, channels.first, stage_.in(scratch));
+    const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
+                               offsets_[1].in(scratch)};
+    conv::list_regions(g.windows, patch_, corner.offset, box, factors_.strides(), rows);
+
+    kernels::CorrelateArguments arguments{};
+    arguments.image = corner.data;
+    arguments.factors = factors_.read(call, block, box, scratch);
+    arguments.filters = block.extent[0];
+    arguments.groups = g.lanes();
+    arguments.input_stride = row_stride();
+    arguments.lookahead = &lookahead;
+    lookahead.pace(
+        product(box.extent) / kernels::correlated_stretch * ceil_div(arguments.filters, 16) + 1);
+    for (const conv::Region* region = rows.regions; region->rows.count > 0; ++region) {
+      arguments.image_offsets = rows.input_offsets + region->rows.first;
+      arguments.factor_offsets = rows.output_offsets + region->rows.first;
+      arguments.positions = region->rows.count;
+      add_region(*region, sums, arguments);
+    }
+  }
+
+  /// The taps go in runs of nearly equal length.
+  void add_region(const conv::Region& region, float* sums,
+                  kernels::CorrelateArguments& arguments) const {
+    const Dims counts{region.taps[0].count, region.taps[1].count, region.taps[2].count};
+    Index left = product(counts);
+    if (left == 0) return;
+    const Index run = ceil_div(left, ceil_div(left, kernels::max_correlated_taps));
+    for_each_index(counts, [&](const Dims& at) {
+      Index offset = 0;
+      Index tap = 0;
+      for (int axis = 0; axis < 3; ++axis) {
+        offset += at[axis] * patch_.tap_step(axis);
+        tap = tap * geometry().windows[axis].kernel + region.taps[axis].first + at[axis];
+      }
+      arguments.tap_offsets[arguments.taps] = offset * Index{sizeof(float)};
+      arguments.sums[arguments.taps] = sums + tap * geometry().group_inputs() * row_stride();
+      --left;
+      if (++arguments.taps < run && left > 0) return;
+      kernel_(arguments);
+      arguments.taps = 0;
+    });
+  }
+
+  kernels::Correlate kernel_;
+  loops::Grid blocks_;
+  Index filters_;  // In the largest block.
+  Dims box_;
+  conv::Patch patch_;
+  Factors factors_;
+  runtime::Slot<float> sums_;
+  runtime::Slot<conv::Region> regions_;
+  std::array<runtime::Slot<Index>, 2> offsets_;  // Of the image and of the factors.
+  runtime::Slot<std::byte> stage_;
+};
+
+}  // namespace
+
+Offer plan_lanewise(const Problem& problem, const runtime::Cpu& cpu) {
+  const Correlation c(problem);
+  const conv::Geometry& g = c.geometry;
+  if (!conv::lane_groups(g.groups, g.group_inputs(), g.group_outputs(), cpu.isa) ||
+      g.group_outputs() > kernels::copy_lanes(cpu.isa))
+    return refuse("the groups do not fit evenly within a vector");
+  return offer<LanewiseSums>(problem, cpu, c);
+}
+
+}  // namespace ranvier::ops::conv_backward
