@@ -14,6 +14,7 @@ from ranvier._core import Activation as Activation
 from ranvier._core import Quantization as Quantization
 from ranvier._core import __version__ as __version__
 from ranvier._elementwise import *
+from ranvier._image_gradients import *
 from ranvier._layers import *
 from ranvier._movement import *
 from ranvier._native import candidates as candidates

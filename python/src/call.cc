@@ -34,7 +34,8 @@ bool may_enlarge(const Options& options) {
       [&](const auto& each) {
         if constexpr (
             requires { each.output_padding; } || requires { each.scale_factor; } ||
-            requires { each.pad; } || requires { each.dims; })
+            requires { each.pad; } || requires { each.dims; } || requires { each.input_size; } ||
+            requires { each.num_weights; })
           return true;
         else if constexpr (requires { each.padding; })
           return is_large(each.padding.before) || is_large(each.padding.after);
@@ -197,11 +198,15 @@ void bind_scattered(Call& call, nb::handle value, std::string_view argument) {
 
 void bind_padding_idx(Call& call, nb::handle value, std::string_view argument) {
   const auto row = from_python<std::int64_t>(value, argument);
+  auto* const gradient = std::get_if<EmbeddingBackwardOptions>(&call.options);
   const TensorDesc& weight = call.arrays.inputs()[1].desc;
-  if (weight.rank() > 0 && (row < -weight.size(0) || row >= weight.size(0))) {
-    refuse(argument, "is " + std::to_string(row) + ", but weight has " +
-                         std::to_string(weight.size(0)) + " rows");
+  if (gradient == nullptr && weight.rank() == 0) return;
+  const std::int64_t rows = gradient != nullptr ? gradient->num_weights : weight.size(0);
+  if (row >= rows || row + rows < 0) {
+    refuse(argument,
+           "is " + std::to_string(row) + ", but weight has " + std::to_string(rows) + " rows");
   }
+  if (gradient != nullptr) gradient->padding_idx = row < 0 ? row + rows : row;
 }
 
 void bind_max_norm(Call& /*call*/, nb::handle /*value*/, std::string_view argument) {

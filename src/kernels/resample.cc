@@ -73,11 +73,10 @@ HWY_INLINE void blend_run(const float* const (&slices)[Outer], const float* oute
     const Index tap = output * Inner + i % Inner;
     runs[i] = slices[i / Inner] + (inner.indices[tap] - inner.origin) * inner.source_stride;
     weights[i] = hn::Set(Floats(), inner.weights[tap]);
-    if (Outer > 1) weights[i] = hn::Mul(weights[i], hn::Set(Floats(), outer_weights[i / Inner]));
+    weights[i] = hn::Mul(weights[i], hn::Set(Floats(), outer_weights[i / Inner]));
   });
   for_each_vector(columns, [&](Index at, auto count) HWY_ATTR {
-    Vector sum = load(runs[0] + at, count);
-    if (Inner > 1) sum = hn::Mul(sum, weights[0]);
+    Vector sum = hn::Mul(load(runs[0] + at, count), weights[0]);
     unrolled<Outer * Inner - 1>([&](int i) HWY_ATTR {
       sum = hn::MulAdd(load(runs[i + 1] + at, count), weights[i + 1], sum);
     });

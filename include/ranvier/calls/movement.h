@@ -52,6 +52,11 @@ inline Tensor embedding(const ConstView& input, const ConstView& weight,
   return detail::first_output(Operator::embedding, options, {input, weight});
 }
 
+inline Tensor embedding_backward(const ConstView& grad_output, const ConstView& input,
+                                 const EmbeddingBackwardOptions& options) {
+  return detail::first_output(Operator::embedding_backward, options, {grad_output, input});
+}
+
 inline Tensor gather(const ConstView& input, const ConstView& index,
                      const IndexOptions& options = {}) {
   return detail::first_output(Operator::gather, options, {input, index});

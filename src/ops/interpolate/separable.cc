@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "loops/clear.h"
 #include "loops/copy.h"
 #include "loops/finisher.h"
 #include "ops/checks.h"
@@ -15,17 +16,19 @@ namespace {
 
 /// The order of the dimensions in the loops: NCHW, or channels-last.
 struct Frame {
-  Frame(const Problem& problem, Index lanes) : dims(all_dims(problem.inputs[0].rank())) {
+  Frame(const Problem& problem, int axes, Index lanes) : dims(all_dims(problem.inputs[0].rank())) {
     const TensorDesc& input = problem.inputs[0];
     const TensorDesc& output = problem.outputs[0];
     // Where the two layouts differ, the smaller tensor is the one to transpose.
     const TensorDesc& larger = input.element_count() > output.element_count() ? input : output;
-    channels_last = larger.size(1) > 1 && std::abs(larger.offset(1, 1)) == 1;
-    if (channels_last) std::rotate(dims.begin() + 1, dims.begin() + 2, dims.end());
+    const int channel_dim = input.rank() - axes - 1;
+    channels_last = larger.size(channel_dim) > 1 && std::abs(larger.offset(channel_dim, 1)) == 1;
+    if (channels_last)
+      std::rotate(dims.begin() + channel_dim, dims.begin() + channel_dim + 1, dims.end());
     shape = select(output.shape(), dims);
-    first_axis = channels_last ? 1 : 2;
-    last_axis = first_axis + input.rank() - 3;
-    if (channels_last) channels = input.size(1);
+    first_axis = channel_dim + (channels_last ? 0 : 1);
+    last_axis = first_axis + axes - 1;
+    if (channels_last) channels = input.size(channel_dim);
     in_lanes =
         !channels_last || (channels < lanes && has_packed_pixels(Layout(output).select(dims)));
   }
@@ -55,8 +58,8 @@ bool kernel_can_finish(const Problem& problem, const Frame& frame) {
 }
 
 struct Axis {
-  Axis(const Problem& problem, int axis)
-      : taps(problem, axis), weights(taps.weights.begin(), taps.weights.end()) {}
+  explicit Axis(Taps given)
+      : taps(std::move(given)), weights(taps.weights.begin(), taps.weights.end()) {}
 
   Taps taps;
   std::vector<float> weights;
@@ -257,7 +260,21 @@ class Separable final : public Computation {
     const loops::Finisher::Target target =
         finisher_.target(call, box.origin, finished_.in(scratch));
     apply(passes_.back(), source, {target.values, values_, box}, target.finish);
+    clear_unreached(box, target.values);
     finisher_.finish(call, box, target.values, values_);
+  }
+
+  /// Weights of zero would leave NaN there, if their taps found an infinity.
+  void clear_unreached(const loops::Box& box, float* values) const {
+    for (int dim = frame_.first_axis; dim <= frame_.last_axis; ++dim) {
+      const std::vector<Index>& unreached = taps_of(dim).unreached;
+      for (auto at = std::ranges::lower_bound(unreached, box.origin[dim]);
+           at != unreached.end() && *at < box.origin[dim] + box.extent[dim]; ++at) {
+        Dims slice = box.extent;
+        slice[dim] = 1;
+        loops::clear(isa_, slice, {values + values_.offset(dim, *at - box.origin[dim]), values_});
+      }
+    }
   }
 
   kernels::RunTaps run_taps(int dim, const Image<const float>& from, const Image<float>& to) const {
@@ -333,11 +350,17 @@ class Separable final : public Computation {
 }  // namespace
 
 Offer plan_separable(const Problem& problem, const runtime::Cpu& cpu) {
+  std::vector<Taps> taps;
+  for (int axis = 0; axis < problem.inputs[0].rank() - 2; ++axis) taps.emplace_back(problem, axis);
+  return plan_with_taps(problem, std::move(taps), cpu);
+}
+
+Offer plan_with_taps(const Problem& problem, std::vector<Taps> taps, const runtime::Cpu& cpu) {
   const Index lanes = kernels::copy_lanes(cpu.isa);
-  const Frame frame(problem, lanes);
+  const Frame frame(problem, static_cast<int>(taps.size()), lanes);
   std::vector<Axis> axes;
-  for (int axis = 0; axis < problem.inputs[0].rank() - 2; ++axis) {
-    if (axes.emplace_back(problem, axis).taps.count > kernels::max_taps)
+  for (Taps& axis : taps) {
+    if (axes.emplace_back(std::move(axis)).taps.count > kernels::max_taps)
       return refuse("an output has too many taps along one axis for float32 sums");
   }
   if (!LaneTable::reaches(axes.back().taps, frame.channels, lanes))

@@ -169,7 +169,7 @@ Taps::Taps(const Problem& problem, int axis)
 
 bool Taps::is_identity() const {
   Index place = 0;
-  return count == 1 && inputs == outputs &&
+  return count == 1 && inputs == outputs && std::ranges::count(weights, 1) == outputs &&
          std::ranges::all_of(indices, [&](Index index) { return index == place++; });
 }
 

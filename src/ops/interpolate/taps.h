@@ -12,9 +12,9 @@ namespace ranvier::ops {
 /// The same number of taps for each output. Their indices lie inside the input. They never fall,
 /// within an output or from one output's first or last tap to the next one's.
 ///
-/// A tap of weight 0 is kept wherever PyTorch has one, so that NaN spreads as it does there. A lone
-/// tap has weight 1.
+/// A tap of weight 0 is kept wherever PyTorch has one, so that NaN spreads as it does there.
 struct Taps {
+  Taps() = default;
   /// For spatial axis `axis` of a valid problem.
   Taps(const Problem& problem, int axis);
 
@@ -25,11 +25,13 @@ struct Taps {
   /// The largest span of so many neighbouring outputs.
   Index longest_span(Index neighbours) const;
 
-  Index inputs;
-  Index outputs;
+  Index inputs = 0;
+  Index outputs = 0;
   Index count = 1;
   std::vector<Index> indices;
   std::vector<double> weights;
+  /// The outputs that are zero, whatever their taps find. Only a gradient has any.
+  std::vector<Index> unreached;
 };
 
 /// The factor that was given for a spatial axis.

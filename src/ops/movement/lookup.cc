@@ -1,12 +1,12 @@
 #include "ops/movement/lookup.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <optional>
 
 #include "loops/copy.h"
 #include "loops/grid.h"
+#include "ops/index_check.h"
 #include "ops/movement/staged.h"
 #include "ops/nested.h"
 
@@ -71,8 +71,7 @@ class Direct final : public Computation {
         step_(lookup_.table(problem).rank() == 0 ? 0 : lookup_.table(problem).stride(lookup_.dim)),
         nest_(nest_of(problem, lookup_, step_)),
         kernel_(kernels::indexed_kernel(cpu.isa, lookup_.access, problem.outputs[0].type())),
-        are_within_(kernels::range_kernel(cpu.isa)),
-        indices_(problem.inputs[lookup_.index_input]) {
+        check_(problem.inputs[lookup_.index_input], lowest_, lookup_.table_size, cpu) {
     const auto count = static_cast<double>(product(nest_.shape));
     needs_.cycles = loops::traffic_cycles(2 * count * static_cast<double>(element_bytes_)) +
                     (nest_.index.back() == 0 ? 0 : 2 * count);
@@ -90,26 +89,11 @@ class Direct final : public Computation {
       if (!lookup_.reads() && nest_.table[dim] == 0) granule[dim] = nest_.shape[dim];
     }
     positions_ = {nest_.shape, nest_.shape, granule};
-    Dims distinct = problem.inputs[lookup_.index_input].shape();
-    for (int dim = 0; dim < distinct.size(); ++dim) {
-      if (!indices_.varies(dim)) distinct[dim] = 1;
-    }
-    distinct_indices_ = loops::streaming_grid(distinct, indices_, indices_, cpu.l2_bytes / 32);
   }
 
   void check_values(const Call& call) const override {
-    if (product(nest_.shape) == 0) return;
-    std::atomic<bool> valid = true;
-    call.team.for_each(distinct_indices_.count(), [&](Index task, runtime::Worker&) {
-      const loops::Box box = distinct_indices_.box(task);
-      // The walk wants a destination, which nothing writes.
-      auto* const data = const_cast<std::byte*>(call.input(lookup_.index_input));
-      loops::for_each_plane(box.extent, {data, indices_, box.origin}, {data, indices_, box.origin},
-                            [&](const kernels::Plane& plane) {
-                              if (!are_within_(plane, lowest_, lookup_.table_size)) valid = false;
-                            });
-    });
-    if (!valid) check_each_index(problem_, lookup_, call);
+    if (product(nest_.shape) > 0 && !check_.passes(call.input(lookup_.index_input), call.team))
+      check_each_index(problem_, lookup_, call);
   }
 
   void run(const Call& call) const override {
@@ -154,11 +138,9 @@ class Direct final : public Computation {
   Index step_;
   Nest nest_;
   kernels::IndexedKernel kernel_;
-  kernels::RangeKernel are_within_;
-  Layout indices_;
+  IndexCheck check_;
   std::optional<Nested> start_;
   loops::Grid positions_;
-  loops::Grid distinct_indices_;
 };
 
 }  // namespace
