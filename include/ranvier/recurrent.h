@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "ranvier/export.h"
 #include "ranvier/list.h"
@@ -25,6 +26,22 @@ RANVIER_API RecurrentResult gru(const ConstView& input, const ConstView& hx, Lis
                                 const RecurrentOptions& options = {});
 RANVIER_API RecurrentResult lstm(const ConstView& input, const ConstView& hx, const ConstView& cx,
                                  List<ConstView> params, const RecurrentOptions& options = {});
+
+/// The gradients of `input`, of `hx`, for an LSTM of `cx`, and then of each parameter. A gradient
+/// that is left out is zeros.
+RANVIER_API std::vector<Tensor> rnn_backward(const ConstView& grad_output,
+                                             const ConstView& grad_h_n, const ConstView& input,
+                                             const ConstView& hx, List<ConstView> params,
+                                             const RecurrentOptions& options = {});
+RANVIER_API std::vector<Tensor> gru_backward(const ConstView& grad_output,
+                                             const ConstView& grad_h_n, const ConstView& input,
+                                             const ConstView& hx, List<ConstView> params,
+                                             const RecurrentOptions& options = {});
+RANVIER_API std::vector<Tensor> lstm_backward(const ConstView& grad_output,
+                                              const ConstView& grad_h_n, const ConstView& grad_c_n,
+                                              const ConstView& input, const ConstView& hx,
+                                              const ConstView& cx, List<ConstView> params,
+                                              const RecurrentOptions& options = {});
 
 /// A network with its own packed copy of the parameters. It takes any batch and any number of
 /// steps, from any number of threads at once. Copies of a layer share that memory.

@@ -8,10 +8,21 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from ranvier._core import RecurrentLayer
-from ranvier._native import native_as, native_with
+from ranvier._native import native, native_as, native_with
 from ranvier._types import Array, ArrayT
 
-__all__ = ["GRU", "LSTM", "RNN", "gru", "lstm", "rnn_relu", "rnn_tanh"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "gru",
+    "gru_backward",
+    "lstm",
+    "lstm_backward",
+    "rnn_backward",
+    "rnn_relu",
+    "rnn_tanh",
+]
 
 
 @native_as("lstm", hx="states")
@@ -84,6 +95,66 @@ def rnn_relu(
     candidate: str | None = None,
 ) -> tuple[ArrayT, ArrayT]:
     """Run an Elman network with relu. Return the output and h_n."""
+
+
+@native
+def lstm_backward(
+    grad_output: Array | None,
+    grad_h_n: Array | None,
+    grad_c_n: Array | None,
+    input: ArrayT,
+    hx: Array | None,
+    cx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, ...] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ...]:
+    """Return `(grad_input, grad_hx, grad_cx, *grad_params)` for `lstm`.
+
+    A gradient or a state that is None counts as zeros. The forward pass is run again.
+    """
+
+
+@native
+def gru_backward(
+    grad_output: Array | None,
+    grad_h_n: Array | None,
+    input: ArrayT,
+    hx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    out: tuple[Array, ...] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ...]:
+    """Return `(grad_input, grad_hx, *grad_params)` for `gru`, as `lstm_backward` does."""
+
+
+@native
+def rnn_backward(
+    grad_output: Array | None,
+    grad_h_n: Array | None,
+    input: ArrayT,
+    hx: Array | None,
+    params: Sequence[Array],
+    has_biases: bool = True,
+    num_layers: int = 1,
+    bidirectional: bool = False,
+    batch_first: bool = False,
+    *,
+    nonlinearity: Literal["tanh", "relu"] = "tanh",
+    out: tuple[Array, ...] | None = None,
+    candidate: str | None = None,
+) -> tuple[ArrayT, ...]:
+    """Return `(grad_input, grad_hx, *grad_params)` for `rnn_tanh` or `rnn_relu`."""
 
 
 class _Gated(RecurrentLayer):

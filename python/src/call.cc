@@ -270,6 +270,13 @@ Binder binder_for(Operator op, std::string_view target) {
         call.running.at(position - 1) = value;
       };
     }
+    if (std::holds_alternative<RecurrentOptions>(signature(op).defaults) &&
+        signature(op).inputs.front() == "grad_output") {
+      // Gradients and states come before `params`, and so are required, yet may be None.
+      return [position](Call& call, nb::handle value, std::string_view argument) {
+        if (!value.is_none()) call.arrays.set_input(position, value, argument);
+      };
+    }
     if (Binder binder = quantization_binder(op, position, target)) return binder;
     if (takes_numbers(op)) {
       return [position](Call& call, nb::handle value, std::string_view argument) {

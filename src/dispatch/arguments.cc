@@ -29,6 +29,11 @@ std::string input_name(const Problem& problem, const ops::Family& family, std::s
   return std::string(family.input_names[index]);
 }
 
+std::string output_name(const ops::Family& family, std::size_t index) {
+  if (index >= family.output_names.size()) return concatenate("output ", index);
+  return std::string(family.output_names[index]);
+}
+
 bool is_aligned(const void* data, Index alignment) {
   return (reinterpret_cast<std::uintptr_t>(data) & static_cast<std::uintptr_t>(alignment - 1)) == 0;
 }
@@ -58,17 +63,17 @@ void check_given_outputs(const std::vector<TensorDesc>& given,
   }
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (i == 0 && family.converts_output && ops::is_floating(inferred[i].type())) {
-      ops::check_floating(family.output_names[i], given[i]);
+      ops::check_floating(output_name(family, i), given[i]);
     } else if (given[i].type() != inferred[i].type()) {
-      fail_type(family.output_names[i], " has the type ", given[i].type(), ", but must be ",
+      fail_type(output_name(family, i), " has the type ", given[i].type(), ", but must be ",
                 inferred[i].type());
     }
     if (given[i].shape() != inferred[i].shape()) {
-      fail(family.output_names[i], " has the shape ", given[i].shape(), ", but must have ",
+      fail(output_name(family, i), " has the shape ", given[i].shape(), ", but must have ",
            inferred[i].shape());
     }
     if (may_overlap_itself(given[i])) {
-      fail(family.output_names[i], " is ", given[i], ", whose elements may share memory");
+      fail(output_name(family, i), " is ", given[i], ", whose elements may share memory");
     }
   }
 }
@@ -186,7 +191,7 @@ void check_data(std::string_view argument, std::size_t index, const ConstView& v
   }
   for (std::size_t o = 0; o < outputs.size(); ++o) {
     const View& output = outputs[o];
-    check_view(output, problem.outputs[o], problem.device, [&] { return family.output_names[o]; });
+    check_view(output, problem.outputs[o], problem.device, [&] { return output_name(family, o); });
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const ConstView& input = inputs[i];
       if (!may_overlap(input.data, input.desc, output.data, output.desc)) continue;
@@ -194,13 +199,13 @@ void check_data(std::string_view argument, std::size_t index, const ConstView& v
                                    ? o == 0
                                    : family.in_place != nullptr && family.in_place(i, o);
       if (!elementwise || input.data != output.data || !same_arrangement(input.desc, output.desc)) {
-        fail(family.output_names[o], " overlaps ", input_name(problem, family, i), " in memory",
+        fail(output_name(family, o), " overlaps ", input_name(problem, family, i), " in memory",
              elementwise ? ", and is not exactly the same tensor" : "");
       }
     }
     for (std::size_t earlier = 0; earlier < o; ++earlier) {
       if (may_overlap(outputs[earlier].data, outputs[earlier].desc, output.data, output.desc))
-        fail(family.output_names[o], " overlaps ", family.output_names[earlier], " in memory");
+        fail(output_name(family, o), " overlaps ", output_name(family, earlier), " in memory");
     }
   }
 }

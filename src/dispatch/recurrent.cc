@@ -45,6 +45,12 @@ RecurrentResult apply(Operator op, const Options& options, const Inputs& inputs,
   return {std::move(made[0]), std::move(made[1]), made.size() > 2 ? std::move(made[2]) : Tensor()};
 }
 
+std::vector<Tensor> run_backward(Operator op, const RecurrentOptions& options,
+                                 std::vector<ConstView> inputs, List<ConstView> params) {
+  inputs.insert(inputs.end(), params.begin(), params.end());
+  return run(op, options, inputs);
+}
+
 /// Checks the parameters, and gives the layout in which a layer keeps each.
 std::vector<TensorDesc> kept_layouts(Operator op, const RecurrentOptions& options,
                                      List<ConstView> params) {
@@ -95,6 +101,28 @@ RecurrentResult gru(const ConstView& input, const ConstView& hx, List<ConstView>
 RecurrentResult lstm(const ConstView& input, const ConstView& hx, const ConstView& cx,
                      List<ConstView> params, const RecurrentOptions& options) {
   return apply(Operator::lstm, options, {input, hx, cx, params});
+}
+
+std::vector<Tensor> rnn_backward(const ConstView& grad_output, const ConstView& grad_h_n,
+                                 const ConstView& input, const ConstView& hx,
+                                 List<ConstView> params, const RecurrentOptions& options) {
+  return run_backward(Operator::rnn_backward, options, {grad_output, grad_h_n, {}, input, hx, {}},
+                      params);
+}
+
+std::vector<Tensor> gru_backward(const ConstView& grad_output, const ConstView& grad_h_n,
+                                 const ConstView& input, const ConstView& hx,
+                                 List<ConstView> params, const RecurrentOptions& options) {
+  return run_backward(Operator::gru_backward, options, {grad_output, grad_h_n, {}, input, hx, {}},
+                      params);
+}
+
+std::vector<Tensor> lstm_backward(const ConstView& grad_output, const ConstView& grad_h_n,
+                                  const ConstView& grad_c_n, const ConstView& input,
+                                  const ConstView& hx, const ConstView& cx, List<ConstView> params,
+                                  const RecurrentOptions& options) {
+  return run_backward(Operator::lstm_backward, options,
+                      {grad_output, grad_h_n, grad_c_n, input, hx, cx}, params);
 }
 
 struct RecurrentLayer::State {

@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "kernels/exp-inl.h"
+#include "kernels/softmax.h"
 #include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -136,6 +137,67 @@ void weigh(const ScoreBlock& block) {
   }
 }
 
+/// As `weigh_with`, it takes a few rows through each pass.
+template <class Mask>
+HWY_FLATTEN void differentiate_with(const GradientBlock& given) {
+  const GradientBlock block = given;
+  constexpr Index rows_at_once = 4;
+  for (Index first = 0; first < block.rows; first += rows_at_once) {
+    const auto for_each_row = [&](const auto& body) HWY_ATTR {
+      for (Index row = first; row < std::min(first + rows_at_once, block.rows); ++row) {
+        body(row, block.scores + row * block.stride, block.gradients + row * block.stride,
+             std::clamp<Index>(row + block.first_key_end, 0, block.keys),
+             Mask{Mask::present ? block.mask.data + block.mask.rows[row] : nullptr});
+      }
+    };
+    float maxima[rows_at_once];
+    float dots[rows_at_once];
+    for_each_row([&](Index row, float* scores, float*, Index end, Mask mask) HWY_ATTR {
+      maxima[row - first] = std::max(least_maximum, masked_maximum(scores, end, mask));
+    });
+    for_each_row([&](Index row, float* scores, float* gradients, Index end, Mask mask) HWY_ATTR {
+      const Vector maximum = math::real(maxima[row - first]);
+      Vector sum = hn::Zero(Floats());
+      Vector dot = sum;
+      for_each_vector(end, [&](Index key, auto count) HWY_ATTR {
+        const Vector weight = exp_nonpositive(hn::Sub(load(scores + key), maximum));
+        Vector gradient = load(gradients + key, count);
+        if constexpr (Mask::present) gradient = math::select(mask.shows(key, count), gradient, 0);
+        if constexpr (Mask::present || !std::is_same_v<decltype(count), Whole>)
+          store(gradient, gradients + key);
+        store(weight, scores + key);
+        sum = hn::Add(sum, weight);
+        dot = hn::MulAdd(weight, gradient, dot);
+      });
+      block.sums[row] = hn::ReduceSum(Floats(), sum);
+      dots[row - first] = hn::ReduceSum(Floats(), dot);
+    });
+    for_each_row([&](Index row, float* scores, float* gradients, Index end, Mask) HWY_ATTR {
+      const float factor = block.sums[row] == 0 ? 0 : 1 / block.sums[row];
+      const float mean = dots[row - first] * factor;
+      Index key = 0;
+      for (; key < end; key += float_lanes()) {
+        const Vector weight = math::mul(load(scores + key), factor);
+        store(weight, scores + key);
+        store(hn::Mul(math::mul(weight, block.scale), math::sub(load(gradients + key), mean)),
+              gradients + key);
+      }
+      for (; key < block.keys; advance(key, float_lanes())) {
+        store(hn::Zero(Floats()), scores + key);
+        store(hn::Zero(Floats()), gradients + key);
+      }
+    });
+  }
+}
+
+void differentiate(const GradientBlock& block) {
+  switch (block.mask.type) {
+    case DataType::boolean: differentiate_with<BooleanMask>(block); break;
+    case DataType::float32: differentiate_with<AdditiveMask>(block); break;
+    default: differentiate_with<NoMask>(block);
+  }
+}
+
 template <class Mask>
 HWY_FLATTEN void trim_with(const MaskRows& mask, Index rows, Index& first, Index& end) {
   const Index lanes = float_lanes();
@@ -178,7 +240,7 @@ HWY_FLATTEN bool all_finite(const float* values, Index count) {
   return math::all(finite);
 }
 
-Attention find_attention() { return {weigh, trim, scale_rows, all_finite}; }
+Attention find_attention() { return {weigh, differentiate, trim, scale_rows, all_finite}; }
 
 }  // namespace
 }  // namespace ranvier::kernels::HWY_NAMESPACE

@@ -34,10 +34,25 @@ struct ScoreBlock {
   Index value_stride;  ///< In whole vectors.
 };
 
+/// Some queries' scores for all the keys that they see.
+struct GradientBlock {
+  float* scores;     ///< They become the weights, which add up to 1.
+  float* gradients;  ///< Of the weights. They become those of the scores, times `scale`.
+  Index stride;      ///< Of both, in whole vectors.
+  Index rows;
+  Index keys;
+  Index first_key_end;  ///< Row i sees no key from i + this on.
+  MaskRows mask;
+  float scale;
+  float* sums;  ///< Receives each row's sum of exponentials, which is zero if it sees no key.
+};
+
 struct Attention {
   /// Turns scores into weights, and brings the maxima, the sums and the scale of the values up to
   /// date. A hidden key gets the weight zero, whatever its score.
   void (*weigh)(const ScoreBlock& block);
+  /// Softmax and its derivative. A hidden key's score and gradient have no effect.
+  void (*differentiate)(const GradientBlock& block);
   /// Narrows [first, end) to the vectors of keys, counted from 0, in which some row sees a key.
   void (*trim)(const MaskRows& mask, Index rows, Index& first, Index& end);
   /// destination = source times its row's factor, in float32 with contiguous rows.

@@ -60,4 +60,12 @@ inline Tensor scaled_dot_product_attention(const ConstView& query, const ConstVi
                               {query, key, value, attn_mask});
 }
 
+/// The gradients of the query, the key and the value.
+inline std::vector<Tensor> scaled_dot_product_attention_backward(
+    const ConstView& grad_output, const ConstView& query, const ConstView& key,
+    const ConstView& value, const ConstView& attn_mask = {}, const AttentionOptions& options = {}) {
+  return run(Operator::scaled_dot_product_attention_backward, options,
+             {grad_output, query, key, value, attn_mask});
+}
+
 }  // namespace ranvier

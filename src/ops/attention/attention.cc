@@ -1,4 +1,4 @@
-// Attention's checks and shape rule.
+// The checks and shape rules of attention and its gradients.
 
 #include "ops/attention/attention.h"
 
@@ -10,6 +10,9 @@ namespace ranvier::ops::attention {
 namespace {
 
 constexpr std::string_view input_names[] = {"query", "key", "value", "attn_mask"};
+constexpr std::string_view backward_inputs[] = {"grad_output", "query", "key", "value",
+                                                "attn_mask"};
+constexpr std::string_view backward_outputs[] = {"grad_query", "grad_key", "grad_value"};
 
 /// A dimension counted from the end, with size 1 beyond the rank.
 Index size_from_end(const TensorDesc& desc, int back) {
@@ -81,9 +84,27 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   return {TensorDesc::ordered(query.type(), shape, order)};
 }
 
+std::vector<TensorDesc> infer_gradients(const Problem& problem) {
+  const Problem forward = forward_of(problem);
+  const Dims shape = infer_outputs(forward)[0].shape();
+  const TensorDesc& grad_output = problem.inputs[grad_output_input];
+  check_floating("grad_output", grad_output);
+  if (grad_output.shape() != shape)
+    fail("grad_output has the shape ", grad_output.shape(), ", but must have ", shape);
+  return {dense_like(forward.inputs[query_input]), dense_like(forward.inputs[key_input]),
+          dense_like(forward.inputs[value_input])};
+}
+
 constexpr Candidate candidates[] = {{"fused", plan_fused}};
+constexpr Candidate backward_candidates[] = {{"fused", plan_fused_backward}};
 
 }  // namespace
+
+Problem forward_of(const Problem& backward) {
+  return {Operator::scaled_dot_product_attention,
+          backward.options,
+          {backward.inputs.begin() + backward_place(query_input), backward.inputs.end()}};
+}
 
 Geometry::Geometry(const Problem& problem) {
   const auto& options = options_of<AttentionOptions>(problem);
@@ -129,5 +150,13 @@ constexpr Family attention_family{.input_names = attention::input_names,
                                   .infer_outputs = attention::infer_outputs,
                                   .candidates = attention::candidates,
                                   .reference = attention::plan_reference};
+
+constexpr Family attention_backward_family{.input_names = attention::backward_inputs,
+                                           .output_names = attention::backward_outputs,
+                                           .required_inputs = 4,
+                                           .sums_over_batch = true,
+                                           .infer_outputs = attention::infer_gradients,
+                                           .candidates = attention::backward_candidates,
+                                           .reference = attention::plan_backward_reference};
 
 }  // namespace ranvier::ops

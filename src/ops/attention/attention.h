@@ -31,7 +31,24 @@ struct Geometry {
   Index key_end(Index query) const { return std::clamp<Index>(query + first_key_end, 0, keys); }
 };
 
+/// The index within `shape` that comes at `position` in row-major order.
+inline Dims index_at(Dims shape, Index position) {
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    const Index size = shape[dim];
+    shape[dim] = position % size;
+    position /= size;
+  }
+  return shape;
+}
+
+/// The backward operator's inputs are the output's gradient, and then the forward one's.
+inline constexpr int grad_output_input = 0;
+constexpr int backward_place(Input input) { return input + 1; }
+Problem forward_of(const Problem& backward);
+
 Planner plan_fused;
 Planner plan_reference;
+Planner plan_fused_backward;
+Planner plan_backward_reference;
 
 }  // namespace ranvier::ops::attention

@@ -68,14 +68,11 @@ Task::Task(const Blocking& blocking, const Call& call, runtime::Worker& worker, 
     : blocking_(blocking),
       call_(call),
       scratch_(worker.scratch),
-      batch_(blocking.geometry.batch),
+      batch_(index_at(blocking.geometry.batch, unit * blocking.group)),
       queries_(queries),
       rows_(queries.count * blocking.group) {
   const Blocking& b = blocking;
   const Geometry& g = b.geometry;
-  Index head = unit * b.group;
-  for (int dim = batch_.size() - 1; dim >= 0; head /= g.batch[dim--])
-    batch_[dim] = head % g.batch[dim];
   key_ = call.input(key_input) + offset_of(b.key, batch_.back() / g.heads_per_key);
   value_ = call.input(value_input) + offset_of(b.value, batch_.back() / g.heads_per_value);
   // Packing the values changes no sum, so it can follow their address.
@@ -92,10 +89,7 @@ Task::Task(const Blocking& blocking, const Call& call, runtime::Worker& worker, 
 }
 
 Index Task::offset_of(const Matrices& tensor, Index head) const {
-  const int heads = batch_.size() - 1;
-  Index offset = tensor.layout.offset(heads, head);
-  for (int dim = 0; dim < heads; ++dim) offset += tensor.layout.offset(dim, batch_[dim]);
-  return offset * size_of(tensor.layout.type);
+  return tensor.offset_bytes(batch_, head);
 }
 
 void Task::run() const {

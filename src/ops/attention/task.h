@@ -23,6 +23,14 @@ struct Matrices {
     return matrix.type == type && !matrix.blocked() && matrix.strides[1] == 1;
   }
   Index row_stride() const { return matrix.strides[0]; }
+
+  /// Where a matrix starts. `head` stands for the last index of `batch`.
+  Index offset_bytes(const Dims& batch, Index head) const {
+    const int heads = batch.size() - 1;
+    Index offset = layout.offset(heads, head);
+    for (int dim = 0; dim < heads; ++dim) offset += layout.offset(dim, batch[dim]);
+    return offset * size_of(layout.type);
+  }
 };
 
 /// How a problem is cut up, and where a task keeps its pieces.

@@ -1,8 +1,6 @@
 // Runs the layers in turn, and shares out their sweeps among threads. How they are shared changes
 // no sum.
 
-#include <algorithm>
-
 #include "ops/recurrent/recurrent.h"
 #include "ops/recurrent/sweep.h"
 
@@ -42,17 +40,16 @@ class Stack final : public Computation {
       pack_cell(call, s_.cells[whole.cell + direction]);
 
     const CellWeights& cell = s_.cells[whole.cell];
-    const Index most_slices = slices_for(cell, call.team.size());
-    const bool apart =
-        directions * most_slices >= std::min<Index>(call.team.size(), cell.hidden.matrix.blocks());
-    const Index slices = apart ? most_slices : s_.slices;
+    const Sharing sharing =
+        share_sweeps(s_.g, cell.hidden.matrix, cell.step_cycles(), s_.slices, call.team.size());
+    const Index slices = sharing.slices;
     const auto sweep = [&](Index task) {
       Sweep part = whole;
       part.cell += task / slices;
       part.rows = loops::even_part(s_.g.batch, slices, task % slices);
       return part;
     };
-    if (apart) {
+    if (sharing.apart) {
       call.team.for_each(directions * slices, [&](Index task, runtime::Worker& worker) {
         run_sweep(s_, call, sweep(task), runtime::Team(nullptr, 1, worker.scratch, 0),
                   s_.own_sweep.in(worker.scratch));
@@ -61,16 +58,6 @@ class Stack final : public Computation {
     }
     for (Index task = 0; task < directions * slices; ++task)
       run_sweep(s_, call, sweep(task), call.team, s_.shared_sweep.in(call.shared));
-  }
-
-  /// The slices to cut the batch into if each sweep has a thread to itself. Such threads never
-  /// wait for each other, but each reads all the weights, which takes enough rows to repay.
-  Index slices_for(const CellWeights& cell, int threads) const {
-    const Matrix& matrix = cell.hidden.matrix;
-    Index least_rows = matrix.resident() && matrix.buffer_bytes() == 0 ? 2 : 32;
-    if (matrix.blocks() == 1 || !worth_sharing(cell.step_cycles())) least_rows = 1;
-    const Index even = round_up(s_.slices, ceil_div(threads, s_.g.directions));
-    return std::max(s_.slices, std::min(even, s_.g.batch / least_rows));
   }
 
   static void pack_cell(const Call& call, const CellWeights& cell) {

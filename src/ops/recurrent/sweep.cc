@@ -72,7 +72,7 @@ class Sweeper {
     const Matrix& matrix = weights_.hidden.matrix;
     const double cycles =
         matrix.product_cycles() + (input_rows > 0 ? weights_.input.matrix.product_cycles() : 0);
-    for_each_block(matrix, cycles, [&](Index block, std::byte* worker) {
+    walk_blocks(matrix, cycles, team_, order_, [&](Index block, std::byte* worker) {
       float* const input_sums = s_.input_sums.in(scratch_) + block * s_.chunk_rows * s_.sums_stride;
       if (input_rows > 0)
         multiply(weights_.input, block, s_.inputs.in(scratch_), input_rows, input_sums, worker);
@@ -101,21 +101,10 @@ class Sweeper {
 
   void project(const Weights& projection, const float* units, float* to) const {
     const Matrix& matrix = projection.matrix;
-    for_each_block(matrix, matrix.product_cycles(), [&](Index block, std::byte* worker) {
-      multiply(projection, block, units, rows_, to + matrix.units(block).first, worker);
-    });
-  }
-
-  /// A thread has the same blocks at each step, and walks them to and fro: if they do not all fit
-  /// in its cache, those that it needs first are still there.
-  template <class Body>
-  void for_each_block(const Matrix& matrix, double cycles, const Body& body) const {
-    const Index parts = worth_sharing(cycles) ? std::min<Index>(team_.size(), matrix.blocks()) : 1;
-    team_.for_each(parts, [&](Index part, runtime::Worker& worker) {
-      const loops::Range blocks = loops::even_part(matrix.blocks(), parts, part);
-      for (Index turn = 0; turn < blocks.count; ++turn)
-        body(order_ > 0 ? blocks.first + turn : blocks.end() - 1 - turn, worker.scratch);
-    });
+    walk_blocks(matrix, matrix.product_cycles(), team_, order_,
+                [&](Index block, std::byte* worker) {
+                  multiply(projection, block, units, rows_, to + matrix.units(block).first, worker);
+                });
   }
 
   void multiply(const Weights& weights, Index block, const float* a, Index rows, float* c,
@@ -174,6 +163,18 @@ class Sweeper {
 void run_sweep(const Schedule& schedule, const Call& call, const Sweep& sweep,
                const runtime::Team& team, std::byte* scratch) {
   Sweeper(schedule, call, sweep, team, scratch).run();
+}
+
+// Threads that are apart never wait for each other, but each reads all the weights, which takes
+// enough rows to repay.
+Sharing share_sweeps(const Geometry& g, const Matrix& hidden, double step_cycles,
+                     Index least_slices, int threads) {
+  Index least_rows = hidden.resident() && hidden.buffer_bytes() == 0 ? 2 : 32;
+  if (hidden.blocks() == 1 || !worth_sharing(step_cycles)) least_rows = 1;
+  const Index even = round_up(least_slices, ceil_div(threads, g.directions));
+  const Index slices = std::max(least_slices, std::min(even, g.batch / least_rows));
+  const bool apart = g.directions * slices >= std::min<Index>(threads, hidden.blocks());
+  return {apart ? slices : least_slices, apart};
 }
 
 }  // namespace ranvier::ops::recurrent
