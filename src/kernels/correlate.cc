@@ -15,36 +15,35 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-/// One vector of filters. `pixel` loads each lane's input.
+/// One vector of filters. `pixel` loads each lane's input. Inlined, it would run out of registers.
 template <int Taps, class Count>
-HWY_INLINE void add_positions(const CorrelateArguments& given, Index filter, Index input,
-                              Count count, const auto& pixel) {
+HWY_NOINLINE HWY_FLATTEN void add_positions(const CorrelateArguments& given, Index filter,
+                                            Index input, Count count, const auto& pixel) {
   const std::byte* const image =
       given.image + filter / given.groups.outputs * given.groups.inputs * Index{sizeof(float)};
-  const std::byte* taps[Taps];
+  Index taps[Taps];
   Vector sums[Taps];
   unrolled<Taps>([&](int tap) HWY_ATTR {
-    taps[tap] = image + given.tap_offsets[tap];
-    sums[tap] = hn::Zero(Floats());
+    taps[tap] = given.tap_offsets[tap];
+    sums[tap] = load(given.sums[tap] + input * given.input_stride + filter);
   });
   const float* const factors = given.factors + filter;
   for (Index position = 0; position < given.positions; ++position) {
-    if (position % correlated_stretch == 0) given.lookahead->fetch_some();
     const Vector factor = load(factors + given.factor_offsets[position], count);
-    const Index at = given.image_offsets[position];
+    const std::byte* window = image;
+    advance(window, given.image_offsets[position]);
     unrolled<Taps>([&](int tap) HWY_ATTR {
       sums[tap] =
-          hn::MulAdd(factor, pixel(reinterpret_cast<const float*>(taps[tap] + at)), sums[tap]);
+          hn::MulAdd(factor, pixel(reinterpret_cast<const float*>(window + taps[tap])), sums[tap]);
     });
   }
   unrolled<Taps>([&](int tap) HWY_ATTR {
-    float* const to = given.sums[tap] + input * given.input_stride + filter;
-    store(hn::Add(load(to), sums[tap]), to);
+    store(sums[tap], given.sums[tap] + input * given.input_stride + filter);
   });
 }
 
 template <int Taps>
-HWY_FLATTEN void correlate_taps(const CorrelateArguments& given) {
+void correlate_taps(const CorrelateArguments& given) {
   const LaneGroups groups = given.groups;
   const hn::RebindToSigned<Floats> d;
   const auto group_of_lane =
@@ -53,6 +52,7 @@ HWY_FLATTEN void correlate_taps(const CorrelateArguments& given) {
   for (Index filter = 0; filter < given.filters; filter += float_lanes()) {
     const Index count = std::min(float_lanes(), given.filters - filter);
     const Index inputs = count / groups.outputs * groups.inputs;
+    if (given.lookahead != nullptr) given.lookahead->fetch_some();
     for (int input = 0; input < groups.inputs; ++input) {
       const auto lanes = hn::IndicesFromVec(Floats(), hn::Add(first_inputs, hn::Set(d, input)));
       if (inputs < float_lanes()) {

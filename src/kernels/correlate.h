@@ -7,7 +7,6 @@
 namespace ranvier::kernels {
 
 inline constexpr int max_correlated_taps = 9;
-inline constexpr Index correlated_stretch = 8;
 
 /// For each tap, input of a group and filter: `sums += factor * pixel`, over some positions.
 struct CorrelateArguments {
@@ -24,7 +23,7 @@ struct CorrelateArguments {
   /// vector.
   std::array<float*, max_correlated_taps> sums;
   Index input_stride;
-  Lookahead* lookahead;  ///< It is asked before each stretch of positions.
+  Lookahead* lookahead;  ///< May be null. It is asked once for each vector.
 };
 
 using Correlate = void (*)(const CorrelateArguments& arguments);

@@ -15,7 +15,7 @@ namespace {
 struct StridedStep : BroadcastShape {
   static constexpr bool strided = true;
   static constexpr bool needs_padding = true;
-  static constexpr bool prefetches = false;  // Its callers have just written both operands.
+  static constexpr int shallow_sums = 24;
   static constexpr int max_rows(int vectors) { return vectors >= std::min(3, max_vectors) ? 6 : 8; }
 
   static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,

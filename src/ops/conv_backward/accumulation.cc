@@ -12,7 +12,7 @@ namespace {
 /// Enough to keep a large machine busy.
 constexpr Index wanted_tasks = 64;
 /// Fewer steps in a part would not repay adding it to the others.
-constexpr Index min_part_steps = 1024;
+constexpr Index min_part_steps = 2048;
 
 Problem bias_problem(const Problem& problem, const Dims& image_dims) {
   ReduceOptions options;

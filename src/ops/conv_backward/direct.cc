@@ -30,6 +30,18 @@ bool has_padding(const conv::Geometry& g) {
   });
 }
 
+/// The distance between an image's pixels, if they are a float32 matrix with a row for each.
+std::optional<Index> row_stride(const Layout& image, const Dims& pixels) {
+  if (image.type != DataType::float32 || image.blocked() || image.strides[channel_dim] != 1)
+    return {};
+  const Index stride = image.strides.back();
+  Index next = stride;
+  for (int dim = pixels.size() - 1; dim >= 0; next *= pixels[dim--]) {
+    if (pixels[dim] > 1 && image.strides[dim] != next) return {};
+  }
+  return stride > 0 ? std::optional(stride) : std::nullopt;
+}
+
 class DirectSums final : public Accumulation {
  public:
   DirectSums(const Problem& problem, const runtime::Cpu& cpu, const Correlation& c, bool swapped)
@@ -54,9 +66,12 @@ class DirectSums final : public Accumulation {
     c_stride_ = round_up(columns, 16);
     width_ = loops::panel_width(tile_, columns);
 
+    choose_in_place(rows);
+
     runtime::ScratchLayout scratch;
-    a_ = scratch.reserve<std::byte>((paired() ? rows : steps) * a_stride_ * size_of(tile_.type));
-    b_ = scratch.reserve<std::byte>(steps * b_stride_ * kernels::step_bytes);
+    a_ = scratch.reserve<std::byte>(
+        a_in_place_ ? 0 : (paired() ? rows : steps) * a_stride_ * size_of(tile_.type));
+    b_ = scratch.reserve<std::byte>(b_in_place_ ? 0 : steps * b_stride_ * kernels::step_bytes);
     c_ = scratch.reserve<float>(rows * c_stride_);
     a_rows_ = scratch.reserve<Index>(rows);
     c_rows_ = scratch.reserve<Index>(rows);
@@ -70,14 +85,44 @@ class DirectSums final : public Accumulation {
                                                    static_cast<double>(steps));
     // Each run of channels costs at least a vector.
     const Index runs = weights / block[2] / (block[2] == g.group_inputs() ? block[5] : 1);
-    const double copies = positions * static_cast<double>(2 * runs + (filters + weights) / 8);
+    const bool copies_factors = !(swapped ? b_in_place_ : a_in_place_);
+    const bool copies_windows = !(swapped ? a_in_place_ : b_in_place_);
+    const double copies =
+        positions * static_cast<double>((copies_factors ? 2 + filters / 4 : 0) +
+                                        (copies_windows ? 2 * runs + weights / 4 : 0));
     set_work({blocks, boxes, steps, scratch.bytes(),
               static_cast<double>(blocks.count() * boxes.count()) *
                   (800 + products + copies + (patch_ ? patch_->cycles() : 0))});
   }
 
  private:
+  /// Short rows that are read in place come from memory in order. The tile then fetches the next B
+  /// a little at each step, and the CPU follows A.
+  bool streams() const { return a_in_place_ && b_in_place_ && b_stride_ <= 8 * tile_.lanes; }
   bool paired() const { return tile_.step_elements() == 2; }
+
+  /// An operand that is a matrix already is read where it lies, unless it is a B whose rows would
+  /// share few cache sets, and which many rows of A meet.
+  void choose_in_place(Index rows) {
+    const conv::Geometry& g = geometry();
+    const auto is_one_to_one = [](const loops::Window& window) {
+      return window.kernel == 1 && window.stride == 1;
+    };
+    const auto factors = row_stride(correlation().factors, g.pixel_shape());
+    const auto windows = !patch_ && std::ranges::all_of(g.windows, is_one_to_one)
+                             ? row_stride(g.input, g.pixel_shape())
+                             : std::nullopt;
+    if (const auto a = swapped_ ? windows : factors) {
+      a_in_place_ = true;
+      a_stride_ = *a;
+    }
+    const Index columns = swapped_ ? g.group_outputs() : g.group_inputs();
+    if (const auto b = swapped_ ? factors : windows;
+        b && columns % tile_.lanes == 0 && (*b % 128 != 0 || rows <= 64)) {
+      b_in_place_ = true;
+      b_stride_ = *b;
+    }
+  }
 
   /// The sums and both matrices stay in L2, beside the next box.
   loops::Grid choose_blocks(const runtime::Cpu& cpu) const {
@@ -96,7 +141,7 @@ class DirectSums final : public Accumulation {
 
   /// One of the two matrices, as the distances between its positions and between its channels.
   struct Matrix {
-    std::byte* data;
+    std::byte* data;  ///< Null if it is read in place.
     Index position_stride;
     Index channel_stride;
   };
@@ -108,24 +153,28 @@ class DirectSums final : public Accumulation {
             stride};
   }
 
-  void stage_factors(const Call& call, const Box& block, const Box& box, const Matrix& to) const {
+  const std::byte* factors_at(const Call& call, const Box& block, const Box& box,
+                              const Matrix& to) const {
+    const std::byte* const data = call.input(correlation().factors_input);
+    const Layout& from = correlation().factors;
+    const auto [origin, extent] = with_filters(box, block);
+    if (to.data == nullptr) return data + from.offset(origin) * size_of(from.type);
     Layout layout(tile_.type, position_strides(box, to.position_stride));
     layout.strides[channel_dim] = to.channel_stride;
-    const auto [origin, extent] = with_filters(box, block);
-    loops::copy(isa(), extent,
-                {call.input(correlation().factors_input), correlation().factors, origin},
-                {to.data, layout});
+    loops::copy(isa(), extent, {data, from, origin}, {to.data, layout});
+    return to.data;
   }
 
   /// Its channels are (taps..., inputs).
-  void stage_windows(const Call& call, const Box& block, const Box& box, const Matrix& to,
-                     std::byte* scratch) const {
+  const std::byte* windows_at(const Call& call, const Box& block, const Box& box, const Matrix& to,
+                              std::byte* scratch) const {
     const conv::Geometry& g = geometry();
     const Range channels = channels_of(block);
     const std::byte* data = call.input(correlation().image_input);
     Layout from = g.input;
     Dims origin = box.origin;
     origin[channel_dim] = channels.first;
+    if (to.data == nullptr) return data + from.offset(origin) * size_of(from.type);
     if (patch_) {
       patch_->stage(g, data, box, channels, stage_.in(scratch));
       data = stage_.in(scratch);
@@ -148,6 +197,7 @@ class DirectSums final : public Accumulation {
       tap_stride *= block.extent[dim];
     }
     loops::copy(isa(), extent, {data, from, origin}, {to.data, layout});
+    return to.data;
   }
 
   Sums sum(const Call& call, const Box& block, Range range, std::byte* scratch) const override {
@@ -155,9 +205,9 @@ class DirectSums final : public Accumulation {
     const Index weights = product(block.extent) / filters;
     const Index rows = swapped_ ? weights : filters;
     const Index columns = swapped_ ? filters : weights;
-    const Matrix a =
-        paired() ? Matrix{a_.in(scratch), 1, a_stride_} : Matrix{a_.in(scratch), a_stride_, 1};
-    const Matrix b{b_.in(scratch), b_stride_, 1};
+    const Matrix a{a_in_place_ ? nullptr : a_.in(scratch), paired() ? 1 : a_stride_,
+                   paired() ? a_stride_ : 1};
+    const Matrix b{b_in_place_ ? nullptr : b_.in(scratch), b_stride_, 1};
     loops::list_offsets({rows}, {a.channel_stride}, size_of(tile_.type), 0, a_rows_.in(scratch));
     loops::list_offsets({rows}, {c_stride_}, 1, 0, c_rows_.in(scratch));
     // Spare lanes are never stored, but subnormals in them would be slow.
@@ -166,11 +216,14 @@ class DirectSums final : public Accumulation {
 
     for (Index index = range.first; index < range.end(); ++index) {
       const Box box = boxes().box(index);
-      stage_factors(call, block, box, swapped_ ? b : a);
-      stage_windows(call, block, box, swapped_ ? a : b, scratch);
+      const std::byte* const factors = factors_at(call, block, box, swapped_ ? b : a);
+      const std::byte* const windows = windows_at(call, block, box, swapped_ ? a : b, scratch);
       kernels::Lookahead lookahead;
-      if (index + 1 < range.end()) foresee(lookahead, call, block, boxes().box(index + 1));
-      multiply({rows, columns, product(box.extent)}, index > range.first, lookahead, scratch);
+      if (index + 1 < range.end() && !streams())
+        foresee(lookahead, call, block, boxes().box(index + 1));
+      multiply({swapped_ ? windows : factors, swapped_ ? factors : windows, rows, columns,
+                product(box.extent)},
+               index > range.first, lookahead, scratch);
     }
 
     Dims one_filter = block.extent;
@@ -181,34 +234,41 @@ class DirectSums final : public Accumulation {
     return {c_.in(scratch), layout};
   }
 
-  struct Sizes {
+  struct Operands {
+    const std::byte* a;
+    const std::byte* b;
     Index rows;
     Index columns;
     Index positions;
   };
 
-  void multiply(const Sizes& size, bool adds, kernels::Lookahead& lookahead,
+  void multiply(const Operands& given, bool adds, kernels::Lookahead& lookahead,
                 std::byte* scratch) const {
-    const Index steps = ceil_div(size.positions, tile_.step_elements());
+    const Index steps = ceil_div(given.positions, tile_.step_elements());
     const Index bytes = size_of(tile_.type);
-    for (Index row = 0; size.positions % tile_.step_elements() != 0 && row < size.rows; ++row)
-      std::fill_n(a_.in(scratch) + (row * a_stride_ + size.positions) * bytes, bytes, std::byte{0});
+    for (Index row = 0; given.positions % tile_.step_elements() != 0 && row < given.rows; ++row)
+      std::fill_n(a_.in(scratch) + (row * a_stride_ + given.positions) * bytes, bytes,
+                  std::byte{0});
     kernels::TileArguments arguments{
-        .a = a_.in(scratch),
+        .a = given.a,
         .a_rows = a_rows_.in(scratch),
         .b_stride = (paired() ? width_ : b_stride_) * kernels::step_bytes,
         .b_padded = true,
         .c_rows = c_rows_.in(scratch),
-        .rows = size.rows,
+        .rows = given.rows,
         .lookahead =
-            loops::paced(lookahead, tile_, size.rows, steps, ceil_div(size.columns, width_)),
+            loops::paced(lookahead, tile_, given.rows, steps, ceil_div(given.columns, width_)),
         .a_stride = paired() ? 0 : a_stride_ * bytes};
-    for (Index first = 0; first < size.columns; first += width_) {
-      arguments.columns = std::min(width_, size.columns - first);
-      arguments.b = b_.in(scratch) + first * bytes;
+    for (Index first = 0; first < given.columns; first += width_) {
+      arguments.columns = std::min(width_, given.columns - first);
+      arguments.b = given.b + first * bytes;
+      arguments.next_b = streams() && first == 0
+                             ? reinterpret_cast<std::uintptr_t>(given.b) +
+                                   static_cast<std::uintptr_t>(steps * arguments.b_stride)
+                             : 0;
       if (paired()) {
         kernels::pair_rows_kernel(
-            isa(), tile_.type)({size.positions, arguments.columns, arguments.b, b_stride_, 1,
+            isa(), tile_.type)({given.positions, arguments.columns, arguments.b, b_stride_, 1,
                                 panel_.in(scratch), 2 * width_, 2});
         arguments.b = panel_.in(scratch);
       }
@@ -226,6 +286,8 @@ class DirectSums final : public Accumulation {
   Index b_stride_;
   Index c_stride_;
   Index width_;
+  bool a_in_place_ = false;
+  bool b_in_place_ = false;
   runtime::Slot<std::byte> a_;
   runtime::Slot<std::byte> b_;
   runtime::Slot<float> c_;

@@ -95,14 +95,19 @@ class LanewiseSums final : public Accumulation {
     arguments.filters = block.extent[0];
     arguments.groups = g.lanes();
     arguments.input_stride = row_stride();
-    arguments.lookahead = &lookahead;
-    lookahead.pace(
-        product(box.extent) / kernels::correlated_stretch * ceil_div(arguments.filters, 16) + 1);
+    arguments.lookahead = lookahead.empty() ? nullptr : &lookahead;
+    // A few positions at a time stay in L1 through all the filters, and so are read in order.
+    constexpr Index stretch = 16;
+    lookahead.pace(ceil_div(product(box.extent), stretch) * ceil_div(arguments.filters, 16));
     for (const conv::Region* region = rows.regions; region->rows.count > 0; ++region) {
-      arguments.image_offsets = rows.input_offsets + region->rows.first;
-      arguments.factor_offsets = rows.output_offsets + region->rows.first;
-      arguments.positions = region->rows.count;
-      add_region(*region, sums, arguments);
+      const Index parts = ceil_div(region->rows.count, stretch);
+      for (Index part = 0; part < parts; ++part) {
+        const Range positions = loops::even_part(region->rows.count, parts, part);
+        arguments.image_offsets = rows.input_offsets + region->rows.first + positions.first;
+        arguments.factor_offsets = rows.output_offsets + region->rows.first + positions.first;
+        arguments.positions = positions.count;
+        add_region(*region, sums, arguments);
+      }
     }
   }
 

@@ -2,8 +2,6 @@
 // time, and each of the 36 points sums its products over the tiles. Only those sums are transformed
 // back, once for each task.
 
-#include <cstdlib>
-
 #include "kernels/winograd_gradient.h"
 #include "loops/panels.h"
 #include "loops/product.h"
@@ -26,7 +24,10 @@ constexpr Index side = axis_form.points();
 constexpr Index points = side * side;
 constexpr Index taps = 9;
 constexpr Index float_bytes = sizeof(float);
-Index knob(const char* name, Index usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+// Smaller ones would fit L2, but repeat the transforms and reload the sums more often, which costs
+// more than streaming these from the shared cache.
+constexpr Index block_channels = 128;
+constexpr Index box_tiles = 64;
 
 class WinogradSums final : public Accumulation {
  public:
@@ -37,9 +38,9 @@ class WinogradSums final : public Accumulation {
         transform_image_(form.transform_inputs),
         kernels_(kernels::winograd_gradient(cpu.isa)),
         tiles_{{c.geometry.windows[1], axis_form}, {c.geometry.windows[2], axis_form}},
-        blocks_(grouped_shape(), {1, knob("WO", 128), knob("WI", 64), 1, 3, 3},
+        blocks_(grouped_shape(), {1, block_channels, block_channels, 1, 3, 3},
                 {1, 16, 16, 1, 1, 1}),
-        grid_(tiles_.grid(c.geometry.pixel_shape(), knob("WT", 48))),
+        grid_(tiles_.grid(c.geometry.pixel_shape(), box_tiles)),
         patch_(c.geometry, cpu.isa, {DataType::float32}, tiles_.positions_of(grid_.box(0)).extent,
                blocks_.largest()[2]) {
     const Index filters = blocks_.largest()[1];
