@@ -342,3 +342,22 @@ def test_transformers(name):
     inner = getattr(transformers, name + "Model")(config)
     pair = Pair(Apply(lambda x, model: model(x)[0], inner))
     pair.check(torch.randint(30, (3, 7)), left=["draw"] if name == "Bert" else [])
+
+
+@slow
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True, "batch_first": True}),
+        (nn.GRU, {"bias": False}),
+        (nn.RNN, {"nonlinearity": "relu"}),
+    ],
+)
+def test_recurrent_layers(layer, options):
+    def function(x, recurrent):
+        output, state = recurrent(x)
+        return output * state[-1].mean()
+
+    with torch._dynamo.config.patch(allow_rnn=True):
+        operators = Pair(Apply(function, layer(8, 6, **options))).check(torch.randn(TOKENS))
+    assert f"{layer.__name__.lower()}_backward" in operators

@@ -1,5 +1,6 @@
 """What Dynamo calls with each graph."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -101,11 +102,13 @@ def backend(
             f"not {unknown or options}"
         )
     ending: Any = module.compile_subgraph_reason
-    compiled = (
-        _for_training(module, example_inputs, freeze, precision)
-        if is_for_training(module.graph)
-        else _for_inference(module, freeze, ending.graph_break, precision)
-    )
+    if is_for_training(module.graph):
+        # Compiling brings in operators that have no forward gradients.
+        in_pytorch = fx.GraphModule(module, copy.deepcopy(module.graph))
+        compiled = _for_training(module, example_inputs, freeze, precision)
+    else:
+        in_pytorch = module
+        compiled = _for_inference(module, freeze, ending.graph_break, precision)
     graph_break = (
         f"{ending.user_stack[-1].filename}:{ending.user_stack[-1].lineno}: {ending.reason}"
         if ending.graph_break and ending.user_stack
@@ -115,7 +118,7 @@ def backend(
     def run(*inputs: object) -> Any:
         # Tangents travel inside tensors, where neither Dynamo nor Ranvier sees them.
         if forward_ad._current_level >= 0:
-            return module(*inputs)
+            return in_pytorch(*inputs)
         if graph_break and (recording := _recording.current.get()):
             recording.breaks.append(graph_break)
         return compiled(inputs)

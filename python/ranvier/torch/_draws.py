@@ -14,7 +14,7 @@ _ATEN = torch.ops.aten
 
 # The method that fills a tensor with the same numbers, and whether it takes the call's arguments
 # after the first. None of these reads a tensor's values.
-_FILLS = {
+_FILLS: dict[object, tuple[str, bool]] = {
     _ATEN.bernoulli.p: ("bernoulli_", True),
     _ATEN.uniform.default: ("uniform_", True),
     _ATEN.normal_functional.default: ("normal_", True),

@@ -139,6 +139,7 @@ def _fuse_batch_norm(norm: fx.Node) -> None:
     total, residual = _residual_of(result, norm)
     output, bounds = _clip_of(total, grad)
     args = (input, weight, bias, *running, residual, eps, bounds)
+    mean, variance = running
     if training:
         updated = [] if running[0] is None else list(value_of(norm)[3:])
         channels = value_of(input).shape[1:2]
@@ -152,7 +153,7 @@ def _fuse_batch_norm(norm: fx.Node) -> None:
             if old := _item(norm, 3 + i):
                 old.replace_all_uses_with(update)
     else:
-        new, (mean, variance) = add_call(norm, _fused.normalize, args, value_of(output)), running
+        new = add_call(norm, _fused.normalize, args, value_of(output))
     output.replace_all_uses_with(new)
     if backward is None:
         return

@@ -52,7 +52,7 @@ def _give_back(block: mmap.mmap) -> None:
 
 def _tensor_in(block: mmap.mmap, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
     loan = memoryview(block)
-    weakref.finalize(loan, _give_back, block).atexit = False
+    weakref.finalize(loan, _give_back, block)
     flat = torch.frombuffer(loan, dtype=dtype)
     return flat.set_(flat.untyped_storage(), 0, *layout)
 

@@ -33,7 +33,7 @@ def _bytes_of(node: fx.Node) -> int:
     value = value_of(node)
     if not isinstance(value, torch.Tensor):
         return 0
-    return math.prod(example_of(size) or 0 for size in value.shape) * value.element_size()
+    return math.prod(int(example_of(size) or 0) for size in value.shape) * value.element_size()
 
 
 def _base_of(node: Any) -> Any:
