@@ -18,6 +18,12 @@ def _replace(node: fx.Node, target: Any, *args: Any, **kwargs: Any) -> None:
     node.graph.erase_node(node)
 
 
+def _is_global_pool(node: fx.Node) -> bool:
+    if node.target is not F.adaptive_avg_pool2d or not node.args:
+        return False
+    return all(isinstance(each, int) and each == 1 for each in example(node).shape[-2:])
+
+
 def keep_whole(graph: fx.Graph) -> None:
     """Replace calls in Dynamo's graph by others that give the same."""
     for node in list(graph.nodes):
@@ -25,7 +31,6 @@ def keep_whole(graph: fx.Graph) -> None:
             _replace(node, interpolate, *node.args, **node.kwargs)
         elif node.target in FUNCTIONS and not node.kwargs:
             _replace(node, recurrent, FUNCTIONS[node.target], *node.args)
-        elif node.target is F.adaptive_avg_pool2d and node.args:
-            # PyTorch turns a global pool into a mean, whose strides it then changes in place.
-            if all(isinstance(each, int) and each == 1 for each in example(node).shape[-2:]):
-                _replace(node, torch.ops.aten._adaptive_avg_pool2d.default, node.args[0], [1, 1])
+        elif _is_global_pool(node):
+            # PyTorch would turn it into a mean, whose strides it then changes in place.
+            _replace(node, torch.ops.aten._adaptive_avg_pool2d.default, node.args[0], [1, 1])
