@@ -24,13 +24,24 @@ double multiplications(const Problem& problem) {
     return count(op <= Operator::conv3d ? output : input) * count(weight) /
            static_cast<double>(weight.size(0));
   }
+  if (const auto* options = std::get_if<ConvBackwardOptions>(&problem.options)) {
+    const bool of_weights = problem.op == Operator::conv_backward_weights;
+    const TensorDesc& weight = of_weights ? output : problem.inputs[1];
+    const TensorDesc& forward_input = of_weights ? problem.inputs[1] : output;
+    if (count(weight) == 0) return 0;
+    return count(options->transposed ? forward_input : input) * count(weight) /
+           static_cast<double>(weight.size(0));
+  }
   if (const auto* options = std::get_if<MatmulOptions>(&problem.options))
     return count(output) *
            static_cast<double>(input.size(options->transpose_a && input.rank() > 1 ? -2 : -1));
   if (problem.op == Operator::weight_only_linear)
     return count(output) * static_cast<double>(input.size(-1));
   if (const auto* options = std::get_if<AttentionOptions>(&problem.options)) {
-    return (count(input) + count(output)) * static_cast<double>(problem.inputs[1].size(-2)) /
+    // The backward pass has three products of the query's size, and two of the result's.
+    const bool forward = problem.op == Operator::scaled_dot_product_attention;
+    return (forward ? count(input) + count(output) : 2 * count(input) + 3 * count(output)) *
+           static_cast<double>(problem.inputs[forward ? 1 : 2].size(-2)) /
            (options->is_causal ? 2 : 1);
   }
   return 0;
