@@ -264,7 +264,7 @@ class Lowering {
       return hold(folder_.value_as(
           id, preferred_weights(node.op, node.options, {input.type, input.shape})));
     }
-    if (std::holds_alternative<RecurrentOptions>(node.options) &&
+    if (std::holds_alternative<RecurrentOptions>(node.options) && node.op <= Operator::lstm &&
         position >= ops::recurrent::first_param && input.fixed && input.rank() == 3) {
       return hold(folder_.value_as(id, ops::recurrent::preferred_matrix(isa(), input.shape)));
     }

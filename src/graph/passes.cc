@@ -23,7 +23,7 @@ bool has_8_bit_values(const Model& model) {
 void separate_gates(Model& model, Id id) {
   using ops::recurrent::Param;
   const auto* options = std::get_if<RecurrentOptions>(&model[id].options);
-  if (options == nullptr) return;
+  if (options == nullptr || model[id].op > Operator::lstm) return;
   Node node = model[id];
   const std::span params = std::span(node.inputs).subspan(ops::recurrent::first_param);
   std::vector<TensorDesc> descs;
