@@ -81,6 +81,18 @@ def test_gradients_match_autograd(seed):
         assert_close(bias, grad_b, name)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("padding", [0, 1, 4])
+def test_depthwise_3x3_weights_at_every_border(isa, stride, padding):
+    torch.manual_seed(0)
+    x, w = torch.randn(2, 5, 140, 19).movedim(-1, 1), torch.empty(19, 1, 3, 3)
+    options = {"stride": stride, "padding": padding, "groups": 19}
+    grad = torch.randn(gradients(x, w, options, {}).shape)
+    for image in (x, x.contiguous()):
+        result = rv.conv_backward_weights(grad, image, (3, 3), **options, candidate="lanewise")
+        assert_close(result, gradients(x, w, options, {}, grad)[1], "lanewise")
+
+
 @pytest.mark.parametrize("groups", [1, 4])
 def test_a_million_positions_of_one_sign_keep_the_bound(groups):
     x, grad = torch.full((1, 4, 1026, 1026), 0.1), torch.ones(1, 4, 1024, 1024)

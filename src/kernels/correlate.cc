@@ -71,6 +71,54 @@ void correlate_taps(const CorrelateArguments& given) {
   }
 }
 
+template <int Stride, class Count>
+HWY_INLINE void slide(const CorrelateRow& row, Index filter, Count count) {
+  alignas(64) static constexpr float zeros[hn::MaxLanes(Floats())] = {};
+  const float* next[3];
+  Index steps[3];
+  Vector sums[9];
+  Vector window[3][3];
+  unrolled<3>([&](int i) HWY_ATTR {
+    next[i] = row.rows[i] == nullptr ? zeros : row.rows[i] + filter;
+    steps[i] = row.rows[i] == nullptr ? 0 : row.pixel_stride;
+    unrolled<3>([&](int j) HWY_ATTR {
+      sums[3 * i + j] = load(row.sums + (3 * i + j) * row.tap_stride + filter);
+      window[i][j] = hn::Zero(Floats());
+    });
+  });
+  Index column = -row.padding;
+  const auto take_column = [&]() HWY_ATTR {
+    const bool inside = static_cast<std::size_t>(column++) < static_cast<std::size_t>(row.pixels);
+    unrolled<3>([&](int i) HWY_ATTR {
+      window[i][0] = window[i][1];
+      window[i][1] = window[i][2];
+      window[i][2] = inside ? load_and_advance(next[i], steps[i], count) : hn::Zero(Floats());
+    });
+  };
+  unrolled<3 - Stride>([&](int) HWY_ATTR { take_column(); });
+  const float* factors = row.factors + filter;
+  for (Index left = row.positions; left > 0; --left) {
+    unrolled<Stride>([&](int) HWY_ATTR { take_column(); });
+    const Vector factor = load_and_advance(factors, row.factor_stride, count);
+    unrolled<9>([&](int tap) HWY_ATTR {
+      sums[tap] = hn::MulAdd(factor, window[tap / 3][tap % 3], sums[tap]);
+    });
+  }
+  unrolled<9>([&](int tap)
+                  HWY_ATTR { store(sums[tap], row.sums + tap * row.tap_stride + filter); });
+}
+
+template <int Stride>
+HWY_FLATTEN void correlate_square(const CorrelateRow& given) {
+  const CorrelateRow row = given;
+  for_each_vector(row.filters,
+                  [&](Index filter, auto count) HWY_ATTR { slide<Stride>(row, filter, count); });
+}
+
+CorrelateSquare find_square(Index stride) {
+  return stride == 1 ? correlate_square<1> : correlate_square<2>;
+}
+
 void correlate(const CorrelateArguments& given) {
   static constexpr auto by_taps = []<int... I>(std::integer_sequence<int, I...>) {
     return std::array<Correlate, sizeof...(I)>{correlate_taps<I + 1>...};
@@ -84,6 +132,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ranvier::kernels {
+
+CorrelateSquare correlate_square_kernel(Isa isa, Index stride) {
+  return RANVIER_CHOOSE(isa, find_square)(stride);
+}
 
 Correlate correlate_kernel(Isa isa) { return RANVIER_CHOOSE(isa, correlate); }
 

@@ -31,4 +31,24 @@ using Correlate = void (*)(const CorrelateArguments& arguments);
 /// `groups` is as for `lanewise_tile`.
 Correlate correlate_kernel(Isa isa);
 
+/// The same for one row of positions of a depthwise 3x3 kernel, which loads each pixel once.
+struct CorrelateRow {
+  /// The first pixel that the windows read in each of their rows. Null for a row of padding.
+  std::array<const float*, 3> rows;
+  Index padding;  ///< The columns of the first window that come before those pixels.
+  Index pixels;   ///< From them to the end of the image.
+  Index pixel_stride;
+  const float* factors;
+  Index factor_stride;
+  Index positions;
+  Index filters;
+  float* sums;  ///< Written to the end of the last vector.
+  Index tap_stride;
+};
+
+using CorrelateSquare = void (*)(const CorrelateRow& row);
+
+/// `stride` is 1 or 2.
+CorrelateSquare correlate_square_kernel(Isa isa, Index stride);
+
 }  // namespace ranvier::kernels

@@ -12,11 +12,21 @@ namespace {
 using loops::Box;
 using loops::Range;
 
+bool is_square(const conv::Geometry& g) {
+  const auto& [slices, rows, columns] = g.windows;
+  return g.group_outputs() == 1 && slices.kernel == 1 && slices.input == 1 && slices.before == 0 &&
+         slices.output == 1 && rows.kernel == 3 && columns.kernel == 3 && columns.dilation == 1 &&
+         columns.stride <= 2;
+}
+
 class LanewiseSums final : public Accumulation {
  public:
   LanewiseSums(const Problem& problem, const runtime::Cpu& cpu, const Correlation& c)
       : Accumulation(problem, cpu, c),
         kernel_(kernels::correlate_kernel(cpu.isa)),
+        square_(is_square(c.geometry)
+                    ? kernels::correlate_square_kernel(cpu.isa, c.geometry.windows[2].stride)
+                    : nullptr),
         blocks_(choose_blocks()),
         filters_(blocks_.largest()[0] * c.geometry.group_outputs()),
         box_(loops::Grid(c.geometry.pixel_shape(), choose_box()).largest()),
@@ -65,7 +75,8 @@ class LanewiseSums final : public Accumulation {
     std::fill_n(totals, 2 * sum_count(), 0.0F);
     for (Index index = range.first; index < range.end(); ++index) {
       kernels::Lookahead lookahead;
-      if (index + 1 < range.end()) foresee(lookahead, call, block, boxes().box(index + 1));
+      if (index + 1 < range.end() && square_ == nullptr)
+        foresee(lookahead, call, block, boxes().box(index + 1));
       // A box's regions must be one chain.
       add_box(call, block, boxes().box(index), recent, lookahead, scratch);
       for (Index i = 0, count = sum_count(); i < count; ++i)
@@ -85,6 +96,9 @@ class LanewiseSums final : public Accumulation {
     if (patch_.staged()) patch_.stage(g, image, box, channels, stage_.in(scratch));
     const conv::Patch::Corner corner =
         patch_.corner(image, box, channels.first, stage_.in(scratch));
+    if (square_ != nullptr)
+      return add_rows(corner, factors_.read(call, block, box, scratch), with_filters(box, block),
+                      sums);
     const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
                                offsets_[1].in(scratch)};
     conv::list_regions(g.windows, patch_, corner.offset, box, factors_.strides(), rows);
@@ -107,6 +121,39 @@ class LanewiseSums final : public Accumulation {
         arguments.factor_offsets = rows.output_offsets + region->rows.first + positions.first;
         arguments.positions = positions.count;
         add_region(*region, sums, arguments);
+      }
+    }
+  }
+
+  /// The CPU's own prefetcher follows these rows.
+  void add_rows(const conv::Patch::Corner& corner, const float* factors, const Box& box,
+                float* sums) const {
+    const loops::Window& across = geometry().windows[2];
+    const Index start = across.start(box.origin.back());
+    kernels::CorrelateRow row{
+        .rows = {},
+        .padding = std::max<Index>(-start, 0),
+        .pixels = std::max<Index>(across.input - std::max<Index>(start, 0), 0),
+        .pixel_stride = patch_.tap_step(2),
+        .factors = nullptr,
+        .factor_stride = factors_.strides().back(),
+        .positions = box.extent.back(),
+        .filters = box.extent[conv::channel_dim],
+        .sums = sums,
+        .tap_stride = row_stride()};
+    const Dims& steps = patch_.output_steps();
+    for (Index image = 0; image < box.extent[0]; ++image) {
+      for (Index y = 0; y < box.extent[conv::row_dim]; ++y) {
+        const Index first = corner.offset + image * steps[0] + y * steps[conv::row_dim] +
+                            row.padding * row.pixel_stride;
+        const Range taps = geometry().windows[1].taps(box.origin[conv::row_dim] + y);
+        for (int i = 0; i < 3; ++i)
+          row.rows[i] = taps.holds(i) ? reinterpret_cast<const float*>(corner.data) +
+                                            (first + i * patch_.tap_step(1))
+                                      : nullptr;
+        row.factors =
+            factors + image * factors_.strides()[0] + y * factors_.strides()[conv::row_dim];
+        square_(row);
       }
     }
   }
@@ -135,6 +182,7 @@ class LanewiseSums final : public Accumulation {
   }
 
   kernels::Correlate kernel_;
+  kernels::CorrelateSquare square_;  // In its place, if not null.
   loops::Grid blocks_;
   Index filters_;  // In the largest block.
   Dims box_;

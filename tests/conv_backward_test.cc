@@ -1,0 +1,102 @@
+// Python's tests compare with PyTorch. These put every candidate behind guard pages.
+
+#include "ranvier/calls/product_gradients.h"
+#include "support/samples.h"
+
+namespace ranvier::test::conv_backward_test {
+namespace {
+
+void expect_reference(const Case& given) {
+  const Array reference = given.run("reference");
+  const std::vector<double> expected = reference.values();
+  double largest = 0;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {
+      return 1e-5 * largest + 2 * rounding_error(result.desc().type(), expected[i]);
+    }));
+  });
+}
+
+TEST(ConvBackward, RandomProblemsInAnyLayout) {
+  Random random(1);
+  for (int i = 0; i < case_count(50); ++i) {
+    const DataType type = random.float_type(0.3);
+    const Index kernel = random.pick<Index>({1, 2, 3, 3});
+    const Index groups = random.pick<Index>({1, 1, 2, 19});
+    const Index inputs =
+        groups > 2 ? random.pick<Index>({1, 1, 2}) : random.pick<Index>({3, 16, 21});
+    const Index filters =
+        groups > 2 ? inputs * random.pick<Index>({1, 1, 2}) : random.pick<Index>({5, 16, 33});
+    const Dims size{random.between(5, 7), random.between(5, 9)};
+    const ConvBackwardOptions options{.kernel_size = {kernel, kernel},
+                                      .input_size = PerAxis(size),
+                                      .stride = random.pick<Index>({1, 1, 2}),
+                                      .padding = random.between(0, kernel - 1),
+                                      .dilation = random.pick<Index>({1, 1, 1, 2}),
+                                      .groups = groups};
+    const Array input = random.array(random.layout(type, {2, groups * inputs, size[0], size[1]}));
+    const Array weight =
+        random.array(random.layout(type, {groups * filters, inputs, kernel, kernel}));
+    const Dims output =
+        infer_outputs(Operator::conv2d,
+                      ConvOptions{options.stride, options.padding, options.dilation, groups},
+                      {input.desc(), weight.desc()})[0]
+            .shape();
+    const Array gradient = random.array(random.layout(type, output));
+    expect_reference({Operator::conv_backward_weights,
+                      options,
+                      {gradient, input},
+                      Array(random.layout(type, weight.shape()))});
+    if (i % 3 == 0) expect_reference({Operator::conv_backward_data, options, {gradient, weight}});
+  }
+}
+
+std::vector<double> values_of(const Tensor& tensor) {
+  const std::span values = tensor.values();
+  return {values.begin(), values.end()};
+}
+
+TEST(ProductGradients, OfALinearLayer) {
+  const Array gradient({2, 1, 2}, {1, 2, 3, 4});
+  const Array input =
+      Array({2, 1, 3}, {1, 0, 2, 0, 1, 1}).converted({DataType::float32, {2, 1, 3}, {1, 1, 2}});
+  const auto [grad_input, grad_weight, grad_bias] =
+      linear_backward(gradient, input, Array({2, 3}, {1, 2, 3, 4, 5, 6}));
+  EXPECT_EQ(values_of(grad_input), (std::vector<double>{9, 12, 15, 19, 26, 33}));
+  EXPECT_EQ(values_of(grad_weight), (std::vector<double>{1, 3, 5, 2, 4, 8}));
+  EXPECT_EQ(values_of(grad_bias), (std::vector<double>{4, 6}));
+  EXPECT_TRUE(fails_with([&] { linear_backward(input, input, Array({2, 3}, {1})); },
+                         {"linear_backward", "grad_output", "(2, 1, 2)"}));
+}
+
+TEST(ProductGradients, ABroadcastVectorGetsTheSum) {
+  const Array matrices({2, 1, 2}, {1, 2, 3, 4});
+  const Array vector({2}, {5, 6});
+  const ProductGradients right = matmul_backward(Array({2, 1}, {1, 10}), matrices, vector);
+  EXPECT_EQ(values_of(right.input), (std::vector<double>{5, 6, 50, 60}));
+  EXPECT_EQ(values_of(right.weight), (std::vector<double>{31, 42}));
+  EXPECT_EQ(right.weight.desc().shape(), Dims{2});
+
+  const ProductGradients left =
+      matmul_backward(Array({2, 1}, {1, 10}), vector, Array({2, 2, 1}, {1, 2, 3, 4}));
+  EXPECT_EQ(values_of(left.input), (std::vector<double>{31, 42}));
+  EXPECT_EQ(values_of(left.weight), (std::vector<double>{5, 6, 50, 60}));
+}
+
+const MoreSamples gradient_samples([](Random& random, std::vector<Case>& cases) {
+  const ConvBackwardOptions options{
+      .kernel_size = {3, 3}, .input_size = {35, 37}, .padding = 1, .bias_gradient = true};
+  const Array gradient = random.channels_last({4, 20, 35, 37});
+  cases.push_back(
+      {Operator::conv_backward_data, options, {gradient, random.array({20, 17, 3, 3})}});
+  // Enough positions for several parts, also as Winograd's tiles.
+  const Array long_batch = random.channels_last({60, 6, 35, 37});
+  cases.push_back({Operator::conv_backward_weights, options, {long_batch, long_batch}});
+  ConvBackwardOptions depthwise = options;
+  depthwise.groups = 20;
+  cases.push_back({Operator::conv_backward_weights, depthwise, {gradient, gradient}});
+});
+
+}  // namespace
+}  // namespace ranvier::test::conv_backward_test
