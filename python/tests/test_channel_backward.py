@@ -163,6 +163,30 @@ def test_softmax_matches_pytorch(name, candidate):
         assert_gradients([result], [expected])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(3, 24, 47, 45), (5, 1100, 9, 7)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_lines_that_are_cut_into_parts_and_bands(shape, layout, dtype):
+    torch.manual_seed(0)
+    dy, x, skip = (torch.randn(shape).to(dtype, memory_format=layout) for _ in range(3))
+    w = torch.randn(shape[1])
+    y, *statistics = rv.batch_norm(
+        x, None, None, w, w, True, residual=skip, activation="relu", return_statistics=True
+    )
+    given = leaves(x, w, w, skip)
+    total = F.batch_norm(given[0], None, None, *given[1:3], True) + given[3]
+    assert_gradients([y], [total.detach().relu()])
+    result = rv.batch_norm_backward(
+        dy, x, w, *statistics, function="relu", output=y, residual_gradient=True
+    )
+    assert_gradients(result, torch.autograd.grad(total, given, dense(dy) * (y > 0)))
+
+    expected = torch.autograd.grad(F.group_norm(given[0], 2, *given[1:3]), given[:3], dense(dy))
+    assert_gradients(rv.group_norm_backward(dy, x, 2, w), expected)
+    expected = torch.autograd.grad(F.prelu(*given[:2]), given[:2], dense(dy))
+    assert_gradients(rv.prelu_backward(dy, x, w), expected)
+
+
 ACTIVATIONS = {
     **{
         (name,): getattr(F, name)

@@ -18,13 +18,15 @@ namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
 /// Some lines of a matrix, whichever way they run.
-struct Lines {
-  const float* data;
+template <class T>
+struct LinesOf {
+  const T* data;
   Index count;
   Index stride;
   Index length;
   Index step;
 };
+using Lines = LinesOf<float>;
 
 /// For each line: its pivot, the sum of the deviations from that, and the sum of their squares.
 struct Sums {
@@ -48,14 +50,16 @@ void merge(Index lines, Index count, Moments others, Index seen, Moments moments
   });
 }
 
-HWY_NOINLINE void redo_in_float64(const Lines& lines, Index line, bool centered, Moments moments) {
-  const float* const values = lines.data + line * lines.stride;
+template <class T>
+HWY_NOINLINE void redo_in_float64(const LinesOf<T>& lines, Index line, bool centered,
+                                  Moments moments) {
+  const T* const values = lines.data + line * lines.stride;
   double sum = 0;
-  for (Index i = 0; centered && i < lines.length; ++i) sum += values[i * lines.step];
+  for (Index i = 0; centered && i < lines.length; ++i) sum += to_float(values[i * lines.step]);
   const double mean = sum / static_cast<double>(lines.length);
   double squares = 0;
   for (Index i = 0; i < lines.length; ++i) {
-    const double deviation = values[i * lines.step] - mean;
+    const double deviation = to_float(values[i * lines.step]) - mean;
     squares += deviation * deviation;
   }
   moments.mean[line] = mean;
@@ -64,7 +68,8 @@ HWY_NOINLINE void redo_in_float64(const Lines& lines, Index line, bool centered,
 
 /// Turns sums into moments, and says whether all are accurate. A line that is not gets its mean as
 /// a better pivot, or on the `last` attempt is done in float64.
-bool settle(const Lines& lines, Sums sums, MomentsRule rule, bool last, Moments moments) {
+template <class T>
+bool settle(const LinesOf<T>& lines, Sums sums, MomentsRule rule, bool last, Moments moments) {
   const auto length = static_cast<double>(lines.length);
   const auto reciprocal = doubles::set(rule.centered ? 1 / length : 0);
   const auto least = doubles::set(rule.least_squares(lines.length));
@@ -95,7 +100,8 @@ bool settle(const Lines& lines, Sums sums, MomentsRule rule, bool last, Moments 
 }
 
 /// Extends `moments` with `lines`. `sum_about_pivots` fills in the rest of `sums`.
-void absorb(const Lines& lines, Sums sums, MomentsRule rule, Index seen, Moments moments,
+template <class T>
+void absorb(const LinesOf<T>& lines, Sums sums, MomentsRule rule, Index seen, Moments moments,
             FunctionRef<void()> sum_about_pivots) {
   alignas(64) double new_mean[most_lines];
   alignas(64) double new_squares[most_lines];
@@ -237,11 +243,11 @@ void of_rows(const Matrix& values, MomentsRule rule, Index seen, Moments moments
 }
 
 /// Adds `Rows` rows to the sums of their columns, which are padded to whole vectors.
-template <int Rows>
-HWY_INLINE void add_rows(const Lines& columns, Index first, Sums sums) {
+template <int Rows, class T>
+HWY_INLINE void add_rows(const LinesOf<T>& columns, Index first, Sums sums) {
   for_each_vector(columns.count, [&](Index at, auto count) HWY_ATTR {
     const Vector pivot = load(sums.pivots + at);
-    const float* from = columns.data + first * columns.step + at;
+    const T* from = columns.data + first * columns.step + at;
     if (Rows > 1 && columns.step == columns.count)
       fetch_later_rows<Rows>(columns.data, columns.step, first, at, float_lanes());
     Vector sum = hn::Sub(load_and_advance(from, columns.step, count), pivot);
@@ -254,7 +260,8 @@ HWY_INLINE void add_rows(const Lines& columns, Index first, Sums sums) {
   });
 }
 
-HWY_FLATTEN void sum_columns(const Lines columns, const Sums sums) {
+template <class T>
+HWY_FLATTEN void sum_columns(const LinesOf<T> columns, const Sums sums) {
   Index row = 0;
   for (; row + 8 <= columns.length; row += 8) add_rows<8>(columns, row, sums);
   for (; row < columns.length; ++row) add_rows<1>(columns, row, sums);
@@ -262,7 +269,8 @@ HWY_FLATTEN void sum_columns(const Lines columns, const Sums sums) {
 
 /// Among many columns some mean is usually far from zero. So their first pivots are the means of
 /// their first rows.
-void of_columns(const Matrix& values, MomentsRule rule, Index seen, Moments moments) {
+template <class T>
+void of_columns(const MatrixOf<T>& values, MomentsRule rule, Index seen, Moments moments) {
   constexpr Index piece = 192;
   alignas(64) float pivots[most_lines];
   alignas(64) float deviations[most_lines];
@@ -270,9 +278,9 @@ void of_columns(const Matrix& values, MomentsRule rule, Index seen, Moments mome
   const Sums sums{pivots, deviations, squares};
   for (Index row = 0; row < values.rows; row += piece) {
     for (Index first = 0; first < values.columns; first += most_lines) {
-      const Lines columns{values.data + row * values.stride + first,
-                          std::min(most_lines, values.columns - first), 1,
-                          std::min(piece, values.rows - row), values.stride};
+      const LinesOf<T> columns{values.data + row * values.stride + first,
+                               std::min(most_lines, values.columns - first), 1,
+                               std::min(piece, values.rows - row), values.stride};
       for_each_vector(columns.count, [&](Index at, auto count) HWY_ATTR {
         const auto in_row = [&](Index i) HWY_ATTR {
           return load(columns.data + std::min(i, columns.length - 1) * columns.step + at, count);
@@ -286,7 +294,9 @@ void of_columns(const Matrix& values, MomentsRule rule, Index seen, Moments mome
   }
 }
 
-MomentsKernels all_moments_kernels() { return {of_rows, of_columns, merge}; }
+MomentsKernels all_moments_kernels() {
+  return {of_rows, of_columns<float>, of_columns<BFloat16>, merge};
+}
 
 }  // namespace
 }  // namespace ranvier::kernels::HWY_NAMESPACE

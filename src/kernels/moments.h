@@ -1,17 +1,20 @@
 #pragma once
 
 #include "core/integer.h"
+#include "ranvier/data_type.h"
 #include "ranvier/isa.h"
 
 namespace ranvier::kernels {
 
-/// Float32 values whose rows are `stride` apart.
-struct Matrix {
-  const float* data;
+/// Values whose rows are `stride` apart.
+template <class T>
+struct MatrixOf {
+  const T* data;
   Index rows;
   Index columns;
   Index stride;
 };
+using Matrix = MatrixOf<float>;
 
 /// For each of some lines: its mean, and the sum of its squared deviations from that.
 struct Moments {
@@ -46,6 +49,8 @@ struct MomentsKernels {
 
   Extend of_rows;
   Extend of_columns;
+  void (*of_narrow_columns)(const MatrixOf<BFloat16>& values, MomentsRule rule, Index seen,
+                            Moments moments);
   /// Extends lines of `seen` values with lines of `count` others.
   void (*merge)(Index lines, Index count, Moments others, Index seen, Moments moments);
 };

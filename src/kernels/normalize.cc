@@ -42,10 +42,10 @@ void prepare(Index lines, const Statistics<T>& given, Affine affine, Coefficient
   });
 }
 
-template <bool HasSteps>
-HWY_INLINE void finish(Vector y, const NormTarget& target, Index offset, auto count) {
+template <bool HasSteps, class T>
+HWY_INLINE void finish(Vector y, const NormTargetOf<T>& target, Index offset, auto count) {
   if constexpr (HasSteps) {
-    if (target.finish.addend != nullptr) y = hn::Add(y, load(target.finish.addend + offset, count));
+    if (target.addend != nullptr) y = hn::Add(y, load(target.addend + offset, count));
     if (target.finish.clamps) y = clamp(y, target.finish);
     if (target.silu) y = math::silu(y);
   }
@@ -79,9 +79,10 @@ HWY_INLINE Vector transform(Vector x, const AffineTerms& place) {
 }
 
 /// `Rows` rows from `first` on, which load the terms of their columns once.
-template <int Rows, bool LinesAreRows, bool HasAffine, bool HasSteps>
-HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficients& coefficients,
-                              const Affine& affine, const NormTarget& target) {
+template <int Rows, bool LinesAreRows, bool HasAffine, bool HasSteps, class T>
+HWY_INLINE void apply_to_rows(const MatrixOf<T>& values, Index first,
+                              const Coefficients& coefficients, const Affine& affine,
+                              const NormTargetOf<T>& target) {
   LineTerms lines[Rows];
   AffineTerms places[Rows];  // NOLINT(misc-const-correctness): some instantiations write it.
   unrolled<Rows>([&](int i) HWY_ATTR {
@@ -93,7 +94,7 @@ HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficie
     }
   });
   for_each_vector(values.columns, [&](Index at, auto count) HWY_ATTR {
-    const auto get = [&](const float* list) HWY_ATTR { return load(list + at, count); };
+    const auto get = [&](const auto* list) HWY_ATTR { return load(list + at, count); };
     if constexpr (!LinesAreRows) {
       lines[0] = terms_of(coefficients, get);
     } else if constexpr (HasAffine) {
@@ -102,6 +103,8 @@ HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficie
     if (!LinesAreRows && Rows > 1 && values.stride == values.columns) {
       fetch_later_rows<Rows>(values.data, values.stride, first, at, float_lanes());
       fetch_later_rows<Rows>(target.data, target.stride, first, at, float_lanes());
+      if (HasSteps && target.addend != nullptr)
+        fetch_later_rows<Rows>(target.addend, target.stride, first, at, float_lanes());
     }
     // All loads come first. After a store, one that is a multiple of 4 KiB away would wait.
     Vector y[Rows];
@@ -115,9 +118,9 @@ HWY_INLINE void apply_to_rows(const Matrix& values, Index first, const Coefficie
   });
 }
 
-template <bool LinesAreRows, bool HasAffine, bool HasSteps>
-HWY_FLATTEN void apply_as(const Matrix values, const Coefficients coefficients, const Affine affine,
-                          const NormTarget target) {
+template <bool LinesAreRows, bool HasAffine, bool HasSteps, class T = float>
+HWY_FLATTEN void apply_as(const MatrixOf<T> values, const Coefficients coefficients,
+                          const Affine affine, const NormTargetOf<T> target) {
   constexpr int rows = vector_registers / 8;
   // Long rows with no terms to share are read faster one after the other.
   const bool together = !LinesAreRows || HasAffine || values.columns <= 4 * float_lanes();
@@ -138,6 +141,11 @@ void apply(const Matrix& values, Coefficients coefficients, Affine affine,
   const auto with_steps =
       has_affine ? apply_as<LinesAreRows, true, true> : apply_as<LinesAreRows, false, true>;
   (target.has_steps() ? with_steps : plain)(values, coefficients, affine, target);
+}
+
+void apply_narrow(const MatrixOf<BFloat16>& values, Coefficients coefficients,
+                  const NormTargetOf<BFloat16>& target) {
+  apply_as<false, false, true>(values, coefficients, {}, target);
 }
 
 void add(const Matrix& a, const Matrix& b, float* sum, Index sum_stride) {
@@ -212,20 +220,23 @@ HWY_INLINE auto is_moderate(Vector x) {
   return hn::And(math::less(1e-30F, x), math::less(x, 1e30F));
 }
 
+HWY_INLINE Vector power_of_base(Vector base, double beta) {
+  if (beta != 0.75) return math::pow_of_positive(base, math::real(-beta));
+  const Vector bases[] = {base};
+  Vector power[1];
+  power_minus_three_quarters(bases, power);
+  return power[0];
+}
+
 /// One vector, of any window, power and values.
 HWY_NOINLINE void respond_once(const float* x, Index count, const LocalResponse& response,
                                const NormTarget& target, Index offset) {
   const Vector squares =
       window_squares(x - response.before * response.step, response.size, response.step);
-  const Vector base[] = {math::mul_add(squares, response.factor, response.k)};
-  Vector power[1];
-  if (response.beta == 0.75) {
-    power_minus_three_quarters(base, power);
-  } else {
-    power[0] = math::pow_of_positive(base[0], math::real(-response.beta));
-  }
-  Vector y = hn::Mul(load(x), power[0]);
-  for_each_false(Floats(), hn::And(is_moderate(base[0]), is_moderate(power[0])), count,
+  const Vector base = math::mul_add(squares, response.factor, response.k);
+  const Vector power = power_of_base(base, response.beta);
+  Vector y = hn::Mul(load(x), power);
+  for_each_false(Floats(), hn::And(is_moderate(base), is_moderate(power)), count,
                  [&](Index lane) HWY_ATTR {
                    y = hn::InsertLane(y, lane, respond_in_float64(x + lane, response));
                  });
@@ -279,8 +290,55 @@ HWY_FLATTEN void local_response(const Matrix& given_values, const LocalResponse&
   }
 }
 
+/// With p for the power, each element passes g x p / base to those in its window, which add that
+/// up.
+HWY_FLATTEN bool response_gradient(const Matrix& given_values, const Matrix& given_gradient,
+                                   const LocalResponse& given_response, float* shares,
+                                   const NormTarget& given_target) {
+  const Matrix values = given_values;
+  const Matrix gradient = given_gradient;
+  const LocalResponse response = given_response;
+  const NormTarget target = given_target;
+  const Index lanes = float_lanes();
+  const auto for_each_place = [&](const auto& body) HWY_ATTR {
+    for (Index row = 0; row < values.rows; ++row) {
+      for (Index at = 0; at < values.columns; at += lanes)
+        body(row, at, row * values.stride + at, std::min(lanes, values.columns - at));
+    }
+  };
+  bool moderate = true;
+  for_each_place([&](Index row, Index at, Index place, Index count) HWY_ATTR {
+    const float* const window = values.data + place - response.before * response.step;
+    Vector squares[1];
+    if (response.size > short_window) {
+      squares[0] = window_squares(window, response.size, response.step);
+    } else {
+      sum_squares(window, 0, response.size, response.step, squares);
+    }
+    const auto used = hn::FirstN(Floats(), static_cast<std::size_t>(count));
+    const Vector base =
+        math::select(used, math::mul_add(squares[0], response.factor, response.k), 1);
+    const Vector power = power_of_base(base, response.beta);
+    moderate &= hn::AllTrue(Floats(), hn::And(is_moderate(base), is_moderate(power)));
+    const Vector direct = hn::Mul(load(gradient.data + row * gradient.stride + at, count), power);
+    store(hn::IfThenElseZero(used, hn::Mul(direct, hn::Div(load(values.data + place), base))),
+          shares + place);
+    store(direct, target.data + row * target.stride + at, count);
+  });
+  const Vector factor = math::real(-2 * response.factor * response.beta);
+  for_each_place([&](Index row, Index at, Index place, Index count) HWY_ATTR {
+    const float* const last = shares + place + response.before * response.step;
+    Vector sum = load(last);
+    for (Index i = 1; i < response.size; ++i) sum = hn::Add(sum, load(last - i * response.step));
+    float* const to = target.data + row * target.stride + at;
+    store(hn::MulAdd(hn::Mul(load(values.data + place), factor), sum, load(to, count)), to, count);
+  });
+  return moderate;
+}
+
 NormalizeKernels all_normalize_kernels() {
-  return {prepare<float>, prepare<double>, apply<true>, apply<false>, add, local_response};
+  return {prepare<float>, prepare<double>,  apply<true>, apply<false>, apply_narrow, add,
+          local_response, response_gradient};
 }
 
 }  // namespace

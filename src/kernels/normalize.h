@@ -8,14 +8,17 @@
 namespace ranvier::kernels {
 
 /// Where a norm's results go, and the steps that they take in registers. It may be the source.
-struct NormTarget {
-  float* data;
+template <class T>
+struct NormTargetOf {
+  T* data;
   Index stride;
-  Finish finish{};  ///< It has no bias.
+  Finish finish{};  ///< Only its clamp counts.
   bool silu = false;
+  const T* addend = nullptr;  ///< Laid out as the results are, and may be them.
 
-  bool has_steps() const { return finish.addend != nullptr || finish.clamps || silu; }
+  bool has_steps() const { return addend != nullptr || finish.clamps || silu; }
 };
+using NormTarget = NormTargetOf<float>;
 
 /// For each line: y = (x / 2 + centre) scale + shift. The halves keep the difference of two huge
 /// values finite, and the shift holds what rounding took from the centre.
@@ -67,12 +70,19 @@ struct NormalizeKernels {
   Prepare<double> from_computed;
   Apply to_rows;
   Apply to_columns;
+  void (*to_narrow_columns)(const MatrixOf<BFloat16>& values, Coefficients coefficients,
+                            const NormTargetOf<BFloat16>& target);
   /// sum = a + b. It may be either of them.
   void (*add)(const Matrix& a, const Matrix& b, float* sum, Index sum_stride);
   /// The values are in a buffer: each one's window can be read, and so can a vector past the last.
   /// `next` has the same sizes, and is fetched into cache meanwhile.
   void (*local_response)(const Matrix& values, const LocalResponse& response,
                          const NormTarget& target, const Matrix& next);
+  /// Its gradient. `shares` is a second such buffer, with zeros around the values' places. The
+  /// target has no steps, and may be the gradient. False means that float32 could not hold some
+  /// power.
+  bool (*response_gradient)(const Matrix& values, const Matrix& gradient,
+                            const LocalResponse& response, float* shares, const NormTarget& target);
 };
 
 NormalizeKernels normalize_kernels(Isa isa);

@@ -1,8 +1,11 @@
 // The gradients of PReLU.
 
 #include "core/steps.h"
+#include "loops/copy.h"
 #include "ops/floats.h"
 #include "ops/map/map.h"
+#include "ops/norm/line_gradient.h"
+#include "ops/norm/parameters.h"
 
 namespace ranvier::ops {
 namespace prelu_backward {
@@ -53,6 +56,54 @@ void reference(const Floats& tensors) {
   });
 }
 
+/// A line is what one weight serves: a channel of the batch, or everything.
+norm::Norm lines_of(const Problem& problem) {
+  norm::Norm lines;
+  lines.over = problem.inputs[weight].element_count() == 1 ? norm::Norm::Over::last_dims
+                                                           : norm::Norm::Over::batch;
+  return lines;
+}
+
+class Tiled final : public Computation {
+ public:
+  Tiled(const Problem& problem, const runtime::Cpu& cpu)
+      : problem_(problem),
+        isa_(cpu.isa),
+        lines_(problem, lines_of(problem), {.rule = kernels::LineRule::prelu, .keeps_sums = true},
+               cpu, shared_) {
+    needs_ = lines_.needs();
+    needs_.shared_bytes = shared_.bytes();
+  }
+
+  void run(const Call& call) const override {
+    const norm::LineGradient::State state = lines_.kept(call);
+    float* const slopes = state.terms[kernels::GradientTerms::weight];
+    const TensorDesc& desc = problem_.inputs[weight];
+    loops::copy(isa_, desc.shape(), {call.input(weight), Layout(desc)},
+                {slopes, Layout(DataType::float32, Dims::filled(desc.rank(), 1))});
+    const auto nothing = [](const norm::Band&, const norm::LineGradient::State&) {};
+    lines_.run(call, nothing, nothing);
+    norm::store_channels(call, problem_, 1, isa_, state.sums.first, 1, slopes);
+  }
+
+ private:
+  const Problem& problem_;
+  Isa isa_;
+  runtime::ScratchLayout shared_;
+  norm::LineGradient lines_;
+};
+
+Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& values = problem.inputs[input];
+  if (values.rank() == 0 || values.element_count() == 0) return refuse("the input has no lines");
+  const Dims aligned = aligned_shape(problem);
+  if (product(aligned) != (values.rank() > 1 ? aligned[1] : 1))
+    return refuse("the weight varies along more than the channels");
+  return offer<Tiled>(problem, cpu);
+}
+
+constexpr Candidate candidates[] = {{"tiled", plan_tiled}};
+
 }  // namespace
 }  // namespace prelu_backward
 
@@ -64,7 +115,7 @@ constexpr Family prelu_backward_family{
                    std::size_t output) { return input != prelu_backward::weight && output == 0; },
     .sums_over_batch = true,
     .infer_outputs = prelu_backward::infer_gradients,
-    .candidates = {},
+    .candidates = prelu_backward::candidates,
     .reference = plan_plain_loops<prelu_backward::reference>};
 
 }  // namespace ranvier::ops

@@ -191,6 +191,8 @@ bool over_gradient_or_values(std::size_t input, std::size_t output) {
          (input == ChannelBackward::input && output == ChannelBackward::grad_input);
 }
 
+constexpr Candidate channel_candidates[] = {{"tiled", plan_channel_backward}};
+
 constexpr Family channel_family(std::size_t inputs) {
   return {.input_names = std::span(channel_inputs).first(inputs),
           .output_names = channel_outputs,
@@ -198,7 +200,7 @@ constexpr Family channel_family(std::size_t inputs) {
           .in_place = over_gradient_or_values,
           .sums_over_batch = true,
           .infer_outputs = infer_channel_gradients,
-          .candidates = {},
+          .candidates = channel_candidates,
           .reference = plan_channel_reference};
 }
 

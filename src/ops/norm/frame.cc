@@ -9,7 +9,9 @@ namespace {
 constexpr Index fewest_columns = 6;
 
 bool runs_along_lines(const Norm& norm, Index dim) {
-  return norm.over == Norm::Over::last_dims ? dim >= norm.first_normalized : dim > 1;
+  return norm.over == Norm::Over::last_dims
+             ? dim >= norm.first_normalized && dim <= norm.last_normalized
+             : dim > 1;
 }
 
 }  // namespace

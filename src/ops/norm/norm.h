@@ -9,13 +9,15 @@ struct Norm {
   /// Stands for an input or output that the problem does not have.
   static constexpr int none = -1;
 
+  Norm() = default;
   explicit Norm(const Problem& problem);
 
   /// The elements that share a mean and a variance.
   enum class Over : std::uint8_t { last_dims, group, batch, window };
   Over over = Over::group;
-  int first_normalized = 0;  ///< For `last_dims`, the first of them.
-  Index group_size = 1;      ///< For `group`, its channels. An instance is a group of one.
+  int first_normalized = 0;        ///< For `last_dims`, the first of them.
+  int last_normalized = max_rank;  ///< A softmax's lines end earlier.
+  Index group_size = 1;            ///< For `group`, its channels. An instance is a group of one.
   bool centered = true;
   bool computes_statistics = true;
   double eps = 0;

@@ -1,55 +1,34 @@
 #include "ops/norm/tiles.h"
 
-#include <algorithm>
-
 #include "core/steps.h"
 #include "loops/copy.h"
 
 namespace ranvier::ops::norm {
-namespace {
-
-/// Sets the axis's dimensions of `box` to the largest box that starts at `first` and ends by `end`.
-/// Returns its size.
-Index next_box(const Axis& axis, Index first, Index end, loops::Box& box) {
-  Index size = 1;
-  Index rest = first;
-  bool whole = true;
-  for (int i = axis.dims.size() - 1; i >= 0; rest /= axis.sizes[i--]) {
-    const auto dim = static_cast<int>(axis.dims[i]);
-    box.origin[dim] = rest % axis.sizes[i];
-    box.extent[dim] =
-        whole ? std::clamp<Index>((end - first) / size, 1, axis.sizes[i] - box.origin[dim]) : 1;
-    whole = box.extent[dim] == axis.sizes[i];
-    size *= box.extent[dim];
-  }
-  return size;
-}
-
-}  // namespace
-
-Tiles::Tensor::Tensor(const TensorDesc& desc, int rank, const Frame& frame)
-    : layout(Layout::broadcast(desc, rank)) {
-  const std::optional<Index> matrices = frame.stack.stride(layout, 0);
-  const std::optional<Index> rows = frame.rows.stride(layout, 0);
-  in_matrices = layout.type == DataType::float32 && !layout.blocked() && matrices && rows &&
-                frame.columns.stride(layout, 1) == 1;
-  matrix_stride = matrices.value_or(0);
-  row_stride = rows.value_or(0);
-}
 
 Tiles::Tiles(const Problem& problem, const Norm& norm, Isa isa)
     : isa_(isa),
       rank_(problem.inputs[0].rank()),
-      frame_(problem.inputs[0], norm),
+      matrices_(Frame(problem.inputs[0], norm), rank_, isa),
       kernels_(kernels::normalize_kernels(isa)),
       skip_input_(norm.skip),
       sum_output_(norm.sum),
-      input_(problem.inputs[0], rank_, frame_),
-      output_(problem.outputs[0], rank_, frame_) {
-  if (norm.skip != Norm::none) skip_ = {problem.inputs[norm.skip], rank_, frame_};
-  if (norm.sum != Norm::none) sum_ = {problem.outputs[norm.sum], rank_, frame_};
-  if (output_.in_matrices && fuse_steps(problem)) return;
-  const Dims& columns = frame_.columns.dims;
+      input_(matrices_.tensor(problem.inputs[0])),
+      output_(matrices_.tensor(problem.outputs[0])) {
+  if (norm.skip != Norm::none) skip_ = matrices_.tensor(problem.inputs[norm.skip]);
+  if (norm.sum != Norm::none) sum_ = matrices_.tensor(problem.outputs[norm.sum]);
+  const bool fuses = fuse_steps(problem);
+  if (fuses && output_.in_matrices) return;
+  if (fuses && (norm.over == Norm::Over::batch || norm.over == Norm::Over::group) &&
+      !frame().lines_are_rows && norm.skip == Norm::none) {
+    const Tensor input = matrices_.tensor(problem.inputs[0], DataType::bfloat16);
+    const Tensor output = matrices_.tensor(problem.outputs[0], DataType::bfloat16);
+    if (input.in_matrices && output.in_matrices) {
+      input_ = input;
+      output_ = output;
+      return;
+    }
+  }
+  const Dims& columns = frame().columns.dims;
   finisher_.emplace(
       problem, isa,
       loops::Finisher::Frame{.dims = all_dims(rank_),
@@ -94,61 +73,28 @@ double Tiles::cycles(double elements) const {
          (finisher_ ? finisher_->cycles(elements) : 0);
 }
 
-void Tiles::for_each_box(
-    const Tile& tile, Index stride,
-    FunctionRef<void(const loops::Box& box, Index offset, const Layout& layout)> visit) const {
-  Layout layout(DataType::float32, Dims::filled(rank_, 0));
-  frame_.rows.lay_out(layout, stride);
-  frame_.columns.lay_out(layout, 1);
-  loops::Box box{Dims::filled(rank_, 0), Dims::filled(rank_, 1)};
-  next_box(frame_.stack, tile.matrix, tile.matrix + 1, box);
-  for (Index row = tile.rows.first; row < tile.rows.end();) {
-    const Index rows = next_box(frame_.rows, row, tile.rows.end(), box);
-    for (Index column = tile.columns.first; column < tile.columns.end();) {
-      const Index columns = next_box(frame_.columns, column, tile.columns.end(), box);
-      visit(box, (row - tile.rows.first) * stride + column - tile.columns.first, layout);
-      column += columns;
-    }
-    row += rows;
-  }
-}
-
-kernels::Matrix Tiles::fetch(const void* data, const Tensor& tensor, const Tile& tile,
-                             Staging room) const {
-  if (tensor.in_matrices) {
-    return {static_cast<const float*>(data) + tensor.offset(tile), tile.rows.count,
-            tile.columns.count, tensor.row_stride};
-  }
-  for_each_box(tile, room.stride, [&](const loops::Box& box, Index offset, const Layout& layout) {
-    loops::copy(isa_, box.extent, {data, tensor.layout, box.origin}, {room.data + offset, layout});
-  });
-  return {room.data, tile.rows.count, tile.columns.count, room.stride};
-}
-
 kernels::Matrix Tiles::read(const Call& call, const Tile& tile, Staging room, float* spare,
                             bool last) const {
-  const kernels::Matrix input = fetch(call.input(0), input_, tile, room);
+  const kernels::Matrix input = matrices_.read(call.input(0), input_, tile, room);
   if (skip_input_ == Norm::none) return input;
-  const kernels::Matrix skip = fetch(call.input(skip_input_), skip_, tile, {spare, input.columns});
+  const kernels::Matrix skip =
+      matrices_.read(call.input(skip_input_), skip_, tile, {spare, input.columns});
   const bool stores = last && sum_output_ != Norm::none;
   if (stores && sum_.in_matrices)
     room = {call.output<float>(sum_output_) + sum_.offset(tile), sum_.row_stride};
   kernels_.add(input, skip, room.data, room.stride);
-  if (stores && !sum_.in_matrices) {
-    for_each_box(tile, room.stride, [&](const loops::Box& box, Index offset, const Layout& layout) {
-      loops::copy(isa_, box.extent, {room.data + offset, layout},
-                  {call.output(sum_output_), sum_.layout, box.origin});
-    });
-  }
+  if (stores && !sum_.in_matrices)
+    matrices_.scatter(call.output(sum_output_), sum_, tile, room.data, room.stride);
   return {room.data, input.rows, input.columns, room.stride};
 }
 
 kernels::RowNorm Tiles::in_place(const Call& call, const Tile& tile, Staging room) const {
   const bool keeps_sum = sum_output_ != Norm::none;
   if (keeps_sum) room = {call.output<float>(sum_output_) + sum_.offset(tile), sum_.row_stride};
-  return {.input = fetch(call.input(0), input_, tile, {}),
-          .skip = skip_input_ == Norm::none ? kernels::Matrix{}
-                                            : fetch(call.input(skip_input_), skip_, tile, {}),
+  return {.input = matrices_.read(call.input(0), input_, tile, {}),
+          .skip = skip_input_ == Norm::none
+                      ? kernels::Matrix{}
+                      : matrices_.read(call.input(skip_input_), skip_, tile, {}),
           .sum = room.data,
           .sum_stride = room.stride,
           .keeps_sum = keeps_sum,
@@ -158,26 +104,27 @@ kernels::RowNorm Tiles::in_place(const Call& call, const Tile& tile, Staging roo
 
 kernels::NormTarget Tiles::target(const Call& call, const Tile& tile, float* buffer) const {
   if (finisher_) return {buffer, tile.columns.count};
-  kernels::NormTarget target = steps_;
-  target.data = call.output<float>() + output_.offset(tile);
-  target.stride = output_.row_stride;
-  if (addend_input_ != Norm::none)
-    target.finish.addend = call.input<float>(addend_input_) + output_.offset(tile);
-  return target;
+  return direct_target<float>(call, tile);
+}
+
+kernels::MatrixOf<BFloat16> Tiles::narrow_values(const Call& call, const Tile& tile) const {
+  return {call.input<BFloat16>(0) + input_.offset(tile), tile.rows.count, tile.columns.count,
+          input_.row_stride};
 }
 
 void Tiles::store(const Call& call, const Tile& tile, float* buffer) const {
   if (!finisher_) return;
   const loops::Finisher& finisher = *finisher_;
-  for_each_box(
-      tile, tile.columns.count, [&](const loops::Box& box, Index offset, const Layout& layout) {
-        if (finisher.buffered()) {
-          finisher.finish(call, box, buffer + offset, layout);
-        } else {
-          finisher.finish(call, box, {buffer + offset, layout},
-                          finisher.target(call, box.origin, nullptr).values, finisher.output());
-        }
-      });
+  matrices_.for_each_box(tile, tile.columns.count, DataType::float32,
+                         [&](const loops::Box& box, Index offset, const Layout& layout) {
+                           if (finisher.buffered()) {
+                             finisher.finish(call, box, buffer + offset, layout);
+                           } else {
+                             finisher.finish(call, box, {buffer + offset, layout},
+                                             finisher.target(call, box.origin, nullptr).values,
+                                             finisher.output());
+                           }
+                         });
 }
 
 }  // namespace ranvier::ops::norm

@@ -2,25 +2,11 @@
 
 #include <optional>
 
-#include "core/function_ref.h"
 #include "kernels/norm_rows.h"
 #include "loops/finisher.h"
-#include "ops/norm/frame.h"
+#include "ops/norm/matrices.h"
 
 namespace ranvier::ops::norm {
-
-/// A part of one of a frame's matrices.
-struct Tile {
-  Index matrix;
-  loops::Range rows;
-  loops::Range columns;
-};
-
-/// Room for a tile in scratch memory.
-struct Staging {
-  float* data;
-  Index stride;
-};
 
 /// Brings a norm's kernels their tiles of input + skip, and takes their results through the fused
 /// steps into the output. A tensor that is not a stack of float32 matrices goes through a buffer.
@@ -28,7 +14,7 @@ class Tiles {
  public:
   Tiles(const Problem& problem, const Norm& norm, Isa isa);
 
-  const Frame& frame() const { return frame_; }
+  const Frame& frame() const { return matrices_.frame(); }
   const kernels::NormalizeKernels& kernels() const { return kernels_; }
   /// Whether some tensor is not a stack of float32 matrices.
   bool reorders() const;
@@ -49,33 +35,24 @@ class Tiles {
   kernels::NormTarget target(const Call& call, const Tile& tile, float* buffer) const;
   void store(const Call& call, const Tile& tile, float* buffer) const;
 
+  /// Whether the kernels read and write bfloat16 columns where they lie, through the next two.
+  bool is_narrow() const { return input_.seen == DataType::bfloat16; }
+  kernels::MatrixOf<BFloat16> narrow_values(const Call& call, const Tile& tile) const;
+  template <class T>
+  kernels::NormTargetOf<T> direct_target(const Call& call, const Tile& tile) const {
+    const Index offset = output_.offset(tile);
+    return {call.output<T>() + offset, output_.row_stride, steps_.finish, steps_.silu,
+            addend_input_ == Norm::none ? nullptr : call.input<T>(addend_input_) + offset};
+  }
+
  private:
-  struct Tensor {
-    Tensor() = default;
-    Tensor(const TensorDesc& desc, int rank, const Frame& frame);
-
-    Index offset(const Tile& tile) const {
-      return tile.matrix * matrix_stride + tile.rows.first * row_stride + tile.columns.first;
-    }
-
-    Layout layout;
-    bool in_matrices = true;
-    Index matrix_stride = 0;
-    Index row_stride = 0;
-  };
+  using Tensor = Matrices::Tensor;
 
   bool fuse_steps(const Problem& problem);
-  kernels::Matrix fetch(const void* data, const Tensor& tensor, const Tile& tile,
-                        Staging room) const;
-  /// Covers a tile with boxes of the tensors' own dimensions. Each comes with its place in a buffer
-  /// whose rows are `stride` apart.
-  void for_each_box(
-      const Tile& tile, Index stride,
-      FunctionRef<void(const loops::Box& box, Index offset, const Layout& layout)> visit) const;
 
   Isa isa_;
   int rank_;
-  Frame frame_;
+  Matrices matrices_;
   kernels::NormalizeKernels kernels_;
   int skip_input_;
   int sum_output_;

@@ -1,9 +1,11 @@
 // The gradients of softmax and log-softmax, from their outputs.
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "ops/floats.h"
+#include "ops/norm/line_gradient.h"
 
 namespace ranvier::ops {
 namespace softmax_backward {
@@ -41,6 +43,46 @@ void reference(const Floats& tensors) {
   });
 }
 
+norm::Norm lines_of(const Problem& problem) {
+  norm::Norm lines;
+  lines.over = norm::Norm::Over::last_dims;
+  lines.first_normalized = lines.last_normalized = dim_of(problem);
+  return lines;
+}
+
+class Tiled final : public Computation {
+ public:
+  Tiled(const Problem& problem, const runtime::Cpu& cpu)
+      : lines_(problem, lines_of(problem),
+               {problem.op == Operator::log_softmax_backward ? kernels::LineRule::log_softmax
+                                                             : kernels::LineRule::softmax},
+               cpu, shared_) {
+    needs_ = lines_.needs();
+    needs_.shared_bytes = shared_.bytes();
+  }
+
+  void run(const Call& call) const override {
+    lines_.run(
+        call, [](const norm::Band&, const norm::LineGradient::State&) {},
+        [](const norm::Band& band, const norm::LineGradient::State& state) {
+          std::transform(state.sums.first, state.sums.first + band.lines.count,
+                         state.terms[kernels::GradientTerms::offset],
+                         [](double sum) { return static_cast<float>(sum); });
+        });
+  }
+
+ private:
+  runtime::ScratchLayout shared_;
+  norm::LineGradient lines_;
+};
+
+Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
+  if (problem.outputs[0].rank() == 0) return refuse("there is no dimension");
+  return offer<Tiled>(problem, cpu);
+}
+
+constexpr Candidate candidates[] = {{"tiled", plan_tiled}};
+
 }  // namespace
 }  // namespace softmax_backward
 
@@ -50,7 +92,7 @@ constexpr Family softmax_backward_family{
     .required_inputs = 2,
     .in_place = [](std::size_t, std::size_t) { return true; },
     .infer_outputs = softmax_backward::infer_gradient,
-    .candidates = {},
+    .candidates = softmax_backward::candidates,
     .reference = plan_plain_loops<softmax_backward::reference>};
 
 }  // namespace ranvier::ops
