@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,7 +38,7 @@ enum class Call : std::uint8_t {
 };
 
 /// benchdnn's `--dir`: the layer's result, or one of its gradients.
-enum class Pass : std::uint8_t { forward, data, weights, weights_and_bias };
+enum class Pass : std::uint8_t { forward, data, weights, weights_and_bias, all };
 
 inline constexpr std::size_t weights_input = 1;
 inline constexpr std::size_t bias_input = 2;
@@ -53,6 +54,12 @@ constexpr bool has_8_bits(DataType type) {
 struct Range {
   float centre = 0;
   float spread = 1;
+};
+
+/// A tensor of a forward pass that its gradient reads.
+struct Saved {
+  bool is_output;
+  std::size_t position;
 };
 
 /// One line of a benchmark: a problem, and what the report says about it.
@@ -78,6 +85,11 @@ struct Case {
   std::map<std::size_t, Range> ranges;
   /// The part of the inputs that a run does not touch, as in a table that is looked up.
   double unread_bytes = 0;
+
+  /// For the gradient of a layer that is not a convolution: that layer, and which of its tensors
+  /// are the inputs after the first.
+  std::shared_ptr<const Case> forward;
+  std::vector<Saved> saved;
 
   /// For a kind with no formula: whether the result must equal the reference's,
   bool exact = false;

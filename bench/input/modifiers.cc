@@ -10,7 +10,7 @@ namespace ranvier::bench {
 namespace {
 
 constexpr Modifier all_modifiers[] = {
-    {"dir", &Modifiers::dir, "The pass: FWD_I, or the gradients BWD_D, BWD_W and BWD_WB"},
+    {"dir", &Modifiers::dir, "The pass: FWD_I, or the gradients BWD_D, BWD_W, BWD_WB and BWD_DW"},
     {"alg", &Modifiers::alg, "The algorithm, activation or operator, by kind"},
     {"alpha", &Modifiers::alpha, "The activation's first parameter"},
     {"beta", &Modifiers::beta, "The activation's second parameter"},

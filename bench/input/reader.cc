@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "kinds/kind.h"
+#include "kinds/gradients.h"
 #include "ranvier/plan.h"
 #include "text.h"
 
@@ -135,6 +135,8 @@ Case parse_case(std::string_view token, const Modifiers& modifiers) {
   const std::string options = options_text(kind, modifiers);
   Case c = kind.parse(descriptor, modifiers);
   if (c.kind == nullptr) c.kind = &kind;
+  // A convolution's parser has followed --dir already.
+  if (const Pass pass = parse_pass(modifiers); pass != c.pass) c = gradient_case(c, pass);
   if (c.pass != Pass::forward) c.shape += concat(" ", modifiers.dir);
   c.text = options + descriptor;
   if (name_start != std::string_view::npos) parse_name(token.substr(name_start + 1), c);

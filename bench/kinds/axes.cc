@@ -124,7 +124,7 @@ std::string draw_shuffle(Random& random, Modifiers& modifiers) {
 const Kind softmax_kind{
     .name = "softmax",
     .help = "Softmax and log-softmax along --axis, such as 1536x128",
-    .modifiers = "alg axis dt stag dtag",
+    .modifiers = "dir alg axis dt stag dtag",
     .parse = parse_softmax,
     .draw = draw_softmax,
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ranvier/plan.h"
+#include "text.h"
 
 namespace ranvier::bench {
 namespace {
@@ -133,6 +134,7 @@ Case parse_convolution(std::string_view text, const Modifiers& modifiers, Window
   const Pass pass = parse_pass(modifiers);
   Case layer = layer_case(descriptor, modifiers, transposed);
   if (pass == Pass::forward) return layer;
+  if (pass == Pass::all) fail("a convolution's gradients are timed apart, as BWD_D and BWD_W");
 
   Case c = pass == Pass::data
                ? data_gradient_case(descriptor, modifiers, transposed)

@@ -38,7 +38,7 @@ std::string draw_eltwise(Random& random, Modifiers& modifiers) {
 const Kind eltwise_kind{
     .name = "eltwise",
     .help = "Activations of a tensor, such as 1x64x56x56",
-    .modifiers = "alg alpha beta dt stag attr-post-ops",
+    .modifiers = "dir alg alpha beta dt stag attr-post-ops",
     .parse = parse_eltwise,
     .expect = same_element,
     .draw = draw_eltwise,

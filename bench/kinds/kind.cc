@@ -55,10 +55,12 @@ double bytes_moved(const Case& c) {
 Pass parse_pass(const Modifiers& modifiers) {
   constexpr Choice<Pass> passes[] = {{"FWD_I", Pass::forward}, {"FWD_B", Pass::forward},
                                      {"FWD_D", Pass::forward}, {"BWD_D", Pass::data},
-                                     {"BWD_W", Pass::weights}, {"BWD_WB", Pass::weights_and_bias}};
+                                     {"BWD_W", Pass::weights}, {"BWD_WB", Pass::weights_and_bias},
+                                     {"BWD_DW", Pass::all}};
   const Pass pass = parse_choice(modifiers.dir, passes, "--dir").value;
   if (pass == Pass::forward) return pass;
   if (!modifiers.post_ops.empty()) fail("--dir=", modifiers.dir, " takes no post-ops");
+  if (!modifiers.skip.empty()) fail("--dir=", modifiers.dir, " takes no --skip");
   if (has_8_bits(parse_product_types(modifiers.dt).source)) {
     fail("--dir=", modifiers.dir, " needs floats, not --dt=", modifiers.dt);
   }

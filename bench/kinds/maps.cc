@@ -127,7 +127,7 @@ const Kind binary_kind{
 const Kind prelu_kind{
     .name = "prelu",
     .help = "PReLU, such as 1x64x56x56:1x64x1x1",
-    .modifiers = "dt stag dtag attr-post-ops",
+    .modifiers = "dir dt stag dtag attr-post-ops",
     .parse = parse_prelu,
     .draw = draw_prelu,
 };

@@ -141,7 +141,7 @@ std::string draw_lrn(Random& random, Modifiers& modifiers) {
 const Kind lnorm_kind{
     .name = "lnorm",
     .help = "Layer norms and RMS norms over the last dimension, such as 128x768",
-    .modifiers = "flags skip dt stag dtag attr-post-ops",
+    .modifiers = "dir flags skip dt stag dtag attr-post-ops",
     .parse = parse_lnorm,
     .draw = draw_lnorm,
 };
@@ -149,7 +149,7 @@ const Kind lnorm_kind{
 const Kind gnorm_kind{
     .name = "gnorm",
     .help = "Group norms, such as g32mb1ic320ih64, and instance norms, where g is ic",
-    .modifiers = "flags skip mb dt stag dtag attr-post-ops",
+    .modifiers = "dir flags skip mb dt stag dtag attr-post-ops",
     .parse = parse_gnorm,
     .draw = draw_gnorm,
 };
@@ -157,7 +157,7 @@ const Kind gnorm_kind{
 const Kind bnorm_kind{
     .name = "bnorm",
     .help = "Batch norms, such as mb1ic64ih56",
-    .modifiers = "flags skip mb dt stag dtag attr-post-ops",
+    .modifiers = "dir flags skip mb dt stag dtag attr-post-ops",
     .parse = parse_bnorm,
     .draw = draw_bnorm,
 };
@@ -165,7 +165,7 @@ const Kind bnorm_kind{
 const Kind lrn_kind{
     .name = "lrn",
     .help = "Local response norms across channels, such as mb1ic96ih55ls5",
-    .modifiers = "skip mb dt stag dtag attr-post-ops",
+    .modifiers = "dir skip mb dt stag dtag attr-post-ops",
     .parse = parse_lrn,
     .draw = draw_lrn,
 };

@@ -66,7 +66,7 @@ std::string draw_pool(Random& random, Modifiers& modifiers) {
 const Kind pool_kind{
     .name = "pool",
     .help = "Pooling, such as mb1ic64ih112kh3sh2ph1",
-    .modifiers = "alg mb dt stag dtag",
+    .modifiers = "dir alg mb dt stag dtag",
     .parse = parse_pool,
     .expect = expect_pool,
     .draw = draw_pool,

@@ -44,7 +44,7 @@ std::string draw_resampling(Random& random, Modifiers& modifiers) {
 const Kind resampling_kind{
     .name = "resampling",
     .help = "Resizing, such as mb1ic256ih20oh40",
-    .modifiers = "alg mb dt stag dtag attr-post-ops",
+    .modifiers = "dir alg mb dt stag dtag attr-post-ops",
     .parse = parse_resampling,
     .draw = draw_resampling,
 };

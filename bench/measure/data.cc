@@ -5,6 +5,8 @@
 #include <cstring>
 #include <limits>
 
+#include "ranvier/plan.h"
+
 namespace ranvier::bench {
 namespace {
 
@@ -67,19 +69,39 @@ Range unwritten_range(DataType type) {
   return {type == DataType::boolean ? 0 : std::numeric_limits<float>::quiet_NaN(), 1};
 }
 
+void copy_bytes(const Tensor& from, Tensor& to) {
+  std::memcpy(to.data(), from.data(), static_cast<std::size_t>(to.desc().byte_count()));
+}
+
+/// Runs the forward pass of a gradient, and fills the inputs that come from it.
+void fill_saved(const Case& c, const Data& forward, std::vector<Tensor>& inputs) {
+  const Problem& problem = c.forward->problem;
+  std::vector<ConstView> views;
+  for (const Tensor& input : forward.inputs)
+    views.push_back(input.desc().present() ? ConstView(input) : ConstView());
+  std::vector<Tensor> outputs(problem.outputs.begin(), problem.outputs.end());
+  Plan(problem).run(views, std::vector<View>(outputs.begin(), outputs.end()));
+  for (std::size_t input = 1; const auto [is_output, position] : c.saved) {
+    const Tensor& saved = is_output ? outputs[position] : forward.inputs[position];
+    if (saved.desc().present()) copy_bytes(saved, inputs[input]);
+    ++input;
+  }
+}
+
 }  // namespace
 
 Data::Data(const Case& c) {
-  std::uint64_t state = 1;
+  std::uint64_t state = c.forward ? 2 : 1;  // A gradient must not resemble the forward input.
   for (const TensorDesc& desc : c.problem.inputs) {
     inputs.push_back(random_tensor(desc, range_of(c, inputs.size()), state));
   }
   const bool is_read = std::ranges::count(c.epilogue, StepKind::accumulate, &Step::kind) > 0;
   initial_output =
       random_tensor(c.output(), is_read ? Range{} : unwritten_range(c.output().type()), state);
-  if (c.summed_input) {
-    std::memcpy(initial_output.data(), inputs[*c.summed_input].data(),
-                static_cast<std::size_t>(c.output().byte_count()));
+  if (c.summed_input) copy_bytes(inputs[*c.summed_input], initial_output);
+  if (c.forward) {
+    forward = std::make_unique<const Data>(*c.forward);
+    fill_saved(c, *forward, inputs);
   }
 }
 
@@ -88,10 +110,7 @@ double Data::bias(std::int64_t channel) const {
   return values.desc().present() ? load(values, channel) : 0;
 }
 
-void Data::reset(Tensor& output) const {
-  std::memcpy(output.data(), initial_output.data(),
-              static_cast<std::size_t>(output.desc().byte_count()));
-}
+void Data::reset(Tensor& output) const { copy_bytes(initial_output, output); }
 
 std::int64_t stored_count(const TensorDesc& desc) {
   return desc.byte_count() / size_of(desc.type());

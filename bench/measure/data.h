@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct Data {
   /// What the output holds before a run: random if the epilogue reads it, and otherwise NaN, so
   /// that an element which is never written shows.
   Tensor initial_output;
+  /// That of `Case::forward`.
+  std::unique_ptr<const Data> forward;
 };
 
 /// The element `offset` places into a tensor's memory.

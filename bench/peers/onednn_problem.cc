@@ -75,13 +75,6 @@ int output_channel_mask(const Case& c) {
   return grouped ? 0b11 : 0b1;
 }
 
-dnnl::algorithm pooling_algorithm(const Problem& problem) {
-  if (name(problem.op).starts_with("max")) return dnnl::algorithm::pooling_max;
-  return std::get<PoolOptions>(problem.options).count_include_pad
-             ? dnnl::algorithm::pooling_avg_include_padding
-             : dnnl::algorithm::pooling_avg_exclude_padding;
-}
-
 /// Whether the layer is. Ranvier's problem for its data gradient is of the other kind.
 bool is_transposed(const Case& c) {
   if (c.kind == &weight_gradient_kind) return c.options<ConvBackwardOptions>().transposed;
@@ -127,6 +120,13 @@ dnnl::primitive_desc_base describe_convolution(const Case& c, const Layouts& lay
 }
 
 }  // namespace
+
+dnnl::algorithm pooling_algorithm(const Problem& problem) {
+  if (name(problem.op).starts_with("max")) return dnnl::algorithm::pooling_max;
+  return std::get<PoolOptions>(problem.options).count_include_pad
+             ? dnnl::algorithm::pooling_avg_include_padding
+             : dnnl::algorithm::pooling_avg_exclude_padding;
+}
 
 WindowDims window_dims(const Window& window) {
   const auto each = [&](std::int64_t Axis::* field) { return to_dims(per_axis(window, field)); };

@@ -30,6 +30,7 @@ struct WindowDims {
 };
 
 WindowDims window_dims(const Window& window);
+dnnl::algorithm pooling_algorithm(const Problem& problem);
 
 struct Eltwise {
   dnnl::algorithm algorithm;

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "kinds/kind.h"
+#include "kinds/gradients.h"
 #include "peers/onednn_sequence.h"
 
 namespace ranvier::bench::onednn {
@@ -11,33 +11,6 @@ namespace {
 using Algorithm = dnnl::algorithm;
 using Attr = dnnl::primitive_attr;
 using Flags = dnnl::normalization_flags;
-
-Algorithm algorithm_of(Operator op) {
-  using enum dnnl::algorithm;
-  static const std::map<Operator, Algorithm> algorithms = {
-      {Operator::softmax, softmax_accurate},
-      {Operator::log_softmax, softmax_log},
-      {Operator::add, binary_add},
-      {Operator::sub, binary_sub},
-      {Operator::mul, binary_mul},
-      {Operator::div, binary_div},
-      {Operator::maximum, binary_max},
-      {Operator::minimum, binary_min},
-      {Operator::eq, binary_eq},
-      {Operator::ne, binary_ne},
-      {Operator::lt, binary_lt},
-      {Operator::le, binary_le},
-      {Operator::gt, binary_gt},
-      {Operator::ge, binary_ge},
-      {Operator::sum, reduction_sum},
-      {Operator::mean, reduction_mean},
-      {Operator::prod, reduction_mul},
-      {Operator::amax, reduction_max},
-      {Operator::amin, reduction_min},
-      {Operator::vector_norm, reduction_norm_lp_sum}};
-  if (!algorithms.contains(op)) refuse("it has no such algorithm");
-  return algorithms.at(op);
-}
 
 /// Appends a primitive that takes the first input to the output.
 void append_unary(Sequence& s, const dnnl::primitive_desc_base& description) {
@@ -85,18 +58,11 @@ void append_norm(Sequence& s, const Case& c, const Attr& attr) {
   const dnnl::memory source = norm_input(s, c);
   const dnnl::memory scale = s.input(c.first_operand - 3);
   const dnnl::memory shift = s.input(c.first_operand - 2);
-  const bool has_statistics = c.kind == &bnorm_kind && c.input(1).present();
-  const auto bit = [](bool is_set, Flags flag) { return is_set ? static_cast<unsigned>(flag) : 0; };
-  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): they are bits.
-  const auto flags = static_cast<Flags>(bit(has_statistics, Flags::use_global_stats) |
-                                        bit(static_cast<bool>(scale), Flags::use_scale) |
-                                        bit(static_cast<bool>(shift), Flags::use_shift) |
-                                        bit(c.problem.op == Operator::rms_norm, Flags::rms_norm));
-  s.append(describe_norm(s, c, flags, attr), {{DNNL_ARG_SRC, source},
-                                              {DNNL_ARG_SCALE, scale},
-                                              {DNNL_ARG_SHIFT, shift},
-                                              {DNNL_ARG_DST, s.output()}});
-  if (has_statistics) {
+  s.append(describe_norm(s, c, norm_flags(c), attr), {{DNNL_ARG_SRC, source},
+                                                      {DNNL_ARG_SCALE, scale},
+                                                      {DNNL_ARG_SHIFT, shift},
+                                                      {DNNL_ARG_DST, s.output()}});
+  if (c.kind == &bnorm_kind && c.input(1).present()) {
     s.bind(DNNL_ARG_MEAN, s.input(1));
     s.bind(DNNL_ARG_VARIANCE, s.input(2));
   }
@@ -135,19 +101,9 @@ void append_shuffle(Sequence& s, const Case& c, const Attr& attr) {
 }
 
 void append_resampling(Sequence& s, const Case& c, const Attr& attr) {
-  const Interpolation mode = c.options<InterpolateOptions>().mode;
-  if (mode == Interpolation::bicubic) refuse("it has no cubic method");
-  // Its nearest is PyTorch's nearest-exact, which agrees with the plain one at whole factors.
-  const auto is_multiple = [](std::int64_t to, std::int64_t from) { return to % from == 0; };
-  if (mode == Interpolation::nearest &&
-      !std::ranges::equal(c.output().shape(), c.input(0).shape(), is_multiple)) {
-    refuse("it picks other neighbours");
-  }
-  const bool is_nearest = mode == Interpolation::nearest || mode == Interpolation::nearest_exact;
-  append_unary(s, dnnl::resampling_forward::primitive_desc(
-                      s.engine(), inference,
-                      is_nearest ? Algorithm::resampling_nearest : Algorithm::resampling_linear,
-                      to_desc(c.input(0)), to_desc(c.output()), attr));
+  append_unary(
+      s, dnnl::resampling_forward::primitive_desc(s.engine(), inference, resampling_algorithm(c),
+                                                  to_desc(c.input(0)), to_desc(c.output()), attr));
 }
 
 void append_binary(Sequence& s, const Case& c, const Attr& attr) {
@@ -168,9 +124,7 @@ void append_binary(Sequence& s, const Case& c, const Attr& attr) {
 }
 
 void append_prelu(Sequence& s, const Case& c, const Attr& attr) {
-  Dims shape = Dims::filled(c.output().rank(), 1);
-  shape[1] = c.input(1).size(0);
-  const Desc given = to_desc(TensorDesc(c.input(1).type(), shape));
+  const Desc given = slopes_desc(c);
   const dnnl::prelu_forward::primitive_desc description(
       s.engine(), inference, to_desc(c.input(0)), any_layout(given), to_desc(c.output()), attr);
   append_unary(s, description);
@@ -200,6 +154,62 @@ void append_sum_or_concat(Sequence& s, const Case& c, const Attr& attr) {
 
 }  // namespace
 
+Algorithm algorithm_of(Operator op) {
+  using enum dnnl::algorithm;
+  static const std::map<Operator, Algorithm> algorithms = {
+      {Operator::softmax, softmax_accurate},
+      {Operator::log_softmax, softmax_log},
+      {Operator::add, binary_add},
+      {Operator::sub, binary_sub},
+      {Operator::mul, binary_mul},
+      {Operator::div, binary_div},
+      {Operator::maximum, binary_max},
+      {Operator::minimum, binary_min},
+      {Operator::eq, binary_eq},
+      {Operator::ne, binary_ne},
+      {Operator::lt, binary_lt},
+      {Operator::le, binary_le},
+      {Operator::gt, binary_gt},
+      {Operator::ge, binary_ge},
+      {Operator::sum, reduction_sum},
+      {Operator::mean, reduction_mean},
+      {Operator::prod, reduction_mul},
+      {Operator::amax, reduction_max},
+      {Operator::amin, reduction_min},
+      {Operator::vector_norm, reduction_norm_lp_sum}};
+  if (!algorithms.contains(op)) refuse("it has no such algorithm");
+  return algorithms.at(op);
+}
+
+Algorithm resampling_algorithm(const Case& c) {
+  const Interpolation mode = c.options<InterpolateOptions>().mode;
+  if (mode == Interpolation::bicubic) refuse("it has no cubic method");
+  // Its nearest is PyTorch's nearest-exact, which agrees with the plain one at whole factors.
+  const auto is_multiple = [](std::int64_t to, std::int64_t from) { return to % from == 0; };
+  if (mode == Interpolation::nearest &&
+      !std::ranges::equal(c.output().shape(), c.input(0).shape(), is_multiple)) {
+    refuse("it picks other neighbours");
+  }
+  const bool is_nearest = mode == Interpolation::nearest || mode == Interpolation::nearest_exact;
+  return is_nearest ? Algorithm::resampling_nearest : Algorithm::resampling_linear;
+}
+
+Flags norm_flags(const Case& c) {
+  const auto bit = [](bool is_set, Flags flag) { return is_set ? static_cast<unsigned>(flag) : 0; };
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): they are bits.
+  return static_cast<Flags>(
+      bit(c.kind == &bnorm_kind && c.input(1).present(), Flags::use_global_stats) |
+      bit(c.input(c.first_operand - 3).present(), Flags::use_scale) |
+      bit(c.input(c.first_operand - 2).present(), Flags::use_shift) |
+      bit(c.problem.op == Operator::rms_norm, Flags::rms_norm));
+}
+
+Desc slopes_desc(const Case& c) {
+  Dims shape = Dims::filled(c.output().rank(), 1);
+  shape[1] = c.input(1).size(0);
+  return to_desc(TensorDesc(c.input(1).type(), shape));
+}
+
 Recipe recipe_for(const Kind* kind) {
   static const std::map<const Kind*, Recipe> recipes = {
       {&lnorm_kind, append_norm},        {&gnorm_kind, append_norm},
@@ -208,7 +218,7 @@ Recipe recipe_for(const Kind* kind) {
       {&shuffle_kind, append_shuffle},   {&resampling_kind, append_resampling},
       {&binary_kind, append_binary},     {&prelu_kind, append_prelu},
       {&sum_kind, append_sum_or_concat}, {&concat_kind, append_sum_or_concat},
-      {&rnn_kind, append_recurrent}};
+      {&rnn_kind, append_recurrent},     {&gradient_kind, append_gradient}};
   return recipes.contains(kind) ? recipes.at(kind) : nullptr;
 }
 

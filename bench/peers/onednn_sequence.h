@@ -27,6 +27,7 @@ class Sequence final : public Contender {
 
   const dnnl::engine& engine() const { return engine_; }
   const dnnl::memory& output() const { return output_memory_; }
+  const Data& data() const { return data_; }
   const Tensor& tensor(std::size_t input) const { return data_.inputs[input]; }
   /// Empty if that input is left out.
   dnnl::memory input(std::size_t position) const;
@@ -66,6 +67,13 @@ using Recipe = void (*)(Sequence& sequence, const Case& c, const dnnl::primitive
 /// Null for a kind that is not made of a sequence.
 Recipe recipe_for(const Kind* kind);
 void append_recurrent(Sequence& sequence, const Case& c, const dnnl::primitive_attr& attr);
+void append_gradient(Sequence& sequence, const Case& c, const dnnl::primitive_attr& attr);
+
+// What a layer's two passes share.
+dnnl::algorithm algorithm_of(Operator op);
+dnnl::algorithm resampling_algorithm(const Case& c);
+dnnl::normalization_flags norm_flags(const Case& c);
+Desc slopes_desc(const Case& c);
 
 /// The case with its epilogue as post-ops, or else as primitives of their own.
 std::unique_ptr<Contender> make_sequence(const Case& c, const Data& data,

@@ -138,16 +138,22 @@ class Library final : public Peer {
     if (cache == Cache::cold && c.has_weights) return {};
     std::size_t offset = 0;
     const Json output = share(data.initial_output, *python_, offset);
+    // A gradient is asked for as its forward problem, with the gradient of that one's output.
+    const Case& layer = c.forward ? *c.forward : c;
     Json inputs = Json::array();
-    for (const Tensor& input : data.inputs) inputs.push_back(share(input, *python_, offset));
+    for (const Tensor& input : (c.forward ? *data.forward : data).inputs)
+      inputs.push_back(share(input, *python_, offset));
+    const Json grad_output = c.forward ? share(data.inputs.front(), *python_, offset) : Json();
     const Json options =
-        std::visit([](const auto& each) { return describe(each); }, c.problem.options);
+        std::visit([](const auto& each) { return describe(each); }, layer.problem.options);
     const Json answer = ask(*python_, {{"do", "prepare"},
-                                       {"operator", describe(c.problem.op)},
+                                       {"operator", describe(layer.problem.op)},
                                        {"options", options},
                                        {"inputs", inputs},
-                                       {"first_operand", c.first_operand},
-                                       {"output", output}});
+                                       {"first_operand", layer.first_operand},
+                                       {"output", output},
+                                       {"grad_output", grad_output},
+                                       {"of_parameters", c.problem.outputs.size() > 1}});
     Contenders contenders;
     for (const Json& way : answer.at("ways")) {
       contenders.push_back(

@@ -16,6 +16,7 @@ Message = dict[str, Any]
 Call = Callable[[], Any]
 
 SHARED_FILE = 3
+FIELDS = ("kind", "alpha", "beta")  # Of an activation.
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,20 @@ def interpolate(p: Problem) -> Call:
     )
 
 
+def pool(p: Problem) -> Call:
+    """Pool. A global average goes by its usual name, which has its own loops."""
+    x, o = p.inputs[0], p.options
+    if (
+        p.name.startswith("avg")
+        and o["kernel_size"] == list(x.shape[2:])
+        and p.out[0, 0].numel() == 1
+    ):
+        return partial(getattr(F, f"adaptive_{p.name}"), x, 1)
+    function = partial(getattr(F, p.name), x, o["kernel_size"], o["stride"], o["padding"]["before"])
+    own = "dilation" if p.name.startswith("max") else "count_include_pad"
+    return partial(function, **p.named(own))
+
+
 def attention(p: Problem) -> Call:
     """Attend. PyTorch's causal mask has no offset, so one that needs it is made ahead."""
     query, key, value, mask = [*p.inputs, None][:4]
@@ -188,6 +203,7 @@ MAKERS: dict[str, Callable[[Problem], Call]] = {
     **dict.fromkeys(
         ("prelu", "isnan", "isinf"), lambda p: partial(getattr(torch, p.name), *p.inputs)
     ),
+    **{f"{kind}_pool{axes}d": pool for kind in ("max", "avg") for axes in (1, 2, 3)},
     "div": div,
     "scaled_sum": scaled_sum,
     "interpolate": interpolate,
@@ -233,11 +249,51 @@ def followed_by(call: Call, step: Message, operands: list[Tensor]) -> Call:
     if step["kind"] == "accumulate":
         raise NotImplementedError
     if step["kind"] == "activation":
-        kind, alpha, beta = (step["activation"][field] for field in ("kind", "alpha", "beta"))
+        kind, alpha, beta = (step["activation"][field] for field in FIELDS)
         function = activation(kind, float(alpha), float(beta))
         return lambda: function(call())
     method, operand = getattr(Tensor, f"{step['kind']}_"), operands.pop(0)
     return lambda: method(call(), operand)
+
+
+def differentiable(p: Problem) -> Tensor:
+    """Compute the problem in a way that autograd can follow."""
+    x = p.inputs[0]
+    result: Tensor
+    if p.name.endswith("softmax"):
+        result = getattr(torch, p.name)(x, p.options["dim"])
+    elif p.name == "elementwise":
+        kind, alpha, beta = (p.options["epilogue"][0]["activation"][field] for field in FIELDS)
+        result = activation(kind, float(alpha), float(beta))(x.clone())
+    else:
+        result = MAKERS[p.name](p)()
+    return result
+
+
+def gradient(p: Problem, of_parameters: bool) -> Call:
+    """Run the problem once, and return its backward pass for the gradient in `p.out`."""
+    statistics = (1, 2) if p.name == "batch_norm" else ()
+    wanted = p.inputs if of_parameters else p.inputs[:1]
+    leaves = [
+        x.requires_grad_() for i, x in enumerate(wanted) if x is not None and i not in statistics
+    ]
+    with torch.enable_grad():
+        result = differentiable(p)
+    if result.shape != p.out.shape:
+        raise NotImplementedError
+    node: Any = result.grad_fn
+    passive = ("AccumulateGrad", "CloneBackward0")
+    if any(each and type(each).__name__ not in passive for each, _ in node.next_functions):
+        return lambda: torch.autograd.grad(result, leaves, p.out, retain_graph=True)[0]
+
+    given = [p.out, *[None] * (len(node._input_metadata) - 1)]
+
+    def call() -> Any:
+        """Call the one node that there is, which spares PyTorch its engine."""
+        gradients = node(*given)
+        return gradients[0] if isinstance(gradients, tuple) else gradients
+
+    return call
 
 
 def shared_tensor(memory: mmap.mmap, desc: Message) -> Tensor:
@@ -257,10 +313,13 @@ class Session:
         gc.disable()
         self.ways: dict[str, Call] = {}
         self.output = torch.empty(0)
+        self.infers = True
 
     def answer(self, request: Message) -> Message:
         """Do what a request's "do" says: prepare, time or result."""
-        with torch.inference_mode():
+        if request["do"] == "prepare":
+            self.infers = request["grad_output"] is None
+        with torch.inference_mode(self.infers), torch.no_grad():
             if request["do"] == "prepare":
                 self.prepare(request)
                 return {"ways": list(self.ways)}
@@ -286,12 +345,17 @@ class Session:
         self.output = shared_tensor(memory, request["output"])
         tensors = [desc and shared_tensor(memory, desc).clone() for desc in request["inputs"]]
         inputs, operands = tensors[: request["first_operand"]], tensors[request["first_operand"] :]
-        if name not in MAKERS:
+        if self.infers and name not in MAKERS:
             return
         try:
-            call = MAKERS[name](Problem(name, options, inputs, torch.empty_like(self.output)))
-            for step in options.get("epilogue", ()):
-                call = followed_by(call, step, operands)
+            if self.infers:
+                call = MAKERS[name](Problem(name, options, inputs, torch.empty_like(self.output)))
+                for step in options.get("epilogue", ()):
+                    call = followed_by(call, step, operands)
+            else:
+                grad_output = shared_tensor(memory, request["grad_output"]).clone()
+                problem = Problem(name, options, inputs, grad_output)
+                call = gradient(problem, request["of_parameters"])
             call()
         except (NotImplementedError, RuntimeError):
             return
