@@ -39,6 +39,7 @@ target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(ranvier PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${borrowed_kernels})
 set_target_properties(ranvier PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_link_options(ranvier PRIVATE LINKER:--gc-sections)
 # The CUDA back end is loaded from beside it.
 set_property(TARGET ranvier APPEND PROPERTY BUILD_RPATH $ORIGIN)
 set_property(TARGET ranvier APPEND PROPERTY INSTALL_RPATH $ORIGIN)

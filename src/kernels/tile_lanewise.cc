@@ -20,7 +20,8 @@ struct LanewiseShape {
   static constexpr bool prefetches = false;
   static constexpr int words = 1;
   static constexpr int max_vectors = vector_registers / 8;
-  static constexpr int max_rows(int /*vectors*/) { return 5; }
+  /// Few CPUs run x86's baseline, so it gets less code.
+  static constexpr int max_rows(int /*vectors*/) { return HWY_TARGET == HWY_SSE2 ? 2 : 5; }
 };
 
 struct DepthwiseStep : LanewiseShape {
@@ -38,9 +39,11 @@ struct DepthwiseStep : LanewiseShape {
 /// `Square` if a group has as many inputs as outputs, so that A's vectors line up with B's.
 template <bool Square>
 struct GroupStep : LanewiseShape {
-  /// On NEON the compiler keeps each vector of A in a register for all the steps.
+  /// On NEON the compiler keeps each vector of A in a register for all the steps. Uneven groups
+  /// wait for their shuffles at any height.
   static constexpr int max_rows(int vectors) {
-    return Square && HWY_ARCH_ARM && !HWY_HAVE_SCALABLE ? std::min(12 / vectors, 5) : 5;
+    const int most = LanewiseShape::max_rows(vectors);
+    return !Square || (HWY_ARCH_ARM && !HWY_HAVE_SCALABLE) ? std::min(12 / vectors, most) : most;
   }
   static Index steps(const Segment& segment) { return segment.steps; }
 
