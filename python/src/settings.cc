@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "ranvier/device.h"
+#include "thread_count.h"
 #include "values.h"
 
 namespace ranvier::python {
@@ -35,9 +36,15 @@ nb::list names_of(const auto& values) {
 void bind_settings(nb::module_& module) {
   module.def(
       "set_num_threads",
-      [](nb::handle count) { set_num_threads(to_count<int>(count, "set_num_threads: count")); },
+      [](nb::handle count) { choose_thread_count(to_count<int>(count, "set_num_threads: count")); },
       "count"_a, "Use this many threads; 0 restores the default. Also RANVIER_NUM_THREADS.");
-  module.def("get_num_threads", num_threads, "Return the number of threads that a call may use.");
+  module.def(
+      "get_num_threads",
+      [] {
+        follow_data_loader();
+        return num_threads();
+      },
+      "Return the number of threads that a call may use.");
 
   module.def(
       "set_max_isa", [](nb::handle cap) { set_max_isa(from_python<Isa>(cap, "set_max_isa: cap")); },

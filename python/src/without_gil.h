@@ -3,12 +3,17 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include "thread_count.h"
+
 namespace ranvier::python {
 
-/// Releases the GIL while it lives.
+/// Settles the count of threads, and then releases the GIL while it lives.
 class WithoutGil {
  public:
-  WithoutGil() = default;
+  WithoutGil() {
+    follow_data_loader();
+    state_ = PyEval_SaveThread();  // NOLINT(*-prefer-member-initializer): that needs the GIL.
+  }
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
@@ -23,7 +28,7 @@ class WithoutGil {
   }
 
  private:
-  PyThreadState* state_ = PyEval_SaveThread();
+  PyThreadState* state_ = nullptr;
 };
 
 }  // namespace ranvier::python

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <fstream>
 #include <limits>
 
@@ -34,6 +35,13 @@ std::optional<Mask> process_affinity() {
   Mask mask{};
   if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) return std::nullopt;
   return mask;
+}
+
+/// The positive number that a variable starts with. It is not ours, so a bad value is no error.
+std::optional<long> leading_count(const char* variable) {
+  const char* const text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  const long count = text == nullptr ? 0 : std::strtol(text, nullptr, 10);
+  return count > 0 ? std::optional(count) : std::nullopt;
 }
 
 }  // namespace
@@ -72,6 +80,12 @@ int usable_cpu_count(const std::string& root) {
   const std::optional<Mask> mask = process_affinity();
   const int allowed = mask ? CPU_COUNT_S(sizeof(Mask), mask->data()) : 1;
   return std::min(allowed, cgroup_cpu_quota(root).value_or(allowed));
+}
+
+int share_of(int cpus) {
+  const long equal_part = cpus / leading_count("LOCAL_WORLD_SIZE").value_or(1);
+  const long share = leading_count("OMP_NUM_THREADS").value_or(equal_part);
+  return static_cast<int>(std::max(std::min<long>(share, cpus), 1L));
 }
 
 void unpin(pthread_t thread, int avoided) {

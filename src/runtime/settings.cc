@@ -40,7 +40,7 @@ int resolve_threads(int count, std::string_view argument) {
     fail(argument, " is ", count, ", but must be from 1 to ", max_threads,
          ", or 0 for the default");
   }
-  return count == 0 ? runtime::usable_cpu_count() : count;
+  return count == 0 ? runtime::share_of(runtime::usable_cpu_count()) : count;
 }
 
 Backend checked(Backend backend, std::string_view argument) {
