@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "ranvier/calls/quantized.h"
 #include "ranvier/export.h"
@@ -36,6 +37,9 @@ class RANVIER_API Layer {
             List<TensorDesc> operands = {}) const;
   /// The memory that it holds now. This grows when a size first needs a derived form.
   std::size_t bytes() const;
+  /// Row-major copies of its weights, bias and parameters, which make the same layer on any CPU.
+  /// Weights that `precision` let it round stay rounded, and on a CPU a bias of floats is float32.
+  std::vector<Tensor> tensors() const;
 
  private:
   class State;

@@ -35,6 +35,7 @@ class Kind:
     requires_grad: object = None
     is_neg: Callable[[Any], bool] | None = None
     is_grad_enabled: Callable[[], bool] | None = None
+    forward_ad: object = None
     lend: Callable[[Any, bool, bool], object] | None = None
     mark_written: Callable[[Any], None] | None = None
     legacy_dlpack: bool = False
@@ -79,6 +80,7 @@ def kind_of(array: Any) -> Kind | None:
             requires_grad=torch.Tensor.requires_grad,
             is_neg=torch.Tensor.is_neg,
             is_grad_enabled=torch.is_grad_enabled,
+            forward_ad=torch.autograd.forward_ad,
             mark_written=torch.autograd.graph.increment_version,
             holds_bfloat16=True,
         )

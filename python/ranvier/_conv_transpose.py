@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ranvier._core import Layer
 from ranvier._native import native
+from ranvier._stored import Layer
 from ranvier._types import (
     ActivationLike,
     Algorithm,

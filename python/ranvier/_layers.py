@@ -7,7 +7,7 @@ called as `layer(x, residual=r)`.
 
 from typing import ClassVar
 
-from ranvier._core import Layer
+from ranvier._stored import Layer
 from ranvier._types import ActivationLike, Algorithm, Array, Epilogue, Padding, PerAxis, Precision
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "Linear", "WeightOnlyLinear"]

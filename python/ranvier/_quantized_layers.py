@@ -7,7 +7,8 @@ announced by its `Quantization`, in place of `residual=True`.
 
 from typing import ClassVar
 
-from ranvier._core import Layer, Quantization
+from ranvier._core import Quantization
+from ranvier._stored import Layer
 from ranvier._types import ActivationLike, Array, Epilogue, Padding, PerAxis
 
 __all__ = [

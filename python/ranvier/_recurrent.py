@@ -7,8 +7,8 @@ zeros. `out` is a flat tuple (output, h_n) or (output, h_n, c_n), whose states m
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from ranvier._core import RecurrentLayer
 from ranvier._native import native, native_as, native_with
+from ranvier._stored import RecurrentLayer
 from ranvier._types import Array, ArrayT
 
 __all__ = [
@@ -170,7 +170,12 @@ class _Gated(RecurrentLayer):
         bidirectional: bool = False,
     ) -> None:
         super().__init__(
-            self._operator, params, num_layers, "tanh", bias, batch_first, bidirectional
+            self._operator,
+            params,
+            num_layers=num_layers,
+            bias=bias,
+            batch_first=batch_first,
+            bidirectional=bidirectional,
         )
 
 
@@ -202,4 +207,12 @@ class RNN(RecurrentLayer):
         batch_first: bool = False,
         bidirectional: bool = False,
     ) -> None:
-        super().__init__("rnn", params, num_layers, nonlinearity, bias, batch_first, bidirectional)
+        super().__init__(
+            "rnn",
+            params,
+            num_layers=num_layers,
+            nonlinearity=nonlinearity,
+            bias=bias,
+            batch_first=batch_first,
+            bidirectional=bidirectional,
+        )

@@ -35,10 +35,6 @@ constexpr std::array<TypePair, 9> type_pairs = {{
     {DataType::boolean, legacy_bool},
 }};
 
-DLDataType to_dlpack(DataType type) {
-  return std::ranges::find(type_pairs, type, &TypePair::ours)->theirs;
-}
-
 std::string type_name(DLDataType type) {
   const std::string bits = std::to_string(type.bits);
   switch (type.code) {
@@ -73,6 +69,7 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
           .requires_grad = kind.attr("requires_grad"),
           .is_neg = kind.attr("is_neg"),
           .is_grad_enabled = kind.attr("is_grad_enabled"),
+          .forward_ad = kind.attr("forward_ad"),
           .lend = kind.attr("lend"),
           .mark_written = kind.attr("mark_written"),
           .adopt = kind.attr("adopt"),
@@ -164,6 +161,10 @@ DataType from_dlpack(DLDataType type, std::string_view argument) {
   }
   refuse(argument, "has the unsupported type " + type_name(type) + "; convert it to float32",
          Error::Kind::type);
+}
+
+DLDataType to_dlpack(DataType type) {
+  return std::ranges::find(type_pairs, type, &TypePair::ours)->theirs;
 }
 
 nb::object to_array(Tensor&& tensor, const ArrayKind& kind) {

@@ -16,6 +16,8 @@ struct ArrayKind {
   nb::handle requires_grad;
   nb::handle is_neg;
   nb::handle is_grad_enabled;
+  /// The module `torch.autograd.forward_ad`.
+  nb::handle forward_ad;
   /// None, or what readies another framework's tensor and returns the object to borrow.
   nb::handle lend;
   /// None, or what tells autograd that a tensor has changed.
@@ -37,6 +39,7 @@ const ArrayKind& kind_of(nb::handle array, std::string_view argument);
 
 /// Refuses a type that Ranvier lacks.
 DataType from_dlpack(DLDataType type, std::string_view argument);
+DLDataType to_dlpack(DataType type);
 
 /// An array of the given kind that owns `tensor`. A blocked tensor comes out flat.
 nb::object to_array(Tensor&& tensor, const ArrayKind& kind);

@@ -18,6 +18,14 @@ PyObject* get_attribute(nb::handle object, nb::handle descriptor) {
   return Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), object.ptr(), nullptr);
 }
 
+/// Outside `forward_ad.dual_level()` this costs one look-up in a dict.
+bool has_tangent(nb::handle tensor, const ArrayKind& kind) {
+  static PyObject* const key = PyUnicode_InternFromString("_current_level");
+  PyObject* const level = PyDict_GetItem(PyModule_GetDict(kind.forward_ad.ptr()), key);
+  if (level != nullptr && PyLong_AsLong(level) < 0) return false;
+  return !kind.forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
+}
+
 /// Reports the exception that an array's library raised as a fault of `argument`.
 [[noreturn]] void refuse_export(std::string_view argument) {
   const nb::python_error error;
@@ -343,11 +351,15 @@ Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument,
 // DLPack carries neither a tensor's place in autograd nor its pending negation.
 nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                                 Access access) {
+  if (autograd_ != Autograd::ignore && has_tangent(tensor, kind))
+    refuse(argument, "has a tangent, but Ranvier has no forward-mode differentiation");
   if (is_true(get_attribute(tensor, kind.requires_grad))) {
-    if (autograd_ == Autograd::refuse && is_true(PyObject_CallNoArgs(kind.is_grad_enabled.ptr()))) {
+    if (autograd_ != Autograd::ignore && is_true(PyObject_CallNoArgs(kind.is_grad_enabled.ptr())))
+      need_gradients_ = true;
+    if (need_gradients_ && autograd_ == Autograd::refuse) {
       refuse(argument,
-             "requires grad, and Ranvier computes no gradients; call it under torch.no_grad() or "
-             "torch.inference_mode(), or pass tensor.detach()");
+             "requires grad, but a layer computes no gradients; use its function, call it under "
+             "torch.no_grad() or torch.inference_mode(), or pass tensor.detach()");
     }
     if (!kind.exchange) tensor = keep(tensor.attr("detach")());
   }
@@ -359,7 +371,7 @@ nb::handle Arrays::plain_tensor(nb::handle tensor, const ArrayKind& kind, std::s
 nb::handle Arrays::lent(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                         Access access) {
   try {
-    return keep(kind.lend(tensor, access == Access::write, autograd_ == Autograd::refuse));
+    return keep(kind.lend(tensor, access == Access::write, autograd_ != Autograd::ignore));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_ValueError)) throw;
     refuse(argument, nb::str(error.value()).c_str());

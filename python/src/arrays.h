@@ -25,7 +25,11 @@ struct Borrowed {
 class Arrays {
  public:
   /// What to do with a tensor that autograd is recording.
-  enum class Autograd { refuse, ignore };
+  enum class Autograd {
+    refuse,
+    ignore,
+    notice,  ///< The caller must ask `need_gradients`.
+  };
 
   /// Operands follow `input_count` inputs. Any of those that is not set is left out.
   explicit Arrays(int input_count, Autograd autograd = Autograd::refuse);
@@ -55,6 +59,9 @@ class Arrays {
   nb::handle first() const { return first_; }
   /// Whether the inputs are so few that a call should end sooner than the GIL could change hands.
   bool are_tiny() const;
+
+  /// Whether autograd is recording one of the tensors.
+  bool need_gradients() const { return need_gradients_; }
 
   Device device() const { return gpu_ ? gpu_->device() : Device(); }
   /// For what has no form for a GPU.
@@ -96,6 +103,7 @@ class Arrays {
 
   std::size_t input_count_;
   Autograd autograd_;
+  bool need_gradients_ = false;
   std::vector<ConstView> inputs_;
   std::vector<View> outputs_;
   nb::handle first_;

@@ -250,6 +250,10 @@ nb::object Call::run() {
   return arrays.result(made);
 }
 
+nb::object run_with_autograd(nb::handle function, const nb::dict& arguments) {
+  return nb::module_::import_("ranvier._autograd").attr("record")(function, arguments);
+}
+
 int input_position(Operator op, std::string_view target) {
   const std::span inputs = signature(op).inputs;
   const auto found = std::ranges::find(inputs, target);

@@ -31,6 +31,9 @@ struct Call {
   nb::object run();
 };
 
+/// Calls `function(**arguments)` so that PyTorch's autograd records it.
+nb::object run_with_autograd(nb::handle function, const nb::dict& arguments);
+
 /// Puts the value of one argument where it belongs.
 using Binder = std::function<void(Call& call, nb::handle value, std::string_view argument)>;
 

@@ -39,9 +39,28 @@ class Function {
   /// `signature` is a `ranvier._native.Signature`.
   explicit Function(nb::handle signature);
 
-  PyMethodDef& definition() { return definition_; }
+  /// The Python function, which keeps `holder` alive.
+  nb::object publish(nb::handle holder) {
+    nb::object made =
+        checked(PyCFunction_NewEx(&definition_, holder.ptr(), nb::str("ranvier").ptr()));
+    published_ = made;
+    return made;
+  }
 
   /// The arguments are laid out as for a vectorcall.
+  nb::object call(PyObject* const* values, std::size_t positional, nb::handle keywords) const {
+    Call call = bind(values, positional, keywords);
+    if (!call.arrays.need_gradients()) return call.run();
+    // This checks the call as a whole, which Python will take apart.
+    infer_outputs(call.op, call.options, descs_of(call.arrays.inputs()));
+    const Arguments arguments = match(values, positional, keywords);
+    nb::dict given;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      if (arguments[i]) given[parameters_[i].key] = arguments[i];
+    }
+    return run_with_autograd(published_, given);
+  }
+
   Call bind(PyObject* const* values, std::size_t positional, nb::handle keywords) const {
     Call call = in_function(name_, [&] { return bind(match(values, positional, keywords)); });
     call.update_running_in_place();
@@ -61,6 +80,7 @@ class Function {
   std::vector<Parameter> parameters_;
   Options defaults_;
   PyMethodDef definition_{};
+  nb::handle published_;
 };
 
 // A built-in function gets its state as `self`. Where that is a module, Python prints and pickles
@@ -85,7 +105,7 @@ PyModuleDef holder_definition = {
 PyObject* call_function(PyObject* holder, PyObject* const* values, Py_ssize_t positional,
                         PyObject* keywords) noexcept {
   try {
-    return function_in(holder)->bind(values, positional, keywords).run().release().ptr();
+    return function_in(holder)->call(values, positional, keywords).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const Error& error) {
@@ -160,7 +180,7 @@ Arguments Function::match(PyObject* const* values, std::size_t positional,
 // The signature's order is the order of binding: an input comes before `inplace`, and an
 // epilogue and its operands before `residual`.
 Call Function::bind(const Arguments& arguments) const {
-  Call call{op_, defaults_, Arrays(input_count_)};
+  Call call{op_, defaults_, Arrays(input_count_, Arrays::Autograd::notice)};
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
     if (!arguments[i]) {
@@ -180,8 +200,7 @@ nb::object make_function(nb::handle signature) {
   const nb::object holder = checked(PyModule_Create(&holder_definition));
   Function*& function = function_in(holder.ptr());
   function = new Function(signature);
-  return checked(
-      PyCFunction_NewEx(&function->definition(), holder.ptr(), nb::str("ranvier").ptr()));
+  return function->publish(holder);
 }
 
 nb::dict list_candidates(nb::handle function, const nb::tuple& positional,

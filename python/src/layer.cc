@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "fields.h"
 #include "quantization.h"
+#include "stored.h"
 #include "values.h"
 #include "without_gil.h"
 
@@ -127,6 +128,15 @@ class PythonLayer {
 
   std::size_t bytes() const { return layer_.bytes(); }
 
+  nb::dict stored_tensors() const {
+    nb::dict stored;
+    for (std::size_t input = 1; const Tensor& tensor : layer_.tensors()) {
+      const std::string_view argument = signature(op_).inputs[input++];
+      if (tensor.desc().present()) stored[nb::cast(argument)] = to_stored(tensor);
+    }
+    return stored;
+  }
+
  private:
   void set_input_quantization(Arrays& arrays, nb::handle scale, nb::handle zero_point) const {
     if (scale.is_none() == takes_scale_ || (!takes_scale_ && !zero_point.is_none())) {
@@ -192,6 +202,7 @@ void bind_layer(nb::module_& module) {
            "input_zero_point"_a = nb::none(), nb::kw_only(), "operands"_a = nb::none(),
            "residual"_a = nb::none(), "out"_a = nb::none(),
            "Apply the layer to an input of any batch and image size.")
+      .def("_tensors", &PythonLayer::stored_tensors)
       .def_prop_ro("nbytes", &PythonLayer::bytes,
                    "The memory that it holds. This grows when a size first needs a derived form.");
 }

@@ -28,6 +28,13 @@ void make_activation(ActivationFn* self, nb::handle name, nb::handle alpha, nb::
   });
 }
 
+/// The `__reduce__` of a class whose constructor takes these attributes.
+auto remade_from(auto... attributes) {
+  return [=](nb::handle self) {
+    return nb::make_tuple(self.type(), nb::make_tuple(self.attr(attributes)...));
+  };
+}
+
 void bind_steps(nb::module_& module) {
   nb::class_<ActivationFn>(module, "Activation",
                            "An activation with its parameters: Activation('clip', 0, 6).")
@@ -35,6 +42,7 @@ void bind_steps(nb::module_& module) {
       .def_prop_ro("name", [](const ActivationFn& self) { return name(self.kind); })
       .def_ro("alpha", &ActivationFn::alpha)
       .def_ro("beta", &ActivationFn::beta)
+      .def("__reduce__", remade_from("name", "alpha", "beta"))
       .def("__repr__", [](const ActivationFn& self) {
         return nb::str("Activation({!r}, {:g}, {:g})")
             .format(name(self.kind), self.alpha, self.beta);
@@ -55,6 +63,7 @@ void bind_steps(nb::module_& module) {
       .def_prop_ro("dtype", [](const Quantization& self) { return name(self.dtype); })
       .def_ro("scale", &Quantization::scale)
       .def_ro("zero_point", &Quantization::zero_point)
+      .def("__reduce__", remade_from("dtype", "scale", "zero_point"))
       .def("__repr__", [](const Quantization& self) {
         return nb::str("Quantization({!r}, {:g}, {})")
             .format(name(self.dtype), self.scale, self.zero_point);
@@ -65,8 +74,13 @@ void bind_steps(nb::module_& module) {
           "__init__", [](Step* self, float scale) { new (self) Step(Step::accumulate(scale)); },
           "scale"_a = 1)
       .def_ro("scale", &Step::scale)
+      .def("__reduce__", remade_from("scale"))
       .def("__repr__",
            [](const Step& self) { return nb::str("Accumulate({:g})").format(self.scale); });
+
+  // Pickles name a class by its module, and only the public one is sure to last.
+  for (const char* type : {"Activation", "Quantization", "Accumulate"})
+    module.attr(type).attr("__module__") = "ranvier";
 }
 
 }  // namespace
@@ -86,4 +100,5 @@ NB_MODULE(_core, module) {
   bind_recurrent_layer(module);
   bind_reorder(module);
   bind_settings(module);
+  bind_stored(module);
 }

@@ -5,9 +5,12 @@
 #include <array>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "bindings.h"
+#include "ranvier/operators.h"
 #include "ranvier/recurrent.h"
+#include "stored.h"
 #include "values.h"
 #include "without_gil.h"
 
@@ -16,13 +19,16 @@ namespace {
 
 using namespace nb::literals;
 
-RecurrentLayer make_layer(Operator op, nb::handle params, const RecurrentOptions& options) {
+/// Also lists the descriptions that `params` have, in `given`.
+RecurrentLayer make_layer(Operator op, nb::handle params, std::vector<TensorDesc>& given,
+                          const RecurrentOptions& options) {
   // The layer takes a copy, so the parameters of a model will do.
   Arrays arrays(0, Arrays::Autograd::ignore);
   in_function(name(op), [&] {
     arrays.set_inputs_from(0, params, "params");
     arrays.require_cpu();
   });
+  given = descs_of(arrays.inputs());
   const WithoutGil unlocked;
   return {op, arrays.inputs(), options};
 }
@@ -33,7 +39,7 @@ class PythonRecurrentLayer {
                        nb::handle nonlinearity, nb::handle bias, nb::handle batch_first,
                        nb::handle bidirectional)
       : op_(parse<Operator>(op, "operator")),
-        layer_(make_layer(op_, params, in_function(op, [&] {
+        layer_(make_layer(op_, params, given_, in_function(op, [&] {
                             return RecurrentOptions{
                                 .has_biases = from_python<bool>(bias, "bias"),
                                 .num_layers = from_python<std::int64_t>(num_layers, "num_layers"),
@@ -60,6 +66,17 @@ class PythonRecurrentLayer {
 
   std::size_t bytes() const { return layer_.bytes(); }
 
+  nb::list stored_params() const {
+    nb::list stored;
+    for (std::size_t i = 0; const ConstView& kept : layer_.params()) {
+      // The layer may have widened a matrix, and given its gates a dimension of their own.
+      const TensorDesc& given = given_[i++];
+      const Tensor copy = reorder(kept, {given.type(), kept.desc.shape()});
+      stored.append(to_stored({copy.data(), TensorDesc(given.type(), given.shape())}));
+    }
+    return stored;
+  }
+
  private:
   RecurrentResult compute(const Arrays& arrays) const {
     const WithoutGil unlocked;
@@ -72,6 +89,7 @@ class PythonRecurrentLayer {
   }
 
   Operator op_;
+  std::vector<TensorDesc> given_;
   RecurrentLayer layer_;
 };
 
@@ -98,6 +116,7 @@ void bind_recurrent_layer(nb::module_& module) {
       .def("__call__", &PythonRecurrentLayer::call, "input"_a.none(), "hx"_a = nb::none(),
            nb::kw_only(), "out"_a = nb::none(),
            "Return the output and the last states, as PyTorch's module does.")
+      .def("_params", &PythonRecurrentLayer::stored_params)
       .def_prop_ro("nbytes", &PythonRecurrentLayer::bytes, "The memory that it holds.");
 }
 

@@ -1,5 +1,6 @@
 #include "arrays.h"
 #include "bindings.h"
+#include "call.h"
 #include "ranvier/operators.h"
 #include "values.h"
 #include "without_gil.h"
@@ -29,7 +30,7 @@ nb::object queue(Arrays& arrays, const TensorDesc& desc) {
 }
 
 nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, nb::handle out) {
-  Arrays arrays(1);
+  Arrays arrays(1, Arrays::Autograd::notice);
   TensorDesc desc;
   in_function("reorder", [&] {
     arrays.set_input(0, input, "input");
@@ -41,6 +42,15 @@ nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, 
       refuse("out", "sets the layout and dtype, so neither may be given with it");
     }
   });
+  if (arrays.need_gradients()) {
+    if (desc.blocked()) refuse("reorder: input", "requires grad, which a Blocked cannot carry");
+    nb::dict given;
+    given["input"] = input;
+    given["layout"] = layout;
+    given["dtype"] = dtype;
+    given["out"] = out;
+    return run_with_autograd(nb::module_::import_("ranvier").attr("reorder"), given);
+  }
   if (!arrays.device().is_cpu()) return queue(arrays, desc);
   Tensor made = desc.present() ? Tensor(desc) : Tensor();
   {

@@ -54,8 +54,7 @@ def test_torch_without_the_exchange_api():
     x = torch.tensor([-1.0, 2.0]).as_subclass(OlderTensor).requires_grad_()
     with torch.no_grad():
         assert torch.equal(rv.relu(x), torch.tensor([0.0, 2.0]))
-    with pytest.raises(ValueError, match="requires grad"):
-        rv.relu(x)
+    assert rv.relu(x).requires_grad
 
 
 def test_a_result_owns_its_memory():
@@ -91,10 +90,9 @@ def test_a_negated_view():
         rv.relu(torch.ones(2), out=x)
 
 
-def test_gradients_are_refused_and_not_dropped():
+def test_gradients_are_never_dropped():
     x, module = torch.randn(3, 4), torch.nn.Linear(4, 5)
-    with pytest.raises(ValueError, match="linear: weight requires grad"):
-        rv.linear(x, module.weight, module.bias)
+    assert rv.linear(x, module.weight, module.bias).requires_grad
     layer = rv.Linear(module.weight, module.bias)
     with pytest.raises(ValueError, match="linear: input requires grad"):
         layer(x.clone().requires_grad_())

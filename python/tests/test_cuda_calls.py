@@ -116,8 +116,7 @@ def test_only_tf32_rounds_its_operands():
 
 def test_parameters_and_negated_views():
     x = torch.nn.Parameter(normal(3, 5))
-    with pytest.raises(ValueError, match="input requires grad"):
-        rv.relu(x)
+    assert rv.relu(x).requires_grad
     with torch.no_grad():
         assert torch.equal(rv.relu(x), x.relu())
         assert torch.equal(rv.relu(x._neg_view()), (-x).relu())

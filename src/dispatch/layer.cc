@@ -164,6 +164,18 @@ class Layer::State {
     return static_cast<std::size_t>(total) + forms_.bytes();
   }
 
+  std::vector<Tensor> tensors() const {
+    std::vector<Tensor> copies;
+    const auto add = [&](const Tensor& kept, DataType type) {
+      copies.push_back(kept.desc().present() ? reorder(kept, {type, kept.desc().shape()})
+                                             : Tensor());
+    };
+    add(weights_, given_type_);
+    add(bias_, bias_.desc().type());
+    for (const Tensor& parameter : parameters_) add(parameter, parameter.desc().type());
+    return copies;
+  }
+
   Device device() const { return weights_.device(); }
 
  private:
@@ -227,5 +239,7 @@ TensorDesc Layer::output_desc(const TensorDesc& input, List<TensorDesc> operands
 }
 
 std::size_t Layer::bytes() const { return state_->bytes(); }
+
+std::vector<Tensor> Layer::tensors() const { return state_->tensors(); }
 
 }  // namespace ranvier
