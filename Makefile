@@ -25,7 +25,7 @@ FILES = $(call sources,'*.cc' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
-        test-frameworks test-paddle test-mxnet bench-frameworks mxnet-extension \
+        test-frameworks test-paddle test-mxnet test-ray bench-frameworks mxnet-extension \
         test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint lint-tools tidy format clean
 
 demo: build-for-timing
@@ -74,7 +74,7 @@ test-install: build
 
 test-frameworks: test-paddle test-mxnet
 
-test-paddle test-mxnet: test-%: build .env/%/complete
+test-paddle test-mxnet test-ray: test-%: build .env/%/complete
 	$(call python_in,$*) -m pytest --confcutdir=python/tests/frameworks python/tests/frameworks/test_$*.py
 
 bench-frameworks: build .env/paddle/complete mxnet-extension
@@ -171,7 +171,7 @@ endif
 	.env/bootstrap/bin/python tools/environment.py $(@D) --file $<
 	touch $@
 
-.env/python/complete .env/paddle/complete .env/mxnet/complete .env/gpu/complete: \
+.env/python/complete .env/paddle/complete .env/mxnet/complete .env/ray/complete .env/gpu/complete: \
 .env/%/complete: .env/%/installed tools/environments/%.pip
 	$(@D)/bin/python -m pip install --quiet --requirement tools/environments/$*.pip
 	touch $@
