@@ -6,7 +6,7 @@ starts with the argument's name.
 
 from typing import Any
 
-_NO_GRADIENTS = "and Ranvier computes no gradients"
+_NO_GRADIENTS = "and Ranvier gives gradients only to PyTorch"
 
 
 def lend_paddle(paddle: Any, tensor: Any, writes: bool, refuses_autograd: bool) -> object:

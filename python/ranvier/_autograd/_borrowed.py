@@ -77,7 +77,8 @@ def _moved(function: Function, **arguments: Any) -> Tensor:
         arguments["src"] = input.new_full(arguments["index"].shape, arguments["src"])
     sources = {name: arguments[name] for name in ("input", "src", "source") if name in arguments}
     elements = torch.cat([source.flatten() for source in sources.values()])
-    numbers = torch.arange(len(elements)).split([source.numel() for source in sources.values()])
+    counts = [source.numel() for source in sources.values()]
+    numbers = torch.arange(len(elements), device=input.device).split(counts)
     for (name, source), own in zip(sources.items(), numbers, strict=True):
         arguments[name] = own.view(source.shape)
     positions = function(**arguments)
