@@ -41,7 +41,15 @@ def test_actors_match_the_driver_on_one_thread_each():
     inherited = {key: value for key, value in os.environ.items() if "NUM_THREADS" not in key}
     # Not pytest's folder, whose path is too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": folder}
+        settings = {
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_TMPDIR": folder,
+            "HOME": folder,  # Ray writes a token there.
+            # On every system, this has Ray use loopback and not the address of the host's name.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_raylet_start_wait_time_s": "180",
+            "RAY_agent_register_timeout_ms": "180000",
+        }
         done = run_offline(sys.executable, "-c", DRIVER, env=inherited | settings, timeout=300)
     assert done.returncode == 0, done.stderr
     assert "256 images; threads for each actor: 1" in done.stdout
