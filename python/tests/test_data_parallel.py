@@ -39,14 +39,14 @@ def test_two_ranks_match_one_process_on_the_joined_batch(tmp_path):
             *(f"--master-port={free_port()}", "rank.py"),
         ],
         cwd=tmp_path,
-        env=inherited | {"GLOO_SOCKET_IFNAME": "lo", "RANVIER_VERBOSE": "1"},
+        env=inherited | {"GLOO_SOCKET_IFNAME": "lo", "RANVIER_VERBOSE": "2"},
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert done.returncode == 0, done.stderr[-4000:]
     assert done.stdout.count("threads 1,") == 2
-    assert "conv_backward_weights" in done.stderr
+    assert "plan conv_backward_weights" in done.stderr
 
     example = runpy.run_path(str(EXAMPLE))
     model = example["make_model"]().double()
