@@ -1,5 +1,7 @@
 #include "kernels/line_gradient.h"
 
+#include <algorithm>
+
 #include "kernels/fetch.h"
 
 // A line's terms are vectors in a struct, which SVE does not allow.
@@ -17,77 +19,101 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
+/// The vectors that are loaded together, before any is stored: after a store, a load that is a
+/// multiple of 4 KiB away would wait. SSE2 goes without, for the sake of code size.
+constexpr int together = HWY_TARGET == HWY_SSE2 ? 1 : 4;
+
 /// Rows that share one load of their columns' terms.
 constexpr Index row_block = 8;
 
-/// The same place in each of a tile's matrices. A gate that is left out stands on the values.
-template <class T>
-class Cursor {
- public:
-  HWY_INLINE Cursor(const GradientTile& tile, Index row)
-      : tile_(tile),
-        gate_stride_(has_gate() ? tile.gate.stride : tile.values.stride),
-        result_stride_(tile.result.stride),
-        gradient_(static_cast<const T*>(tile.gradient.data) + row * tile.gradient.stride),
-        values_(static_cast<const T*>(tile.values.data) + row * tile.values.stride),
-        gate_(has_gate() ? static_cast<const T*>(tile.gate.data) + row * gate_stride_ : values_),
-        result_(row * result_stride_) {}
+/// `Size` vectors at the same place in each of a tile's matrices, down a column or along a row.
+template <class T, int Size, bool Descends, class Count>
+struct Vectors {
+  static constexpr int size = Size;
 
-  HWY_INLINE Cursor at(Index column) const {
-    Cursor moved = *this;
-    moved.gradient_ += column;
-    moved.values_ += column;
-    moved.gate_ += column;
-    moved.result_ += column;
-    return moved;
+  const GradientTile& tile;
+  Index row;
+  Index column;
+  Count count;
+
+  HWY_INLINE void read(const Strided<const void>& matrix, Vector (&vectors)[Size]) const {
+    const T* from = start(static_cast<const T*>(matrix.data), matrix.stride);
+    unrolled<Size>([&](int i) HWY_ATTR { vectors[i] = load(next(from, i, matrix.stride), count); });
   }
 
-  HWY_INLINE bool has_gate() const { return tile_.gate.data != nullptr; }
-  HWY_INLINE bool has_result() const { return tile_.result.data != nullptr; }
-  HWY_INLINE Vector gradient(auto count) const { return load(fetching(gradient_), count); }
-  HWY_INLINE Vector values(auto count) const { return load(fetching(values_), count); }
-  HWY_INLINE Vector gate(auto count) const { return load(fetching(gate_), count); }
-  HWY_INLINE T* result() const { return fetching(static_cast<T*>(tile_.result.data) + result_); }
-
-  /// Calls `body(cursor)` down a column of a block. The CPU sees no stream in that order, so
-  /// meanwhile a later block is fetched: in the order of memory, if the rows have no gaps.
-  HWY_INLINE void descend(Index column, Index rows, const auto& body) const {
-    const Index stride = tile_.values.stride;
-    const bool dense = stride == tile_.columns;
-    const Index step = dense ? float_lanes() - stride : 0;
-    Cursor place = at(column);
-    place.ahead_ += row_block * stride + (dense ? column * (row_block - 1) : 0);
-    while (true) {
-      body(place);
-      if (--rows == 0) return;
-      advance(place.gradient_, tile_.gradient.stride);
-      advance(place.values_, stride);
-      advance(place.gate_, gate_stride_);
-      advance(place.result_, result_stride_);
-      advance(place.ahead_, step);
-    }
+  /// `Exact` values need no rounding.
+  template <bool Exact>
+  HWY_INLINE void write(const Vector (&vectors)[Size]) const {
+    T* to = start(static_cast<T*>(tile.result.data), tile.result.stride);
+    unrolled<Size>([&](int i) HWY_ATTR {
+      if constexpr (Exact && std::is_same_v<T, BFloat16>) {
+        store_truncated(vectors[i], next(to, i, tile.result.stride), count);
+      } else {
+        store(vectors[i], next(to, i, tile.result.stride), count);
+      }
+    });
   }
 
- private:
-  HWY_INLINE auto* fetching(auto* place) const {
-    fetch<Cache::first>(place, ahead_);
+  /// The first vector's place. The CPU sees no stream in the order of a block's columns, so this
+  /// also fetches a later block, in the order of memory. That needs rows without gaps.
+  HWY_INLINE auto* start(auto* data, Index stride) const {
+    constexpr Index cache_line = 64 / sizeof(T);
+    advance(data, row * stride + column);
+    if (Size == 1 || (Descends && stride != tile.columns)) return data;
+    Index later = 32 * cache_line;
+    advance(later, Descends ? row_block * stride + (Size - 1) * column : 0);
+    unrolled<Size>([&](int i) HWY_ATTR {
+      if (i * cache_line < Size * float_lanes()) fetch<Cache::first>(data, later + i * cache_line);
+    });
+    return data;
+  }
+
+  static HWY_INLINE auto* next(auto*& place, int i, Index stride) {
+    if constexpr (!Descends) return place + i * float_lanes();
+    if (i > 0) advance(place, stride);
     return place;
   }
-
-  const GradientTile& tile_;
-  Index gate_stride_;
-  Index result_stride_;
-  const T* gradient_;
-  const T* values_;
-  const T* gate_;
-  Index result_;
-  Index ahead_ = 2048 / sizeof(T);
 };
+
+// The next two loops hide their indices behind `advance`. Otherwise the compiler keeps every
+// address as a variable of its own, and spills them.
+
+/// Calls `body(vectors)` for a block of rows of one vector of columns.
+template <class T>
+HWY_INLINE void descend(const GradientTile& tile, Index row, Index column, const auto& body) {
+  const Index end = std::min(row + row_block, tile.rows);
+  advance(row, 0);
+  advance(column, 0);
+  const Index count = std::min(float_lanes(), tile.columns - column);
+  if constexpr (HWY_TARGET == HWY_AVX3) {  // Its masks are free.
+    for (; row + together <= end; advance(row, together))
+      body(Vectors<T, together, true, Index>{tile, row, column, count});
+  } else if constexpr (together > 1) {
+    for (; count == float_lanes() && row + together <= end; advance(row, together))
+      body(Vectors<T, together, true, Whole>{tile, row, column, {}});
+  }
+  for (; row < end; advance(row, 1)) body(Vectors<T, 1, true, Index>{tile, row, column, count});
+}
+
+/// The same for some columns of one row.
+template <class T>
+HWY_INLINE void traverse(const GradientTile& tile, Index row, Index column, Index columns,
+                         const auto& body) {
+  const Index end = std::min(column + columns, tile.columns);
+  const Index lanes = float_lanes();
+  advance(row, 0);
+  if constexpr (together > 1) {
+    for (; column + together * lanes <= end; advance(column, together * lanes))
+      body(Vectors<T, together, false, Whole>{tile, row, column, {}});
+  }
+  for (; column < end; advance(column, lanes))
+    body(Vectors<T, 1, false, Index>{tile, row, column, std::min(lanes, end - column)});
+}
 
 using Term = GradientTerms::Term;
 
 // Each of the next two classes holds the terms of the lines that a vector lies on. They choose
-// among their rules as they run, which costs little beside the traffic and halves the code.
+// among their rules as they run, once for several vectors, which halves the code.
 
 /// The rules of norms.
 template <class T>
@@ -96,13 +122,8 @@ class NormRules {
   using Type = T;
   static constexpr bool has_second_sum = true;
 
-  HWY_INLINE NormRules(const GradientTile& tile, bool summing, const auto& get)
-      : fixed_(tile.rule == LineRule::fixed_norm),
-        lower_(math::real(tile.bounds.lower)),
-        upper_(math::real(tile.bounds.upper)),
-        centre_(get(Term::centre)),
-        scale_(get(Term::scale)),
-        shift_(get(Term::shift)) {
+  HWY_INLINE NormRules(const GradientTile& /*tile*/, bool summing, const auto& get)
+      : centre_(get(Term::centre)), scale_(get(Term::scale)), shift_(get(Term::shift)) {
     if (summing) return;
     unit_ = get(Term::unit);
     weight_ = get(Term::weight);
@@ -110,33 +131,55 @@ class NormRules {
     offset_ = get(Term::offset);
   }
 
-  HWY_INLINE void sum(const Cursor<T>& at, auto count, Vector& first, Vector& second) const {
-    const Vector d = math::mul_add(at.values(count), 0.5F, centre_);
-    const Vector g = gated(d, at, count);
-    first = hn::Add(first, g);
-    second = hn::MulAdd(g, d, second);
-    if (!at.has_result()) return;
-    if constexpr (std::is_same_v<T, BFloat16>) {
-      store_truncated(g, at.result(), count);
-    } else {
-      store(g, at.result(), count);
-    }
+  template <class At>
+  HWY_INLINE void sum(const At& at, Vector& first, Vector& second) const {
+    Vector d[At::size];
+    Vector g[At::size];
+    read(at, d, g);
+    unrolled<At::size>([&](int i) HWY_ATTR {
+      first = hn::Add(first, g[i]);
+      second = hn::Add(second, hn::Mul(g[i], d[i]));
+    });
+    if (at.tile.result.data != nullptr) at.template write<true>(g);
   }
 
-  HWY_INLINE Vector apply(const Cursor<T>& at, auto count) const {
-    const Vector d = math::mul_add(at.values(count), 0.5F, centre_);
-    const Vector through_statistics = fixed_ ? math::real(0) : hn::MulAdd(d, slope_, offset_);
-    return hn::Mul(hn::MulAdd(gated(d, at, count), weight_, through_statistics), unit_);
+  template <class At>
+  HWY_INLINE void apply(const At& at) const {
+    const auto each = [](const auto& body) HWY_ATTR { unrolled<At::size>(body); };
+    Vector d[At::size];
+    Vector g[At::size];
+    read(at, d, g);
+    if (HWY_UNLIKELY(at.tile.rule == LineRule::fixed_norm)) {
+      each([&](int i) HWY_ATTR { d[i] = math::real(0); });
+    } else {
+      each([&](int i) HWY_ATTR { d[i] = hn::MulAdd(d[i], slope_, offset_); });
+    }
+    each([&](int i) HWY_ATTR { g[i] = hn::Mul(hn::MulAdd(g[i], weight_, d[i]), unit_); });
+    at.template write<false>(g);
   }
 
  private:
-  HWY_INLINE Vector gated(Vector d, const Cursor<T>& at, auto count) const {
-    const Vector y = at.has_gate() ? at.gate(count) : hn::MulAdd(d, scale_, shift_);
-    return hn::IfThenZeroElse(hn::Or(hn::Le(y, lower_), hn::Ge(y, upper_)), at.gradient(count));
+  template <int Size>
+  HWY_INLINE void read(const auto& at, Vector (&d)[Size], Vector (&g)[Size]) const {
+    const auto each = [](const auto& body) HWY_ATTR { unrolled<Size>(body); };
+    const GradientTile& tile = at.tile;
+    at.read(tile.values, d);
+    each([&](int i) HWY_ATTR { d[i] = math::mul_add(d[i], 0.5F, centre_); });
+    Vector y[Size];
+    if (tile.gate.data != nullptr) {
+      at.read(tile.gate, y);
+    } else {
+      each([&](int i) HWY_ATTR { y[i] = hn::MulAdd(d[i], scale_, shift_); });
+    }
+    at.read(tile.gradient, g);
+    each([&](int i) HWY_ATTR {
+      g[i] = hn::IfThenZeroElse(hn::Or(hn::Le(y[i], math::real(tile.bounds.lower)),
+                                       hn::Ge(y[i], math::real(tile.bounds.upper))),
+                                g[i]);
+    });
   }
 
-  bool fixed_;
-  Vector lower_, upper_, centre_, scale_, shift_;
+  Vector centre_, scale_, shift_;
   Vector unit_{}, weight_{}, slope_{}, offset_{};
 };
 
@@ -146,63 +189,71 @@ class SimpleRules {
   using Type = float;
   static constexpr bool has_second_sum = false;
 
-  HWY_INLINE SimpleRules(const GradientTile& tile, bool summing, const auto& get)
-      : rule_(tile.rule) {
-    if (!summing) term_ = get(rule_ == LineRule::prelu ? Term::weight : Term::offset);
+  HWY_INLINE SimpleRules(const GradientTile& tile, bool summing, const auto& get) {
+    if (!summing) term_ = get(tile.rule == LineRule::prelu ? Term::weight : Term::offset);
   }
 
-  HWY_INLINE void sum(const Cursor<float>& at, auto count, Vector& first,
-                      Vector& /*second*/) const {
-    const Vector x = at.values(count);
-    Vector term = at.gradient(count);
-    if (rule_ != LineRule::log_softmax) term = hn::Mul(term, x);
-    if (rule_ == LineRule::prelu) term = hn::IfThenZeroElse(math::less(0, x), term);
-    first = hn::Add(first, term);
+  template <class At>
+  HWY_INLINE void sum(const At& at, Vector& first, Vector& /*second*/) const {
+    const auto each = [](const auto& body) HWY_ATTR { unrolled<At::size>(body); };
+    Vector x[At::size];
+    Vector g[At::size];
+    at.read(at.tile.values, x);
+    at.read(at.tile.gradient, g);
+    if (at.tile.rule != LineRule::log_softmax)
+      each([&](int i) HWY_ATTR { g[i] = hn::Mul(g[i], x[i]); });
+    if (at.tile.rule == LineRule::prelu)
+      each([&](int i) HWY_ATTR { g[i] = hn::IfThenZeroElse(math::less(0, x[i]), g[i]); });
+    each([&](int i) HWY_ATTR { first = hn::Add(first, g[i]); });
   }
 
-  HWY_INLINE Vector apply(const Cursor<float>& at, auto count) const {
-    const Vector x = at.values(count);
-    const Vector g = at.gradient(count);
-    if (rule_ == LineRule::softmax) return hn::Mul(x, hn::Sub(g, term_));
-    if (rule_ == LineRule::log_softmax) return hn::NegMulAdd(math::exp(x), term_, g);
-    return math::select(math::less(0, x), g, hn::Mul(g, term_));
+  template <class At>
+  HWY_INLINE void apply(const At& at) const {
+    const auto each = [](const auto& body) HWY_ATTR { unrolled<At::size>(body); };
+    Vector x[At::size];
+    Vector g[At::size];
+    at.read(at.tile.values, x);
+    at.read(at.tile.gradient, g);
+    if (at.tile.rule == LineRule::softmax) {
+      each([&](int i) HWY_ATTR { g[i] = hn::Mul(x[i], hn::Sub(g[i], term_)); });
+    } else if (at.tile.rule == LineRule::log_softmax) {
+      each([&](int i) HWY_ATTR { g[i] = hn::NegMulAdd(math::exp(x[i]), term_, g[i]); });
+    } else {
+      each([&](int i)
+               HWY_ATTR { g[i] = math::select(math::less(0, x[i]), g[i], hn::Mul(g[i], term_)); });
+    }
+    at.template write<false>(g);
   }
 
  private:
-  LineRule rule_;
   Vector term_{};
 };
 
 // Vector stores may alias anything but a local copy, so each kernel makes one of its tile.
 
-template <class Rules>
+template <class Rules, class T = typename Rules::Type>
 HWY_FLATTEN void sum_along_rows(const GradientTile& given, GradientTerms terms, LineSums sums) {
   const GradientTile tile = given;
   const Index chain = 64 * float_lanes();
   for (Index row = 0; row < tile.rows; ++row) {
     const Rules line(tile, true, [&](Term term) HWY_ATTR { return math::real(terms[term][row]); });
-    const Cursor<typename Rules::Type> cursor(tile, row);
     for (Index start = 0; start < tile.columns; start += chain) {
       Vector first = math::real(0);
       Vector second = first;
-      for_each_vector(std::min(chain, tile.columns - start), [&](Index at, auto count) HWY_ATTR {
-        line.sum(cursor.at(start + at), count, first, second);
-      });
+      traverse<T>(tile, row, start, chain,
+                  [&](const auto& at) HWY_ATTR { line.sum(at, first, second); });
       sums.first[row] += hn::ReduceSum(Floats(), first);
       if (Rules::has_second_sum) sums.second[row] += hn::ReduceSum(Floats(), second);
     }
   }
 }
 
-template <class Rules>
+template <class Rules, class T = typename Rules::Type>
 HWY_FLATTEN void apply_along_rows(const GradientTile& given, GradientTerms terms) {
   const GradientTile tile = given;
   for (Index row = 0; row < tile.rows; ++row) {
     const Rules line(tile, false, [&](Term term) HWY_ATTR { return math::real(terms[term][row]); });
-    const Cursor<typename Rules::Type> cursor(tile, row);
-    for_each_vector(tile.columns, [&](Index at, auto count) HWY_ATTR {
-      store(line.apply(cursor.at(at), count), cursor.at(at).result(), count);
-    });
+    traverse<T>(tile, row, 0, tile.columns, [&](const auto& at) HWY_ATTR { line.apply(at); });
   }
 }
 
@@ -214,9 +265,9 @@ HWY_NOINLINE void add_to(const T* more, Index count, double* totals) {
   });
 }
 
-template <class Rules>
+template <class Rules, class T = typename Rules::Type>
 HWY_FLATTEN void sum_along_columns(const GradientTile& given, GradientTerms terms, LineSums sums) {
-  constexpr Index chain = 16 * row_block;
+  constexpr Index chain = 128;
   constexpr Index most_columns = 1024;
   alignas(64) float firsts[most_columns];
   alignas(64) float seconds[most_columns];
@@ -224,19 +275,19 @@ HWY_FLATTEN void sum_along_columns(const GradientTile& given, GradientTerms term
   for (Index left = 0; left < tile.columns; left += most_columns) {
     const Index width = std::min(most_columns, tile.columns - left);
     for (Index row = 0; row < tile.rows; row += row_block) {
-      const Cursor<typename Rules::Type> cursor(tile, row);
       const bool fresh = row % chain == 0;
-      for_each_vector(width, [&](Index at, auto count) HWY_ATTR {
-        const Rules lines(tile, true,
-                          [&](Term term) HWY_ATTR { return load(terms[term] + left + at, count); });
+      for (Index column = 0; column < width; column += float_lanes()) {
+        const Rules lines(tile, true, [&](Term term) HWY_ATTR {
+          return load(terms[term] + left + column, std::min(float_lanes(), width - column));
+        });
         Vector first = math::real(0);
         Vector second = first;
-        cursor.descend(left + at, std::min(row_block, tile.rows - row),
-                       [&](const auto& place) HWY_ATTR { lines.sum(place, count, first, second); });
-        store(fresh ? first : hn::Add(first, load(firsts + at)), firsts + at);
+        descend<T>(tile, row, left + column,
+                   [&](const auto& at) HWY_ATTR { lines.sum(at, first, second); });
+        store(fresh ? first : hn::Add(first, load(firsts + column)), firsts + column);
         if (Rules::has_second_sum)
-          store(fresh ? second : hn::Add(second, load(seconds + at)), seconds + at);
-      });
+          store(fresh ? second : hn::Add(second, load(seconds + column)), seconds + column);
+      }
       if (const Index next = row + row_block; next % chain != 0 && next < tile.rows) continue;
       add_to(firsts, width, sums.first + left);
       if (Rules::has_second_sum) add_to(seconds, width, sums.second + left);
@@ -244,18 +295,16 @@ HWY_FLATTEN void sum_along_columns(const GradientTile& given, GradientTerms term
   }
 }
 
-template <class Rules>
+template <class Rules, class T = typename Rules::Type>
 HWY_FLATTEN void apply_along_columns(const GradientTile& given, GradientTerms terms) {
   const GradientTile tile = given;
   for (Index row = 0; row < tile.rows; row += row_block) {
-    const Cursor<typename Rules::Type> cursor(tile, row);
-    for_each_vector(tile.columns, [&](Index at, auto count) HWY_ATTR {
-      const Rules lines(tile, false,
-                        [&](Term term) HWY_ATTR { return load(terms[term] + at, count); });
-      cursor.descend(at, std::min(row_block, tile.rows - row), [&](const auto& place) HWY_ATTR {
-        store(lines.apply(place, count), place.result(), count);
+    for (Index column = 0; column < tile.columns; column += float_lanes()) {
+      const Rules lines(tile, false, [&](Term term) HWY_ATTR {
+        return load(terms[term] + column, std::min(float_lanes(), tile.columns - column));
       });
-    });
+      descend<T>(tile, row, column, [&](const auto& at) HWY_ATTR { lines.apply(at); });
+    }
   }
 }
 
