@@ -46,6 +46,7 @@ bool is_promised(Operator op) {
 bool updates_statistics(const Problem& problem) {
   const auto* const batch = std::get_if<BatchNormOptions>(&problem.options);
   const auto* const instance = std::get_if<InstanceNormOptions>(&problem.options);
+  if (batch != nullptr && batch->return_statistics) return true;
   const bool computes =
       (batch != nullptr && batch->training) || (instance != nullptr && instance->use_input_stats);
   return computes && problem.inputs.size() > 1 && problem.inputs[1].present();
