@@ -159,7 +159,7 @@ TEST(Pool, ImagesOfManyTilesMatchTheReference) {
   }
 }
 
-TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
+TEST(Pool, BFloat16WithIndicesIsWidenedUnlessChannelsAreInside) {
   Random random(3);
   const Dims shape{2, 37, 60, 50};
   for (const char* tag : {"nchw", "nhwc", "nChw8c"}) {
@@ -167,7 +167,8 @@ TEST(Pool, BFloat16IsWidenedSomeChannelsAtATime) {
     const Problem problem{Operator::max_pool2d,
                           PoolOptions{.kernel_size = 2, .return_indices = true},
                           {input.desc()}};
-    EXPECT_EQ(Plan(problem).candidate(), "widened");
+    const bool channels_inside = input.desc().offset(1, 1) == 1 && isa() != Isa::baseline;
+    EXPECT_EQ(Plan(problem).candidate(), channels_inside ? "tiled" : "widened");
     expect_results(problem, input, results(problem, input, "reference"));
   }
 }

@@ -105,7 +105,12 @@ PoolKernel choose_narrow_lanes([[maybe_unused]] PoolLanes lanes) {
 template <class T>
 PoolKernel choose_narrow_reduction(PoolReduction reduction, PoolLanes lanes) {
   if (reduction == PoolReduction::average) return choose_narrow_lanes<pool::Average, T>(lanes);
-  return reduction == PoolReduction::max ? choose_narrow_lanes<pool::Max, T>(lanes) : nullptr;
+  if (reduction == PoolReduction::max) return choose_narrow_lanes<pool::Max, T>(lanes);
+  if constexpr (specializes) {
+    if (lanes == PoolLanes::unrolled_channels || lanes == PoolLanes::streamed_channels)
+      return pool::AcrossChannels<pool::MaxWithIndex, T>::run;
+  }
+  return nullptr;
 }
 
 PoolKernel choose_narrow_pool(DataType type, PoolReduction reduction, PoolLanes lanes) {

@@ -79,8 +79,9 @@ PoolKernel pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes);
 PoolKernel sliding_pool_kernel(Isa isa, PoolReduction reduction, PoolLanes lanes, std::int64_t size,
                                std::int64_t stride);
 
-/// For bfloat16 or float16, or null: there is none with indices or for `PoolLanes::channels`.
-/// An unrolled average must fit one pass, and columns must be contiguous in the destination.
+/// For bfloat16 or float16, or null: there is none for `PoolLanes::channels`, and indices need
+/// channels side by side in every tensor. An unrolled average must fit one pass, and columns must
+/// be contiguous in the destination.
 PoolKernel narrow_pool_kernel(Isa isa, DataType type, PoolReduction reduction, PoolLanes lanes);
 
 /// The floats in a vector of those kernels.

@@ -17,21 +17,26 @@ enum class Access : std::uint8_t { whole, partial, strided };
 /// Vectors that are reduced together, to hide latency and share the loops over the window.
 inline constexpr int group_size = 4;
 
-template <class Reduction>
+/// Only float32 channels may be apart.
+template <class Reduction, class T = float>
 class AcrossChannels {
+  using Place = PlaceIn<T>;
+  static constexpr bool narrow = NarrowFloat<T>;
+
  public:
   static void run(const PoolTile& given) {
     const PoolTile tile = given;  // Vector stores may alias anything but a local copy.
-    const bool strided = tile.channel_strides.source != 1 || apart<Reduction>(tile.channel_strides);
+    const bool strided =
+        !narrow && (tile.channel_strides.source != 1 || apart<Reduction>(tile.channel_strides));
     const int64_t grouped = strided ? 0 : tile.channels - tile.channels % (group_size * lanes);
 
-    for_each_output_row(tile, 0, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
+    for_each_output_row<T>(tile, 0, [&](const Place& row, const WindowRows& rows) HWY_ATTR {
       if (grouped != 0) group_channels(tile, row, rows, grouped);
       for (int64_t channel = grouped; channel < tile.channels; channel += lanes) {
         const Place place = at_channel(row, tile.channel_strides, channel);
         const int64_t count = HWY_MIN(lanes, tile.channels - channel);
         if (strided) {
-          group_columns<Access::strided>(tile, place, rows, count);
+          if constexpr (!narrow) group_columns<Access::strided>(tile, place, rows, count);
         } else if (count == lanes) {
           group_columns<Access::whole>(tile, place, rows, count);
         } else {
@@ -89,9 +94,14 @@ class AcrossChannels {
   }
 
   template <Access How>
-  static HWY_INLINE Vector load_channels(const float* from, int64_t stride, int64_t count) {
-    if (How == Access::whole) return load(from);
-    if (How == Access::partial || stride == 1) return load(from, count);
+  static HWY_INLINE Vector load_channels(const T* from, int64_t stride, int64_t count) {
+    if constexpr (How == Access::strided) {
+      if (stride != 1) return gather(from, stride, count);
+    }
+    return How == Access::whole ? load(from) : load(from, count);
+  }
+
+  static HWY_INLINE Vector gather(const float* from, int64_t stride, int64_t count) {
     const Positions lane = hn::Min(hn::Iota(Ints(), 0), ints(count - 1));
     const int64_t lowest = HWY_MIN((count - 1) * stride, 0);  // Highway takes no negative index.
     return hn::GatherIndex(Floats(), from + lowest,
@@ -115,7 +125,7 @@ class AcrossChannels {
       notes[i] = Reduction::first_note(ints(place.position));
     });
     RestTimer<Reduction> timer;
-    rows.for_each(place.source, place.position, [&](const float* row, int64_t position) HWY_ATTR {
+    rows.for_each(place.source, place.position, [&](const T* row, int64_t position) HWY_ATTR {
       int64_t tap = 0;
       do {
         unrolled<Count>([&](int i) HWY_ATTR {

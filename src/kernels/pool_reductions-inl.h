@@ -318,6 +318,20 @@ HWY_INLINE void store_result(Vector total, Vector divisor, T* to, auto count) {
   }
 }
 
+/// `finish`, for 16-bit maxima that lie side by side, as their indices do.
+template <class Reduction, bool Strided>
+HWY_INLINE void finish(Vector total, Vector note, Vector divisor, NarrowFloat auto* destination,
+                       int64_t* indices, int64_t index_offset, const PoolStrides& /*strides*/,
+                       int64_t count) {
+  static_assert(Reduction::indexed && !Strided);
+  if (count == lanes) {
+    store_result<Reduction>(total, divisor, destination, Whole{});
+  } else {
+    store_result<Reduction>(total, divisor, destination, count);
+  }
+  store_indices<false>(note, indices + index_offset, 1, count);
+}
+
 /// Counts taps, to tell when a reduction is due a rest.
 template <class Reduction>
 class RestTimer {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "loops/clear.h"
 #include "loops/copy.h"
 #include "loops/finisher.h"
 #include "ops/checks.h"
@@ -55,6 +54,20 @@ bool kernel_can_finish(const Problem& problem, const Frame& frame) {
            return operand.shape() == output.shape() &&
                   std::ranges::count(operand.strides(), 0) == 0;
          });
+}
+
+/// Zeroes the floats that lie `offset` on from the plane's destination.
+void clear_plane(const kernels::Plane& plane, Index offset) {
+  const Index step = plane.destination_column_stride;
+  for (Index row = 0; row < plane.rows; ++row) {
+    float* const to =
+        static_cast<float*>(plane.destination) + offset + row * plane.destination_row_stride;
+    if (step == 1) {
+      std::fill_n(to, plane.columns, 0.0F);
+    } else {
+      for (Index column = 0; column < plane.columns; ++column) to[column * step] = 0;
+    }
+  }
 }
 
 struct Axis {
@@ -268,12 +281,17 @@ class Separable final : public Computation {
   void clear_unreached(const loops::Box& box, float* values) const {
     for (int dim = frame_.first_axis; dim <= frame_.last_axis; ++dim) {
       const std::vector<Index>& unreached = taps_of(dim).unreached;
-      for (auto at = std::ranges::lower_bound(unreached, box.origin[dim]);
-           at != unreached.end() && *at < box.origin[dim] + box.extent[dim]; ++at) {
-        Dims slice = box.extent;
-        slice[dim] = 1;
-        loops::clear(isa_, slice, {values + values_.offset(dim, *at - box.origin[dim]), values_});
-      }
+      const std::span own(std::ranges::lower_bound(unreached, box.origin[dim]),
+                          std::ranges::lower_bound(unreached, box.origin[dim] + box.extent[dim]));
+      if (own.empty()) continue;
+      Dims slice = box.extent;
+      slice[dim] = 1;
+      loops::for_each_plane(
+          slice, {values, values_}, {values, values_}, [&](const kernels::Plane& plane) {
+            for (const Index position : own) {
+              clear_plane(plane, (position - box.origin[dim]) * values_.strides[dim]);
+            }
+          });
     }
   }
 

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <span>
+#include <vector>
 
+#include "kernels/unpool.h"
 #include "loops/clear.h"
 #include "loops/copy.h"
 #include "ops/index_check.h"
@@ -109,16 +112,29 @@ template <bool ChannelsLast>
     return ChannelsLast ? runs.pixel_stride : runs.channel_stride;
   };
   Index taken = 0;
+  float outside = 0;
   for (Index outer = 0; outer < (ChannelsLast ? pixels : channels); ++outer) {
     const float* const from = gradients.data + outer * step(gradients);
     const Index* const at = indices.data + outer * step(indices);
     float* const sums = band.sums.data + (ChannelsLast ? 0 : outer * band.sums.channel_stride);
-    for (Index inner = 0; inner < (ChannelsLast ? channels : pixels); ++inner) {
+    const auto place = [&](Index inner) {
       const Index pixel = at[inner] - band.first;
-      if (static_cast<std::size_t>(pixel) >= static_cast<std::size_t>(band.count)) continue;
-      sums[ChannelsLast ? pixel * band.sums.pixel_stride + inner : pixel] += from[inner];
-      ++taken;
+      const bool inside = static_cast<std::size_t>(pixel) < static_cast<std::size_t>(band.count);
+      taken += inside ? 1 : 0;
+      return inside ? sums + (ChannelsLast ? pixel * band.sums.pixel_stride + inner : pixel)
+                    : &outside;
+    };
+    const Index length = ChannelsLast ? channels : pixels;
+    Index inner = 0;
+    // Several addresses come first, since on some CPUs no load passes a store that lacks its own.
+    for (constexpr int group = 8; inner + group <= length; inner += group) {
+      float* places[group];
+#pragma GCC unroll 8
+      for (int i = 0; i < group; ++i) places[i] = place(inner + i);
+#pragma GCC unroll 8
+      for (int i = 0; i < group; ++i) *places[i] += from[inner + i];
     }
+    for (; inner < length; ++inner) *place(inner) += from[inner];
   }
   return taken;
 }
@@ -164,6 +180,16 @@ class Scattered final : public MaxGradient {
     reserve(indices_, rows_at_once_ * pooled_row * Index{sizeof(Index)});
     reserve(sums_, product(largest) * Index{sizeof(float)});
     needs_.worker_bytes = scratch.bytes();
+
+    // Beyond this many taps, comparing a vector with each costs more than following its indices.
+    const auto most_taps = static_cast<double>(
+        2 * std::min<Index>(largest[channel_dim_], kernels::pool_vector_size(isa_)));
+    if (channels_last_ && geometry_.window_size() <= most_taps &&
+        plane_ <= std::numeric_limits<std::int32_t>::max()) {
+      unpool_ = kernels::unpool_kernel(isa_);
+      for (Index x = 0; x < geometry_.axes[2].output; ++x) columns_.push_back(taps_of(2, x));
+      needs_.heap_bytes = static_cast<Index>(columns_.capacity() * sizeof(kernels::UnpoolTaps));
+    }
     needs_.cycles = 3 * static_cast<double>(product(pooled_shape_)) +
                     loops::traffic_cycles(static_cast<double>(problem.outputs[0].byte_count()));
   }
@@ -240,21 +266,54 @@ class Scattered final : public MaxGradient {
     return {first, std::min(last + 1, window_.output) - first};
   }
 
+  kernels::UnpoolTaps taps_of(int axis, Index output) const {
+    Index step = 1;
+    for (int later = axis + 1; later < 3; ++later) step *= geometry_.axes[later].input;
+    const auto [first, count, counted] = geometry_.axes[axis].reach(output, false);
+    return {first * step, count, geometry_.axes[axis].dilation * step};
+  }
+
+  /// `add_at_indices` for small windows, but only of the indices that are taps of their own.
+  Index add_by_taps(Runs<const float> gradients, Runs<const Index> indices, const loops::Box& part,
+                    const Band& band) const {
+    const auto outputs = [&](int axis) {
+      if (axis < geometry_.first_axis()) return loops::Range{0, 1};
+      return loops::Range{part.origin[geometry_.dim(axis)], part.extent[geometry_.dim(axis)]};
+    };
+    const std::span width = std::span(columns_).subspan(outputs(2).first, outputs(2).count);
+    Index taken = 0;
+    for (Index z = outputs(0).first; z < outputs(0).end(); ++z) {
+      for (Index y = outputs(1).first; y < outputs(1).end(); ++y) {
+        taken += unpool_({.gradients = gradients.data,
+                          .gradient_stride = gradients.pixel_stride,
+                          .indices = indices.data,
+                          .index_stride = indices.pixel_stride,
+                          .channels = part.extent[channel_dim_],
+                          .depth = taps_of(0, z),
+                          .height = taps_of(1, y),
+                          .width = width,
+                          .sums = band.sums.data,
+                          .sum_stride = band.sums.pixel_stride,
+                          .first_position = band.first,
+                          .positions = band.count});
+        gradients.data += std::ssize(width) * gradients.pixel_stride;
+        indices.data += std::ssize(width) * indices.pixel_stride;
+      }
+    }
+    return taken;
+  }
+
   /// Gives the number of gradients that were added.
   Index run_bands(const Call& call, bool every_window) const {
     std::atomic<Index> taken = 0;
     const loops::Grid bands = bands_.refined(call.team.wanted_tasks());
     call.team.for_each(bands.count(), [&](Index task, runtime::Worker& worker) {
-      const loops::Box box = bands.box(task);
-      const loops::Range windows =
-          every_window ? loops::Range{0, window_.output}
-                       : windows_over({box.origin[first_axis_], box.extent[first_axis_]});
-      taken += run_band(call, box, windows, worker.scratch);
+      taken += run_band(call, bands.box(task), every_window, worker.scratch);
     });
     return taken;
   }
 
-  Index run_band(const Call& call, const loops::Box& box, loops::Range windows,
+  Index run_band(const Call& call, const loops::Box& box, bool every_window,
                  std::byte* scratch) const {
     const Index row = size_from(box.extent, first_axis_ + 1);
     const Band band{runs(sums_, call.output<float>(), box, scratch), box.origin[first_axis_] * row,
@@ -262,6 +321,9 @@ class Scattered final : public MaxGradient {
     const Layout layout = sums_.staged ? staging(sums_, box.extent) : sums_.layout;
     loops::clear(isa_, box.extent, {band.sums.data, layout});
 
+    const loops::Range windows =
+        every_window ? loops::Range{0, window_.output}
+                     : windows_over({box.origin[first_axis_], box.extent[first_axis_]});
     loops::Box part = box;
     std::copy(pooled_shape_.begin() + first_axis_, pooled_shape_.end(),
               part.extent.begin() + first_axis_);
@@ -269,13 +331,16 @@ class Scattered final : public MaxGradient {
     for (Index first = windows.first; first < windows.end(); first += rows_at_once_) {
       part.origin[first_axis_] = first;
       part.extent[first_axis_] = std::min(rows_at_once_, windows.end() - first);
-      taken += (channels_last_
-                    ? add_at_indices<true>
-                    : add_at_indices<false>)(read(gradients_, call.input<float>(0), part, scratch),
-                                             read(indices_, call.input<Index>(indices_input), part,
-                                                  scratch),
-                                             part.extent[channel_dim_],
-                                             size_from(part.extent, first_axis_), band);
+      const auto gradients = read(gradients_, call.input<float>(0), part, scratch);
+      const auto indices = read(indices_, call.input<Index>(indices_input), part, scratch);
+      if (unpool_ != nullptr && !every_window) {
+        taken += add_by_taps(gradients, indices, part, band);
+      } else {
+        taken +=
+            (channels_last_ ? add_at_indices<true>
+                            : add_at_indices<false>)(gradients, indices, part.extent[channel_dim_],
+                                                     size_from(part.extent, first_axis_), band);
+      }
     }
     if (sums_.staged) {
       loops::copy(isa_, box.extent, {band.sums.data, layout},
@@ -293,6 +358,8 @@ class Scattered final : public MaxGradient {
   Operand indices_;
   Operand sums_;
   loops::Grid bands_;
+  kernels::UnpoolKernel unpool_ = nullptr;
+  std::vector<kernels::UnpoolTaps> columns_;
   Index rows_at_once_ = 1;  ///< Of `grad_output`.
 };
 

@@ -182,6 +182,11 @@ class Tiled final : public Computation {
   kernels::PoolKernel choose_kernel(Isa isa, PoolLanes lanes) const {
     const DataType type = problem_.inputs[0].type();
     const PoolReduction reduction = geometry_.reduction;
+    if (is_narrow(type) && reduction == PoolReduction::max_with_index) {
+      return channel_strides_.indices == 1
+                 ? kernels::narrow_pool_kernel(isa, type, reduction, lanes)
+                 : nullptr;
+    }
     if (is_narrow(type)) {
       // A second pass would round a sum twice, and widen each tap more often than a copy does.
       const bool several_passes =
