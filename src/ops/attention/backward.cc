@@ -25,6 +25,11 @@ Index parts_of_unit(Index units, Index rows) {
   return std::clamp<Index>(rows / least_rows, 1, ceil_div(wanted_tasks, units));
 }
 
+/// A panel of wider rows must not crowd into some of the cache's sets.
+Index stride_for(Index size, const kernels::Tile& tile) {
+  return size <= tile.max_columns() ? round_up(size, tile.lanes) : odd_lines(size);
+}
+
 Dims with_heads(Dims batch, Index heads) {
   batch.back() = heads;
   return batch;
@@ -88,7 +93,7 @@ class FusedBackward final : public Computation {
       });
       loops::copy(blocking_.isa, {piece.count, columns},
                   {sum.result(), Layout(DataType::float32, {columns, 1})},
-                  {call.output(output) + gradient.tensor.offset_bytes(index, index.back()),
+                  {gradient.matrix_in(call.output(output), task / pieces),
                    gradient.tensor.matrix,
                    {piece.first, 0}});
     });
@@ -112,14 +117,16 @@ BackwardBlocking::BackwardBlocking(const Problem& problem, const Problem& forwar
       mask(forward.inputs[mask_input], geometry.rank()),
       isa(cpu.isa),
       tile(kernels::broadcast_tile(isa, DataType::float32)),
+      strided_tile(kernels::strided_tile(isa)),
       kernel(kernels::attention_kernel(isa)),
       group(std::gcd(geometry.heads_per_key, geometry.heads_per_value)),
       strip_queries(queries_in_strip(geometry)),
       parts(parts_of_unit(units(), group * geometry.queries)),
-      key_stride(geometry.head_size <= tile.max_columns() ? round_up(geometry.head_size, tile.lanes)
-                                                          : odd_lines(geometry.head_size)),
+      key_stride(stride_for(geometry.head_size, tile)),
+      value_stride(stride_for(geometry.value_size, tile)),
       score_stride(round_up(odd_lines(geometry.keys), tile.lanes)),
-      transposed_stride(odd_lines(strip_queries)),
+      keys_fit_cache(8 * geometry.keys * (key_stride + value_stride) * kernels::step_bytes <=
+                     cpu.l2_bytes),
       gradients{
           Gradient(problem.outputs[query_input], geometry.batch, shared),
           Gradient(problem.outputs[key_input],
@@ -128,27 +135,27 @@ BackwardBlocking::BackwardBlocking(const Problem& problem, const Problem& forwar
                    with_heads(geometry.batch, geometry.batch.back() / group * parts), shared)} {
   const Geometry& g = geometry;
   runtime::ScratchLayout scratch;
-  key_rows = scratch.reserve<float>(checked_product(g.keys, key_stride));
-  for (auto* slot : {&key_panels, &key_sums})
-    *slot = scratch.reserve<float>(panel_floats(g.head_size));
-  for (auto* slot : {&value_panels, &value_sums})
-    *slot = scratch.reserve<float>(panel_floats(g.value_size));
+  const Index key_floats = checked_product(g.keys, key_stride);
+  const Index value_floats = checked_product(g.keys, value_stride);
+  for (auto* slot : {&key_rows, &key_sums}) *slot = scratch.reserve<float>(key_floats);
+  value_sums = scratch.reserve<float>(value_floats);
+  key_panels = scratch.reserve<float>(panel_floats(g.head_size));
+  value_panels = scratch.reserve<float>(panel_floats(g.value_size));
   if (ceil_div(group * head_strips(), parts) > LongSum::float_terms) {
-    key_totals = scratch.reserve<double>(panel_floats(g.head_size));
-    value_totals = scratch.reserve<double>(panel_floats(g.value_size));
+    key_totals = scratch.reserve<double>(key_floats);
+    value_totals = scratch.reserve<double>(value_floats);
   }
 
-  const Index widest = std::max(g.head_size, g.value_size);
+  // The strided tile reads a last row to the end of its vector.
   for (auto* slot : {&queries, &grad_queries})
-    *slot = scratch.reserve<float>(strip_queries * g.head_size);
-  grad_outputs = scratch.reserve<float>(strip_queries * g.value_size);
-  transposed = scratch.reserve<float>(widest * transposed_stride);
+    *slot = scratch.reserve<float>(strip_queries * g.head_size + tile.lanes);
+  grad_outputs = scratch.reserve<float>(strip_queries * g.value_size + tile.lanes);
   for (auto* slot : {&scores, &grad_scores})
     *slot = scratch.reserve<float>(strip_queries * score_stride);
   if (has_mask()) staged_mask = scratch.reserve<float>(strip_queries * score_stride);
   weight_sums = scratch.reserve<float>(strip_queries);
   for (auto* slot : {&a_rows, &c_rows, &mask_rows})
-    *slot = scratch.reserve<Index>(std::max(strip_queries, widest));
+    *slot = scratch.reserve<Index>(std::max(strip_queries, g.keys));
   worker_bytes = scratch.bytes();
 }
 

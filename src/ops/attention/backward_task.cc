@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "loops/copy.h"
+#include "loops/foresee.h"
 #include "loops/panels.h"
 
 namespace ranvier::ops::attention {
@@ -22,16 +23,25 @@ class BackwardTask {
         task_(task),
         first_head_(task / b_.parts * b_.group),
         width_(b_.tile.max_columns()),
-        key_sums_(panels_at(b_.key_sums, g_.head_size), in_scratch(b_.key_totals)),
-        value_sums_(panels_at(b_.value_sums, g_.value_size), in_scratch(b_.value_totals)) {}
+        key_sums_(rows_at(b_.key_sums, b_.key_stride), in_scratch(b_.key_totals)),
+        value_sums_(rows_at(b_.value_sums, b_.value_stride), in_scratch(b_.value_totals)) {}
 
   void run() {
     pack_keys_and_values();
     // The parts take turns, so that a causal mask leaves each the same work.
-    for (Index index = task_ % b_.parts; index < b_.group * b_.head_strips(); index += b_.parts)
-      run_strip(strip_at(first_head_, index));
-    store(key_input, task_, {0, g_.keys}, {key_sums_.result(), panels_of(g_.head_size)});
-    store(value_input, task_, {0, g_.keys}, {value_sums_.result(), panels_of(g_.value_size)});
+    const Index strips = b_.group * b_.head_strips();
+    for (Index index = task_ % b_.parts; index < strips; index += b_.parts) {
+      const Strip strip = strip_at(first_head_, index);
+      foresee_output(query_input, strip.head, strip.queries);
+      if (index + b_.parts < strips) {
+        foresee_strip(strip_at(first_head_, index + b_.parts));
+      } else {
+        foresee_next_task();
+      }
+      run_strip(strip);
+    }
+    store(key_input, task_, {0, g_.keys}, {key_sums_.result(), rows_apart(b_.key_stride)});
+    store(value_input, task_, {0, g_.keys}, {value_sums_.result(), rows_apart(b_.value_stride)});
   }
 
  private:
@@ -46,8 +56,8 @@ class BackwardTask {
     return slot.in(scratch_);
   }
 
-  std::span<float> panels_at(runtime::Slot<float> slot, Index size) const {
-    return {in_scratch(slot), static_cast<std::size_t>(b_.panel_floats(size))};
+  std::span<float> rows_at(runtime::Slot<float> slot, Index stride) const {
+    return {in_scratch(slot), static_cast<std::size_t>(g_.keys * stride)};
   }
 
   /// (keys, size), transposed a tile's width at a time.
@@ -73,18 +83,53 @@ class BackwardTask {
     b_.gradients[output].store(b_.isa, call_.output(output), call_.shared, share, rows, source);
   }
 
+  // The rows of a head usually lie far apart, where the CPU does not fetch ahead by itself.
+
+  void foresee(const std::byte* data, const Matrices& tensor, loops::Range rows, Index columns) {
+    loops::foresee(lookahead_, {rows.count, columns}, {data, tensor.matrix, {rows.first, 0}});
+  }
+
+  void foresee_strip(const Strip& strip) {
+    foresee(matrix_of(backward_place(query_input), b_.query, strip.batch), b_.query, strip.queries,
+            g_.head_size);
+    foresee(matrix_of(grad_output_input, b_.grad_output, strip.batch), b_.grad_output,
+            strip.queries, g_.value_size);
+  }
+
+  void foresee_output(Input output, Index share, loops::Range rows) {
+    const Gradient& gradient = b_.gradients[output];
+    if (gradient.pending) return;
+    foresee(gradient.matrix_in(call_.output(output), share), gradient.tensor, rows,
+            gradient.matrix_shape[1]);
+  }
+
+  /// And what this one writes last.
+  void foresee_next_task() {
+    if (!b_.keys_fit_cache) return;
+    for (const Input output : {key_input, value_input}) foresee_output(output, task_, {0, g_.keys});
+    const Index next = task_ + 1;
+    if (next == b_.units() * b_.parts) return;
+    const Strip strip = strip_at(next / b_.parts * b_.group, next % b_.parts);
+    foresee(keys_of(strip.batch), b_.key, {0, g_.keys}, g_.head_size);
+    foresee(values_of(strip.batch), b_.value, {0, g_.keys}, g_.value_size);
+    foresee_strip(strip);
+  }
+
+  const std::byte* keys_of(const Dims& batch) const {
+    return matrix_of(backward_place(key_input), b_.key, batch, g_.heads_per_key);
+  }
+  const std::byte* values_of(const Dims& batch) const {
+    return matrix_of(backward_place(value_input), b_.value, batch, g_.heads_per_value);
+  }
+
   void pack_keys_and_values() const {
     const Dims batch = index_at(g_.batch, first_head_);
     const Layout rows = rows_apart(b_.key_stride);
-    loops::copy(
-        b_.isa, {g_.keys, g_.head_size},
-        {matrix_of(backward_place(key_input), b_.key, batch, g_.heads_per_key), b_.key.matrix},
-        {in_scratch(b_.key_rows), rows});
+    loops::copy(b_.isa, {g_.keys, g_.head_size}, {keys_of(batch), b_.key.matrix},
+                {in_scratch(b_.key_rows), rows});
     loops::copy(b_.isa, {g_.keys, g_.head_size}, {in_scratch(b_.key_rows), rows},
                 {in_scratch(b_.key_panels), panels_of(g_.head_size)});
-    loops::copy(b_.isa, {g_.keys, g_.value_size},
-                {matrix_of(backward_place(value_input), b_.value, batch, g_.heads_per_value),
-                 b_.value.matrix},
+    loops::copy(b_.isa, {g_.keys, g_.value_size}, {values_of(batch), b_.value.matrix},
                 {in_scratch(b_.value_panels), panels_of(g_.value_size)});
   }
 
@@ -136,6 +181,8 @@ class BackwardTask {
                   {to, rows_apart(size)});
     };
 
+    const Index tiles = ceil_div(rows, b_.tile.max_rows) * ceil_div(keys.count, width_);
+    lookahead_.pace(4 * tiles);
     load(backward_place(query_input), b_.query, queries, g_.head_size);
     // They are scaled first, as in the forward pass, in a place that is not yet needed.
     const auto scale = static_cast<float>(g_.scale);
@@ -155,8 +202,9 @@ class BackwardTask {
                              .scale = scale,
                              .sums = in_scratch(b_.weight_sums)});
 
-    add_transposed(grad_outputs, rows, g_.value_size, scores, keys, value_sums_.next());
-    add_transposed(queries, rows, g_.head_size, grad_scores, keys, key_sums_.next());
+    add_to_keys(grad_outputs, rows, g_.value_size, scores, keys, value_sums_.next(),
+                b_.value_stride);
+    add_to_keys(queries, rows, g_.head_size, grad_scores, keys, key_sums_.next(), b_.key_stride);
     times_keys(rows, keys);
     const bool hides = b_.has_mask() || g_.key_end(strip.queries.first) < keys.end();
     if (hides && !keys_are_clean_ && !b_.kernel.all_finite(scaled, rows * g_.head_size)) {
@@ -176,14 +224,15 @@ class BackwardTask {
   }
 
   kernels::TileArguments start_product(const float* a, Index rows, Index a_stride, Index b_stride,
-                                       Index c_stride) const {
+                                       Index c_stride) {
     loops::list_offsets({rows}, {a_stride}, step_bytes, 0, in_scratch(b_.a_rows));
     loops::list_offsets({rows}, {c_stride}, 1, 0, in_scratch(b_.c_rows));
     return {.a = reinterpret_cast<const std::byte*>(a),
             .a_rows = in_scratch(b_.a_rows),
             .b_stride = b_stride * step_bytes,
             .c_rows = in_scratch(b_.c_rows),
-            .rows = rows};
+            .rows = rows,
+            .lookahead = lookahead_.empty() ? nullptr : &lookahead_};
   }
 
   /// Multiplies by one panel, and fetches the one that lies `ahead` floats on.
@@ -195,44 +244,39 @@ class BackwardTask {
     loops::multiply(b_.tile, {.run_steps = depth}, arguments);
   }
 
-  /// Calls `visit(offset in an array of panels, first key, count)` for each panel's part of `keys`.
-  void for_each_panel(loops::Range keys, Index size, const auto& visit) const {
+  /// to[row][key] = strip[row] · panels[key]
+  void times_panels(const float* strip, Index rows, Index size, const float* panels,
+                    loops::Range keys, float* to) {
+    kernels::TileArguments arguments = start_product(strip, rows, size, width_, b_.score_stride);
     for (Index key = keys.first; key < keys.end(); key += width_ - key % width_) {
-      visit(key / width_ * width_ * size + key % width_, key,
-            std::min(width_ - key % width_, keys.end() - key));
+      arguments.c = to + key;
+      multiply(arguments, size, panels + key / width_ * width_ * size + key % width_, width_ * size,
+               std::min(width_ - key % width_, keys.end() - key));
     }
   }
 
-  /// to[row][key] = strip[row] · panels[key]
-  void times_panels(const float* strip, Index rows, Index size, const float* panels,
-                    loops::Range keys, float* to) const {
-    kernels::TileArguments arguments = start_product(strip, rows, size, width_, b_.score_stride);
-    for_each_panel(keys, size, [&](Index offset, Index key, Index count) {
-      arguments.c = to + key;
-      multiply(arguments, size, panels + offset, width_ * size, count);
-    });
-  }
-
-  /// panels[key] += the sum over the rows of factors[row][key] strip[row]
-  void add_transposed(float* strip, Index rows, Index size, const float* factors, loops::Range keys,
-                      float* panels) const {
+  /// sums[key] += the sum over the rows of factors[row][key] strip[row]
+  void add_to_keys(float* strip, Index rows, Index size, const float* factors, loops::Range keys,
+                   float* sums, Index stride) {
     // A query that sees no key adds nothing, even if it is NaN.
     for (Index row = 0; row < rows; ++row) {
       if (in_scratch(b_.weight_sums)[row] == 0) std::fill_n(strip + row * size, size, 0.0F);
     }
-    float* const transposed = in_scratch(b_.transposed);
-    loops::copy(b_.isa, {rows, size}, {strip, rows_apart(size)},
-                {transposed, Layout(DataType::float32, {1, b_.transposed_stride})});
     kernels::TileArguments arguments =
-        start_product(transposed, size, b_.transposed_stride, b_.score_stride, width_);
-    for_each_panel(keys, size, [&](Index offset, Index key, Index count) {
-      arguments.finish.addend = arguments.c = panels + offset;
-      multiply(arguments, rows, factors + key, width_, count);
-    });
+        start_product(factors + keys.first, keys.count, 1, size, stride);
+    arguments.a_stride = b_.score_stride * step_bytes;
+    arguments.b_padded = true;
+    const Index width = loops::panel_width(b_.tile, size);
+    for (Index at = 0; at < size; at += width) {
+      arguments.b = reinterpret_cast<const std::byte*>(strip + at);
+      arguments.finish.addend = arguments.c = sums + keys.first * stride + at;
+      arguments.columns = std::min(width, size - at);
+      loops::multiply(b_.strided_tile, {.run_steps = rows}, arguments);
+    }
   }
 
   /// grad_queries[row] = the sum over the keys of grad_scores[row][key] key_rows[key]
-  void times_keys(Index rows, loops::Range keys) const {
+  void times_keys(Index rows, loops::Range keys) {
     kernels::TileArguments arguments = start_product(in_scratch(b_.grad_scores) + keys.first, rows,
                                                      b_.score_stride, b_.key_stride, g_.head_size);
     const Index width = loops::panel_width(b_.tile, g_.head_size);
@@ -252,6 +296,7 @@ class BackwardTask {
   Index width_;  // Of a panel of keys.
   LongSum key_sums_;
   LongSum value_sums_;
+  kernels::Lookahead lookahead_;
   bool keys_are_clean_ = false;
 };
 
@@ -299,9 +344,12 @@ void Gradient::store(Isa isa, std::byte* output, std::byte* shared, Index share,
         {pending->in(shared) + share * product(matrix_shape), rows_apart(extent[1]), origin});
     return;
   }
-  const Dims index = index_at(batch, share);
-  loops::copy(isa, extent, source,
-              {output + tensor.offset_bytes(index, index.back()), tensor.matrix, origin});
+  loops::copy(isa, extent, source, {matrix_in(output, share), tensor.matrix, origin});
+}
+
+std::byte* Gradient::matrix_in(std::byte* output, Index position) const {
+  const Dims index = index_at(batch, position);
+  return output + tensor.offset_bytes(index, index.back());
 }
 
 void run_backward_task(const BackwardBlocking& blocking, const Call& call, std::byte* scratch,

@@ -38,6 +38,8 @@ struct Gradient {
   /// `shared` gets room for the shares, if they are more than the matrices.
   Gradient(const TensorDesc& desc, const Dims& all_shares, runtime::ScratchLayout& shared);
 
+  /// `position` counts through its own batch.
+  std::byte* matrix_in(std::byte* output, Index position) const;
   /// Copies in some rows of one share.
   void store(Isa isa, std::byte* output, std::byte* shared, Index share, loops::Range rows,
              const loops::Source& source) const;
@@ -47,8 +49,7 @@ struct Gradient {
 ///
 /// A unit is a group of heads that share their keys and values. A task packs those, and takes some
 /// of the unit's strips of queries past all of them. A strip so has whole rows of weights, and
-/// needs no pass to find their sums: there are five products in all. The gradients of the keys and
-/// the values are summed transposed, since the tile needs the rows of A to be contiguous.
+/// needs no pass to find their sums: there are five products in all.
 struct BackwardBlocking {
   BackwardBlocking(const Problem& problem, const Problem& forward, const runtime::Cpu& cpu);
 
@@ -69,21 +70,23 @@ struct BackwardBlocking {
 
   Isa isa;
   kernels::Tile tile;
+  kernels::Tile strided_tile;
   kernels::Attention kernel;
 
   Index group;
   Index strip_queries;
   Index parts;  ///< The tasks of a unit.
   Index key_stride;
+  Index value_stride;
   Index score_stride;
-  Index transposed_stride;
+  bool keys_fit_cache;  ///< Beside those of another task.
 
   runtime::ScratchLayout shared;
   std::array<Gradient, 3> gradients;
 
   runtime::Slot<float> key_rows, key_panels, value_panels, key_sums, value_sums;
   runtime::Slot<double> key_totals, value_totals;
-  runtime::Slot<float> queries, grad_outputs, grad_queries, transposed;
+  runtime::Slot<float> queries, grad_outputs, grad_queries;
   runtime::Slot<float> scores, grad_scores, staged_mask, weight_sums;
   runtime::Slot<Index> a_rows, c_rows, mask_rows;
   Index worker_bytes = 0;
