@@ -15,6 +15,22 @@ namespace {
 enum GruGate : std::uint8_t { gru_reset, gru_update, gru_fresh };
 enum LstmGate : std::uint8_t { lstm_input, lstm_forget, lstm_fresh, lstm_output };
 
+// Without masks, a short load or store is much code, and a cell has dozens.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#define RANVIER_SHORT_ACCESS HWY_INLINE
+#else
+#define RANVIER_SHORT_ACCESS HWY_NOINLINE
+#endif
+
+HWY_INLINE Vector load_units(const float* from, Whole /*count*/) { return load(from); }
+HWY_INLINE void store_units(Vector value, float* to, Whole /*count*/) { store(value, to); }
+RANVIER_SHORT_ACCESS Vector load_units(const float* from, Index count) { return load(from, count); }
+RANVIER_SHORT_ACCESS void store_units(Vector value, float* to, Index count) {
+  store(value, to, count);
+}
+
+#undef RANVIER_SHORT_ACCESS
+
 /// One vector of units in one row.
 template <class Count>
 struct TapedUnits {
@@ -24,20 +40,20 @@ struct TapedUnits {
   Count count;
 
   HWY_INLINE Vector get(const CellRows& rows, int gate = 0) const {
-    return load(rows.first + row * rows.stride + gate * step.gate_stride + first, count);
+    return load_units(rows.first + row * rows.stride + gate * step.gate_stride + first, count);
   }
   HWY_INLINE void set(const CellRows& rows, int gate, Vector value) const {
-    store(value, rows.first + row * rows.stride + gate * step.gate_stride + first, count);
+    store_units(value, rows.first + row * rows.stride + gate * step.gate_stride + first, count);
   }
   HWY_INLINE void set(const CellRows& rows, Vector value) const { set(rows, 0, value); }
 
   HWY_INLINE Vector from_input(const StepSums& sums, int gate) const {
     return hn::Add(get(step.gates, gate),
-                   load(sums.input_bias + gate * step.gate_stride + first, count));
+                   load_units(sums.input_bias + gate * step.gate_stride + first, count));
   }
   HWY_INLINE Vector from_hidden(const StepSums& sums, int gate) const {
     return hn::Add(get({sums.hidden.first + gate * sums.hidden_gate_stride, sums.hidden.stride}),
-                   load(sums.hidden_bias + gate * step.gate_stride + first, count));
+                   load_units(sums.hidden_bias + gate * step.gate_stride + first, count));
   }
   HWY_INLINE Vector sum(const StepSums& sums, int gate) const {
     return hn::Add(from_input(sums, gate), from_hidden(sums, gate));

@@ -1,6 +1,7 @@
 #include "ops/attention/backward_task.h"
 
 #include <cmath>
+#include <utility>
 
 #include "loops/copy.h"
 #include "loops/foresee.h"
@@ -186,6 +187,7 @@ class BackwardTask {
     load(backward_place(query_input), b_.query, queries, g_.head_size);
     // They are scaled first, as in the forward pass, in a place that is not yet needed.
     const auto scale = static_cast<float>(g_.scale);
+    // NOLINTNEXTLINE(misc-const-correctness): it is written through a `Plane`.
     float* const scaled = in_scratch(b_.grad_queries);
     b_.kernel.scale_rows({1, rows * g_.head_size, queries, 0, 1, scaled, 0, 1}, &scale, 0);
     times_panels(scaled, rows, g_.head_size, in_scratch(b_.key_panels), keys, scores);
@@ -309,7 +311,7 @@ LongSum::LongSum(std::span<float> sums, double* totals) : sums_(sums), totals_(t
 float* LongSum::next() {
   if (terms_ > 0 && terms_ % float_terms == 0) {
     if (terms_ == float_terms) std::fill_n(totals_, sums_.size(), 0.0);
-    for (double* total = totals_; float& sum : sums_) *total++ += std::exchange(sum, 0.0F);
+    for (std::size_t i = 0; i < sums_.size(); ++i) totals_[i] += std::exchange(sums_[i], 0.0F);
   }
   ++terms_;
   return sums_.data();

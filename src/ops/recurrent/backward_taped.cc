@@ -151,13 +151,16 @@ class Taped final : public Computation {
   void load_state(const Call& call, int input, Index cell, const Track& to, Index step,
                   Index features) const {
     const TensorDesc& desc = problem_.inputs[input];
-    if (!desc.present()) return clear_state(call, to, step, features);
+    if (!desc.present()) {
+      clear_state(call, to, step, features);
+      return;
+    }
     loops::copy(isa_, {1, g_.batch, features},
                 {call.input(input), g_.state_layout(desc), {cell, 0, 0}},
                 {to.at(call, step), to.layout()});
   }
 
-  void clear_state(const Call& call, const Track& track, Index step, Index features) const {
+  static void clear_state(const Call& call, const Track& track, Index step, Index features) {
     for (Index row = 0; row < track.batch; ++row)
       std::fill_n(track.at(call, step, row), features, 0.0F);
   }
