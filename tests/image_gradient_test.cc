@@ -31,7 +31,7 @@ void add_samples(Random& random, std::vector<Case>& cases) {
                    PoolBackwardOptions{{.kernel_size = 3, .stride = 2}, {62, 75}},
                    {random.array({1, 41, 30, 37})}});
   cases.push_back({Operator::adaptive_avg_pool_backward,
-                   AdaptivePoolBackwardOptions{{}, {17, 19}},
+                   AdaptivePoolBackwardOptions{{}, {23, 19}},
                    {random.channels_last({3, 301, 1, 1})}});
   cases.push_back(
       {Operator::interpolate_backward,
