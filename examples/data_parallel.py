@@ -41,7 +41,7 @@ def train(steps: int) -> nn.Module:
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
     model = make_model()
-    compiled = torch.compile(DistributedDataParallel(model), backend="ranvier")
+    compiled = DistributedDataParallel(torch.compile(model, backend="ranvier"))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
     for step in range(steps):
         images, labels = (whole.chunk(ranks)[rank] for whole in make_batch(step))
