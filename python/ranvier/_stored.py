@@ -95,7 +95,8 @@ class RecurrentLayer(_core.RecurrentLayer):
         _publish(cls)
 
     def __init__(self, operator: str, params: Sequence[Array], **options: Any) -> None:
-        super().__init__(operator, params, **{"nonlinearity": "tanh"} | options)
+        arguments: dict[str, Any] = {"nonlinearity": "tanh"} | options
+        super().__init__(operator, params, **arguments)
         self._stored_options = {name: _plain(value) for name, value in options.items()}
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -74,7 +74,7 @@ def _tensors(name: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | memoryview):
         return torch.from_numpy(np.array(value))
     if hasattr(value, "__dlpack__") and not isinstance(value, torch.Tensor):
-        return torch.from_dlpack(value)
+        return torch.utils.dlpack.from_dlpack(value)
     return value
 
 

@@ -78,7 +78,7 @@ def _moved(function: Function, **arguments: Any) -> Tensor:
     sources = {name: arguments[name] for name in ("input", "src", "source") if name in arguments}
     elements = torch.cat([source.flatten() for source in sources.values()])
     counts = [source.numel() for source in sources.values()]
-    numbers = torch.arange(len(elements), device=input.device).split(counts)
+    numbers = torch.arange(len(elements), device=input.device).split_with_sizes(counts)
     for (name, source), own in zip(sources.items(), numbers, strict=True):
         arguments[name] = own.view(source.shape)
     positions = function(**arguments)

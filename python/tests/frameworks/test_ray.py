@@ -47,7 +47,6 @@ def test_actors_match_the_driver_on_one_thread_each():
             "HOME": folder,  # Ray writes a token there.
             # On every system, this has Ray use loopback and not the address of the host's name.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_raylet_start_wait_time_s": "180",
             "RAY_agent_register_timeout_ms": "180000",
         }
         done = run_offline(sys.executable, "-c", DRIVER, env=inherited | settings, timeout=300)
