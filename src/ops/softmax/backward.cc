@@ -4,6 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/copy.h"
+#include "kernels/softmax_gradient.h"
+#include "loops/product.h"
 #include "ops/floats.h"
 #include "ops/norm/line_gradient.h"
 
@@ -81,7 +84,47 @@ Offer plan_tiled(const Problem& problem, const runtime::Cpu& cpu) {
   return offer<Tiled>(problem, cpu);
 }
 
-constexpr Candidate candidates[] = {{"tiled", plan_tiled}};
+class DenseRows final : public Computation {
+ public:
+  DenseRows(const TensorDesc& matrix, Isa isa)
+      : kernel_(kernels::softmax_gradient_kernel(isa, matrix.type())),
+        length_(matrix.size(-1)),
+        rows_(matrix.element_count() / length_),
+        row_bytes_(length_ * size_of(matrix.type())) {
+    needs_.cycles = static_cast<double>(rows_ * (1 + ceil_div(length_, kernels::copy_lanes(isa))));
+  }
+
+  void run(const Call& call) const override {
+    const Index tasks = std::min(rows_, call.team.wanted_tasks());
+    call.team.for_each(tasks, [&](Index task, runtime::Worker&) {
+      const loops::Range rows = loops::even_part(rows_, tasks, task);
+      const Index first = rows.first * row_bytes_;
+      kernel_(call.input(0) + first, call.input(1) + first, call.output() + first, rows.count,
+              length_);
+    });
+  }
+
+ private:
+  kernels::SoftmaxGradient kernel_;
+  Index length_;
+  Index rows_;
+  Index row_bytes_;
+};
+
+Offer plan_rows(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& output = problem.outputs[0];
+  const TensorDesc dense(output.type(), output.shape());
+  if (problem.op != Operator::softmax_backward || output.rank() == 0 ||
+      dim_of(problem) != output.rank() - 1 || output != dense || problem.inputs[0] != dense ||
+      problem.inputs[1] != dense)
+    return refuse("it needs a softmax over dense rows of one type");
+  const Index vectors = output.size(-1) / kernels::copy_lanes(cpu.isa);
+  if (vectors < 1 || vectors > 4 * loops::max_chain_steps)
+    return refuse("the rows are shorter than a vector, or too long for one chain");
+  return offer<DenseRows>(dense, cpu.isa);
+}
+
+constexpr Candidate candidates[] = {{"tiled", plan_tiled}, {"rows", plan_rows}};
 
 }  // namespace
 }  // namespace softmax_backward
