@@ -145,6 +145,8 @@ TEST(ChannelBackward, NeitherThreadsNorWorkingInPlaceChangeABit) {
 void add_samples(Random& random, std::vector<Case>& cases) {
   std::ranges::copy(cases_of(random, {3, 42, 31, 33}, DataType::float32, Layouts::channels_last),
                     std::back_inserter(cases));
+  const Array rows = random.array({4000, 250});
+  cases.push_back({Operator::softmax_backward, SoftmaxOptions{}, {rows, rows}});
 }
 
 const MoreSamples channel_backward_samples(add_samples);

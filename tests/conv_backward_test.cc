@@ -1,6 +1,5 @@
 // Python's tests compare with PyTorch. These put every candidate behind guard pages.
 
-#include "ranvier/calls/product_gradients.h"
 #include "support/samples.h"
 
 namespace ranvier::test::conv_backward_test {

@@ -8,5 +8,6 @@
 #include "ranvier/calls/images.h"
 #include "ranvier/calls/movement.h"
 #include "ranvier/calls/norms.h"
+#include "ranvier/calls/product_gradients.h"
 #include "ranvier/calls/products.h"
 #include "ranvier/calls/quantized.h"
