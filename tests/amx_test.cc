@@ -8,7 +8,7 @@
 #include "support/amx_model.h"
 #include "support/quantized.h"
 
-namespace ranvier::test {
+namespace ranvier::test::amx_test {
 namespace {
 
 class Amx : public testing::TestWithParam<bool> {
@@ -189,6 +189,6 @@ TEST(AmxPermission, WithoutItTheVectorTilesRun) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::amx_test
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "support/quantized.h"
 
-namespace ranvier::test {
+namespace ranvier::test::byte_tile_test {
 namespace {
 
 TEST(ByteTiles, EveryHeightAndWidthIsExact) {
@@ -26,4 +26,4 @@ TEST(ByteTiles, EveryHeightAndWidthIsExact) {
 }
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::byte_tile_test

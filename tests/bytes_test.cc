@@ -1,12 +1,11 @@
 // What takes 8-bit tensors without summing their products. Each is exact, or rounds as its
 // reference does.
 
+#include "support/quantized.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::bytes_test {
 namespace {
-
-DataType byte_type(Random& random) { return random.pick({DataType::int8, DataType::uint8}); }
 
 Dims ragged_shape(Random& random) {
   return {random.between(1, 2), random.pick({1, 3, 4, 17, 70}), random.pick({1, 2, 5}),
@@ -165,4 +164,4 @@ const MoreSamples byte_samples([](Random& random, std::vector<Case>& cases) {
 });
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::bytes_test

@@ -1,7 +1,7 @@
 #include "support/quantized.h"
 #include "support/samples.h"
 
-namespace ranvier::test {
+namespace ranvier::test::quantized_depthwise_test {
 namespace {
 
 TEST(QuantizedDepthwise, RandomConvolutionsAreExact) {
@@ -127,4 +127,4 @@ const MoreSamples quantized_depthwise_samples([](Random& random, std::vector<Cas
 });
 
 }  // namespace
-}  // namespace ranvier::test
+}  // namespace ranvier::test::quantized_depthwise_test
