@@ -6,7 +6,7 @@
 
 namespace ranvier::kernels {
 
-inline constexpr int max_correlated_taps = 9;
+inline constexpr int max_correlated_taps = 6;
 
 /// For each tap, input of a group and filter: `sums += factor * pixel`, over some positions.
 struct CorrelateArguments {

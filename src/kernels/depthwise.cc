@@ -193,8 +193,10 @@ constexpr DepthwiseKernel kernel{run<Taps, Stride, Exact>, takes_two_rows<Taps, 
 template <int Stride>
 DepthwiseKernel for_width(Index width) {
   if (width == 3) return kernel<3, Stride, true>;
-  if (width == 5) return kernel<5, Stride, true>;
-  if (width == 7) return kernel<7, Stride, true>;
+  if constexpr (HWY_TARGET != HWY_SSE2) {  // Few CPUs run x86's baseline, so it gets less code.
+    if (width == 5) return kernel<5, Stride, true>;
+    if (width == 7) return kernel<7, Stride, true>;
+  }
   return width < 7 ? kernel<2, Stride, false> : kernel<7, Stride, false>;
 }
 
