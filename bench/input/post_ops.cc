@@ -55,6 +55,18 @@ TensorDesc operand_desc(const TensorDesc& output, DataType type, std::int64_t ma
   return tagged(type, shape, tag);
 }
 
+/// An 8-bit output is summed as a quantized operand that is the output itself.
+void append_quantized_sum(const std::string& scale, const std::string& zero_point, Case& c,
+                          Quantization earlier) {
+  if (c.summed_input) fail("an 8-bit output takes one sum");
+  if (!scale.empty()) earlier.scale = parse_real(scale, "the scale of sum");
+  if (!zero_point.empty())
+    earlier.zero_point = std::lround(parse_real(zero_point, "the zero point of sum"));
+  c.summed_input = c.problem.inputs.size();
+  c.problem.inputs.push_back(c.output());
+  c.epilogue.push_back(Step::add(earlier));
+}
+
 }  // namespace
 
 ActivationFn parse_activation(std::string_view algorithm, std::string_view alpha,
@@ -103,14 +115,7 @@ void append_post_ops(std::string_view text, int channel_dim, Case& c,
 
     if (kind == "sum" && of_output.present()) {
       expect_at_most(3, "[:SCALE[:ZERO_POINT]]");
-      if (c.summed_input) fail("an 8-bit output takes one sum");
-      Quantization earlier = of_output;
-      if (!fields[1].empty()) earlier.scale = parse_real(fields[1], "the scale of sum");
-      if (!fields[2].empty())
-        earlier.zero_point = std::lround(parse_real(fields[2], "the zero point of sum"));
-      c.summed_input = c.problem.inputs.size();
-      c.problem.inputs.push_back(c.output());
-      c.epilogue.push_back(Step::add(earlier));
+      append_quantized_sum(fields[1], fields[2], c, of_output);
     } else if (kind == "sum") {
       expect_at_most(2, "[:SCALE]");
       c.epilogue.push_back(

@@ -77,6 +77,7 @@ void copy_bytes(const Tensor& from, Tensor& to) {
 void fill_saved(const Case& c, const Data& forward, std::vector<Tensor>& inputs) {
   const Problem& problem = c.forward->problem;
   std::vector<ConstView> views;
+  views.reserve(forward.inputs.size());
   for (const Tensor& input : forward.inputs)
     views.push_back(input.desc().present() ? ConstView(input) : ConstView());
   std::vector<Tensor> outputs(problem.outputs.begin(), problem.outputs.end());

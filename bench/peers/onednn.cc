@@ -179,7 +179,7 @@ class Library final : public Peer {
       return contenders;
     }
     if (recipe_for(c.kind) != nullptr &&
-        !(c.kind == &binary_kind && has_8_bits(c.input(0).type()))) {
+        (c.kind != &binary_kind || !has_8_bits(c.input(0).type()))) {
       for (const bool fused : {true, false}) {
         if_implemented([&] { contenders.push_back(make_sequence(c, data, engine_, fused)); });
         if (c.epilogue.empty()) break;

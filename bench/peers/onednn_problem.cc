@@ -270,7 +270,7 @@ Desc input_desc(const Case& c, std::size_t input) {
 }
 
 Desc output_desc(const Case& c) {
-  const Desc desc = to_desc(c.output());
+  Desc desc = to_desc(c.output());
   if (c.kind != &weight_gradient_kind) return desc;
   return filters(desc, c.options<ConvBackwardOptions>().groups, is_transposed(c));
 }

@@ -54,7 +54,7 @@ class Function {
     // This checks the call as a whole, which Python will take apart.
     infer_outputs(call.op, call.options, descs_of(call.arrays.inputs()));
     const Arguments arguments = match(values, positional, keywords);
-    nb::dict given;
+    const nb::dict given;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       if (arguments[i]) given[parameters_[i].key] = arguments[i];
     }

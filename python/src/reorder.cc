@@ -44,7 +44,7 @@ nb::object reorder_array(nb::handle input, nb::handle layout, nb::handle dtype, 
   });
   if (arrays.need_gradients()) {
     if (desc.blocked()) refuse("reorder: input", "requires grad, which a Blocked cannot carry");
-    nb::dict given;
+    const nb::dict given;
     given["input"] = input;
     given["layout"] = layout;
     given["dtype"] = dtype;

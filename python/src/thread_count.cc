@@ -10,7 +10,7 @@
 namespace ranvier::python {
 namespace {
 
-bool environment_chooses() {
+bool environment_chooses() noexcept {
   const char* const text = std::getenv("RANVIER_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe)
   return text != nullptr && std::strtol(text, nullptr, 10) != 0;
 }

@@ -16,7 +16,8 @@ void clear(Isa isa, const Dims& extent, const Destination& destination) {
     // The C library knows how to fill a long run without reading it first.
     constexpr Index long_run = 2048;
     if (plane.destination_column_stride != 1 || plane.columns * bytes < long_run) {
-      return repeat({plane});
+      repeat({plane});
+      return;
     }
     for (Index row = 0; row < plane.rows; ++row) {
       std::memset(

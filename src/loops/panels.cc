@@ -57,7 +57,10 @@ bool Panels::readable_in_place() const {
 }
 
 void Panels::choose_use(Index rows, Index tasks, bool can_pack_ahead) {
-  if (tile_.multiplies_bytes()) return choose_for_bytes(tasks, can_pack_ahead);
+  if (tile_.multiplies_bytes()) {
+    choose_for_bytes(tasks, can_pack_ahead);
+    return;
+  }
   read_ = operand_.layout;
   const Index stride = stride_bytes(operand_.run_dim);
   // Rows of B that are far apart share few cache sets, so each row tile fetches them from L2 again.
@@ -103,7 +106,10 @@ void Panels::choose_for_bytes(Index tasks, bool can_pack_ahead) {
 }
 
 void Panels::read_as_one_array() {
-  if (tile_.multiplies_bytes()) return choose_for_bytes(std::numeric_limits<Index>::max(), true);
+  if (tile_.multiplies_bytes()) {
+    choose_for_bytes(std::numeric_limits<Index>::max(), true);
+    return;
+  }
   read_ = operand_.layout;
   const auto wider_than_a_panel = [&](const Layout::Digit& digit) { return digit.base > width_; };
   if (readable_in_place() && std::ranges::none_of(read_.digits, wider_than_a_panel)) return;
@@ -300,7 +306,10 @@ void Panels::pack_ahead(const std::byte* source, std::byte* packed,
                         const runtime::Team& team) const {
   team.for_each(count(), [&](Index panel, runtime::Worker&) {
     std::byte* const to = packed + panel * stored_bytes(true);
-    if (use_ == Use::in_place) return sum_taps(in_place(source, panel), to);
+    if (use_ == Use::in_place) {
+      sum_taps(in_place(source, panel), to);
+      return;
+    }
     pack(source, panel, to);
     if (sums_bytes_ > 0) sum_taps(to, to + panel_bytes_);
   });

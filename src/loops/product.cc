@@ -94,7 +94,10 @@ void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
 }  // namespace
 
 void multiply(const Tile& tile, Depth depth, TileArguments& arguments) {
-  if (tile.multiplies_bytes()) return multiply_bytes(tile, depth, arguments);
+  if (tile.multiplies_bytes()) {
+    multiply_bytes(tile, depth, arguments);
+    return;
+  }
   // Joined runs make the rows of A overlap, which generated kernels do not allow.
   if (!tile.lanewise && tile.generated == nullptr)
     join_runs(depth, a_stride_of(tile, arguments), arguments.b_stride);

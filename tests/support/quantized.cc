@@ -89,7 +89,7 @@ void add_random_quantization(Random& random, Case& given) {
   }
 
   const Index depth = weights.element_count() / std::max<Index>(channels[0], 1);
-  const int shift = 6 + static_cast<int>(std::bit_width(static_cast<std::uint64_t>(depth))) / 2;
+  const int shift = 6 + (64 - std::countl_zero(static_cast<std::uint64_t>(depth))) / 2;
   given.inputs[ops::input_scale_input] =
       parameter(random, random.float_type(0.1), rows, [&] { return random.pick({0.5, 1.0}); });
   given.inputs[ops::weight_scale_input] = parameter(random, DataType::float32, channels, [&] {

@@ -8,18 +8,25 @@
 #include "ops/checks.h"
 
 namespace ranvier::ops::conv {
+namespace {
+
+/// The kernel that completes each pixel's last step, if there is one for so few channels.
+kernels::PadPixels padding_kernel(const Layout& input, Isa isa, const Patch::Format& format,
+                                  Index channels) {
+  if (input.blocked()) return nullptr;
+  if (is_8_bit(format.type) && format.step == 4)
+    return kernels::pad_quads_kernel(isa, channels, input.type != format.type);
+  return format.step == 2 && input.type == format.type ? kernels::pad_pixels_kernel(isa, channels)
+                                                       : nullptr;
+}
+
+}  // namespace
 
 Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims& largest,
              Index channels, bool padded)
     : isa_(isa),
       flips_(is_8_bit(format.type) && geometry.input.type != format.type),
-      pad_pixels_(
-          geometry.input.blocked() ? nullptr
-          : is_8_bit(format.type)
-              ? (format.step == 4 ? kernels::pad_quads_kernel(isa, channels, flips_) : nullptr)
-          : format.step == 2 && geometry.input.type == format.type
-              ? kernels::pad_pixels_kernel(isa, channels)
-              : nullptr),
+      pad_pixels_(padding_kernel(geometry.input, isa, format, channels)),
       has_zeros_(padded || (channels % format.step != 0 && pad_pixels_ == nullptr)),
       staged_(padded || !format.fits(geometry)),
       extent_(largest),
@@ -63,9 +70,22 @@ Patch::Corner Patch::corner(const std::byte* input, const loops::Box& outputs, I
   return {input + first_channel * element_bytes(), offset};
 }
 
+void Patch::copy_pixels(Dims extent, const loops::Source& from,
+                        const loops::Destination& to) const {
+  if (pad_pixels_ == nullptr) {
+    loops::copy(isa_, extent, from, to);
+    return;
+  }
+  extent[channel_dim] = 1;
+  loops::for_each_plane(extent, from, to, [&](const kernels::Plane& pixels) {
+    pad_pixels_(pixels, from.layout->strides[channel_dim]);
+  });
+}
+
 void Patch::stage(const Geometry& geometry, const std::byte* input, const loops::Box& outputs,
                   loops::Range channels, std::byte* buffer) const {
-  if (has_zeros_) std::fill_n(buffer, buffer_bytes(), flips_ ? kernels::sign_bit : std::byte{0});
+  const std::byte zero = flips_ ? kernels::sign_bit : std::byte{0};
+  if (has_zeros_) std::fill_n(buffer, buffer_bytes(), zero);
   Dims runs;
   for (int axis = 0; axis < 3; ++axis)
     runs.push_back(run_[axis] > 0 ? geometry.windows[axis].kernel : 1);
@@ -98,15 +118,8 @@ void Patch::stage(const Geometry& geometry, const std::byte* input, const loops:
         source.strides[dim] *= step;
       }
     }
-    const loops::Source inputs{input + source_offset * size_of(source.type), source, from};
-    if (pad_pixels_ == nullptr) {
-      loops::copy(isa_, extent, inputs, {buffer, layout_, to});
-      return;
-    }
-    extent[channel_dim] = 1;
-    loops::for_each_plane(extent, inputs, {buffer, layout_, to}, [&](const kernels::Plane& pixels) {
-      pad_pixels_(pixels, source.strides[channel_dim]);
-    });
+    copy_pixels(extent, {input + source_offset * size_of(source.type), source, from},
+                {buffer, layout_, to});
   });
   if (flips_) kernels::flip_signs_kernel(isa_)(buffer, buffer_bytes());
 }

@@ -50,6 +50,8 @@ class Patch {
              loops::Range channels, std::byte* buffer) const;
 
  private:
+  void copy_pixels(Dims extent, const loops::Source& from, const loops::Destination& to) const;
+
   Isa isa_;
   bool flips_;  ///< The input's bytes have the other sign than the kernel's.
   kernels::PadPixels pad_pixels_;

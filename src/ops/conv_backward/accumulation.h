@@ -61,9 +61,6 @@ class Accumulation : public Computation {
     const float* values;
     Layout layout;
   };
-  /// `block` is in the dimensions of weights.
-  virtual Sums sum(const Call& call, const loops::Box& block, loops::Range boxes,
-                   std::byte* scratch) const = 0;
 
   /// The shape that `Work::blocks` cuts.
   Dims grouped_shape() const;
@@ -78,6 +75,10 @@ class Accumulation : public Computation {
   Isa isa() const { return isa_; }
 
  private:
+  /// `block` is in the dimensions of weights.
+  virtual Sums sum(const Call& call, const loops::Box& block, loops::Range boxes,
+                   std::byte* scratch) const = 0;
+
   void sum_parts(const Call& call, loops::Range parts) const;
   void add_parts(const Call& call, loops::Range parts) const;
 

@@ -30,6 +30,7 @@ loops::Window window_between(const ConvBackwardOptions& options, int axis, Index
 
 /// The operator that has `rank` spatial axes, among the three from `first` on.
 inline Operator of_rank(Operator first, int rank) {
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the rank has been checked.
   return static_cast<Operator>(static_cast<int>(first) + rank - 1);
 }
 

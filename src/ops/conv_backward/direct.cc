@@ -98,7 +98,7 @@ class DirectSums final : public Accumulation {
  private:
   /// Short rows that are read in place come from memory in order. The tile then fetches the next B
   /// a little at each step, and the CPU follows A.
-  bool streams() const { return a_in_place_ && b_in_place_ && b_stride_ <= 8 * tile_.lanes; }
+  bool streams() const { return a_in_place_ && b_in_place_ && b_stride_ <= Index{8} * tile_.lanes; }
   bool paired() const { return tile_.step_elements() == 2; }
 
   /// An operand that is a matrix already is read where it lies, unless it is a B whose rows would

@@ -96,9 +96,10 @@ class LanewiseSums final : public Accumulation {
     if (patch_.staged()) patch_.stage(g, image, box, channels, stage_.in(scratch));
     const conv::Patch::Corner corner =
         patch_.corner(image, box, channels.first, stage_.in(scratch));
-    if (square_ != nullptr)
-      return add_rows(corner, factors_.read(call, block, box, scratch), with_filters(box, block),
-                      sums);
+    if (square_ != nullptr) {
+      add_rows(corner, factors_.read(call, block, box, scratch), with_filters(box, block), sums);
+      return;
+    }
     const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
                                offsets_[1].in(scratch)};
     conv::list_regions(g.windows, patch_, corner.offset, box, factors_.strides(), rows);

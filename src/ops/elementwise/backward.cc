@@ -138,7 +138,7 @@ class Boxes final : public Computation {
              formula_.first.beta);
       x = rooms_[values].in(scratch);
     }
-    void* const room = rooms_[gradient].in(scratch);
+    void* const room = rooms_[gradient].in(scratch);  // NOLINT(misc-const-correctness)
     (type_ == DataType::bfloat16 ? formula_.of_bfloat16 : formula_.of_float32)(
         read(gradient), x, staged_[result] ? room : call.output() + first_byte(result), count,
         formula_.constants);

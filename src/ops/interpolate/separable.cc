@@ -369,6 +369,7 @@ class Separable final : public Computation {
 
 Offer plan_separable(const Problem& problem, const runtime::Cpu& cpu) {
   std::vector<Taps> taps;
+  taps.reserve(3);
   for (int axis = 0; axis < problem.inputs[0].rank() - 2; ++axis) taps.emplace_back(problem, axis);
   return plan_with_taps(problem, std::move(taps), cpu);
 }

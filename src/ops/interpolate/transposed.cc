@@ -39,7 +39,8 @@ class TransposedReference final : public ElementReference {
       : ElementReference(problem, 16), axes_(std::move(axes)) {
     for (const Shares& axis : axes_) {
       for (const auto& own : axis)
-        needs_.heap_bytes += static_cast<Index>(sizeof(own) + own.capacity() * sizeof(Share));
+        needs_.heap_bytes +=
+            static_cast<Index>(sizeof(Shares::value_type) + own.capacity() * sizeof(Share));
     }
   }
 
@@ -70,6 +71,7 @@ Offer plan_transposed(const Problem& problem, const std::vector<Shares>& axes,
   const TensorDesc& grad_output = problem.inputs[0];
   if (grad_output.element_count() == 0) return refuse("grad_output is empty");
   std::vector<Taps> taps;
+  taps.reserve(axes.size());
   for (auto dim = -static_cast<int>(axes.size()); const Shares& shares : axes)
     taps.push_back(taps_from(shares, grad_output.size(dim++)));
   return plan_with_taps(problem, std::move(taps), cpu);

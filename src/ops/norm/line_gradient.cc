@@ -111,7 +111,7 @@ void LineGradient::write(void* data, Role role, const Tile& tile, std::byte* scr
           tensor.row_stride});
     return;
   }
-  std::byte* const room = rooms_[gradient].in(scratch);
+  std::byte* const room = rooms_[gradient].in(scratch);  // NOLINT(misc-const-correctness)
   fill({room, tile.columns.count});
   matrices_.scatter(data, tensor, tile, room, tile.columns.count);
 }
@@ -207,6 +207,7 @@ void LineGradient::run_bands(const Job& job, const runtime::Team& team, loops::R
   });
   if (!needs_sums_first()) return;
   team.for_each(tasks, [&](Index turn, runtime::Worker& worker) {
+    // NOLINTNEXTLINE(readability-suspicious-call-argument)
     const Index task = retraced(turn, tasks, team.size());
     const Band band = band_of(task / parts);
     const kernels::GradientTerms terms = state(call, band, 0, worker.scratch).terms;

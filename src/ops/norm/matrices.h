@@ -38,7 +38,7 @@ class Matrices {
     }
   };
 
-  Matrices(Frame frame, int rank, Isa isa) : frame_(std::move(frame)), rank_(rank), isa_(isa) {}
+  Matrices(const Frame& frame, int rank, Isa isa) : frame_(frame), rank_(rank), isa_(isa) {}
 
   const Frame& frame() const { return frame_; }
   /// `desc` may be left out, or broadcast.

@@ -212,7 +212,10 @@ void Standardize::run_band(const Job& job, const Band& band, runtime::Worker& wo
   } else if (std::exchange(worker.scratch_holds, band.lines.first) != band.lines.first) {
     prepare(job, band, worker.scratch, false);  // Given statistics serve every image.
   }
-  if (!norm_.computes_statistics) return normalize(job, band, {0, bands_.slices}, worker.scratch);
+  if (!norm_.computes_statistics) {
+    normalize(job, band, {0, bands_.slices}, worker.scratch);
+    return;
+  }
   // The last parts are the likeliest to be in cache.
   for (Index part = bands_.parts - 1; part >= 0; --part)
     normalize(job, band, bands_.slices_of(part), worker.scratch);
