@@ -68,10 +68,10 @@ def assert_product(actual, function, *operands, image_axes=0):
 
 
 def run_python(code, **environment):
-    """Run `code` in a new process."""
+    """Run `code` in a new process. A variable that is given as None is unset."""
     return subprocess.run(
         [sys.executable, "-c", f"import numpy as np, ranvier as rv\n{code}"],
-        env=os.environ | environment,
+        env={key: value for key, value in (os.environ | environment).items() if value is not None},
         capture_output=True,
         text=True,
         timeout=60,

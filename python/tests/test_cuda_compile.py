@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ranvier as rv
-from ranvier.torch import _gpu, _lowering, explain
+from ranvier.torch import _backend, _gpu, _lowering, explain
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -22,6 +22,7 @@ def device(request, monkeypatch):
     if request.param == "cpu":
         monkeypatch.setattr(_gpu, "_DEVICE_TYPE", "cpu")
         monkeypatch.setattr(_lowering, "TYPES", {})  # Ranvier's graph then takes nothing.
+        monkeypatch.setattr(_backend, "is_for_training", lambda _: False)
     return request.param
 
 

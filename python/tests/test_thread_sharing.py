@@ -3,7 +3,7 @@
 import pytest
 from support import run_python
 
-UNSET = dict.fromkeys(["RANVIER_NUM_THREADS", "OMP_NUM_THREADS", "LOCAL_WORLD_SIZE"], "")
+UNSET = dict.fromkeys(["RANVIER_NUM_THREADS", "OMP_NUM_THREADS", "LOCAL_WORLD_SIZE"])
 
 COUNT = """
 import os

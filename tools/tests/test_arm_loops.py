@@ -32,4 +32,4 @@ def test_a_jump_back_from_a_rare_path_is_no_loop():
 
 
 def test_missing_kernels_are_faults(tmp_path):
-    assert len(list(arm_loops.report([], tmp_path))) == 3
+    assert len(list(arm_loops.report([], tmp_path))) == 8
