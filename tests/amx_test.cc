@@ -69,9 +69,9 @@ TEST_P(Amx, RandomProductsAreExact) {
   Random random(1);
   for (int i = 0; i < case_count(60); ++i) {
     const bool bytes = i % 2 == 0;
-    const Index rows = random.pick<Index>({1, 4, 15, 16, 17, 35, 67});
-    const Index depth = random.pick<Index>({31, 32, 64, 65, 100, 128, 190, 700});
-    const Index columns = random.pick<Index>({1, 16, 21, 48, 64, 70});
+    const auto rows = random.pick<Index>({1, 4, 15, 16, 17, 35, 67});
+    const auto depth = random.pick<Index>({31, 32, 64, 65, 100, 128, 190, 700});
+    const auto columns = random.pick<Index>({1, 16, 21, 48, 64, 70});
     const auto draw = [&](const Dims& shape) {
       const DataType type = bytes ? byte_type(random) : bf16;
       return operand(random, bytes,
@@ -90,7 +90,7 @@ TEST_P(Amx, RandomConvolutionsAreExact) {
   for (int i = 0; i < case_count(60); ++i) {
     const bool bytes = i % 2 == 0;
     const bool transposed = random.chance(0.25);
-    const Index groups = random.pick<Index>({1, 1, 2});
+    const auto groups = random.pick<Index>({1, 1, 2});
     const Index inputs = random.pick<Index>({6, 9, 16, 23}) * (bytes ? 4 : 2);
     const Index filters = random.pick<Index>({5, 16, 40, 67}) / groups;
     const Index side = random.between(1, 3);

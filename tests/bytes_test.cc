@@ -148,7 +148,7 @@ TEST(Bytes, MoveBetweenAnyLayouts) {
   }
 }
 
-const MoreSamples byte_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const Dims shape{2, 67, 91, 93};
   const Array bytes = random.array(TensorDesc::channels_last(DataType::uint8, shape));
   const Array floats = random.array({2, 67, 41, 43});
@@ -161,7 +161,9 @@ const MoreSamples byte_samples([](Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::quantize_dynamic, DynamicQuantizeOptions{}, {floats}});
   cases.push_back({Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 2}, {bytes}});
   cases.push_back({Operator::interpolate, InterpolateOptions{.scale_factor = {1, 2}}, {bytes}});
-});
+}
+
+const MoreSamples byte_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test::bytes_test

@@ -21,8 +21,8 @@ TEST(ConvBackward, RandomProblemsInAnyLayout) {
   Random random(1);
   for (int i = 0; i < case_count(50); ++i) {
     const DataType type = random.float_type(0.3);
-    const Index kernel = random.pick<Index>({1, 2, 3, 3});
-    const Index groups = random.pick<Index>({1, 1, 2, 19});
+    const auto kernel = random.pick<Index>({1, 2, 3, 3});
+    const auto groups = random.pick<Index>({1, 1, 2, 19});
     const Index inputs =
         groups > 2 ? random.pick<Index>({1, 1, 2}) : random.pick<Index>({3, 16, 21});
     const Index filters =
@@ -83,7 +83,7 @@ TEST(ProductGradients, ABroadcastVectorGetsTheSum) {
   EXPECT_EQ(values_of(left.weight), (std::vector<double>{5, 6, 50, 60}));
 }
 
-const MoreSamples gradient_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const ConvBackwardOptions options{
       .kernel_size = {3, 3}, .input_size = {35, 37}, .padding = 1, .bias_gradient = true};
   const Array gradient = random.channels_last({4, 20, 35, 37});
@@ -95,7 +95,9 @@ const MoreSamples gradient_samples([](Random& random, std::vector<Case>& cases) 
   ConvBackwardOptions depthwise = options;
   depthwise.groups = 20;
   cases.push_back({Operator::conv_backward_weights, depthwise, {gradient, gradient}});
-});
+}
+
+const MoreSamples gradient_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test::conv_backward_test

@@ -105,7 +105,7 @@ TEST(EmbeddingGradient, RandomProblemsInAnyLayout) {
     Random random(seed);
     const Index rows = random.between(1, 9);
     const Dims picks{random.between(1, 3), random.between(1, 9)};
-    const Index columns = random.pick<Index>({1, 19, 64});
+    const auto columns = random.pick<Index>({1, 19, 64});
     const DataType type = random.float_type(0.3);
     expect_near_reference({Operator::embedding_backward,
                            EmbeddingBackwardOptions{rows, random.between(-1, rows - 1)},

@@ -7,8 +7,8 @@ namespace {
 TEST(QuantizedDepthwise, RandomConvolutionsAreExact) {
   Random random(5);
   for (int i = 0; i < case_count(100); ++i) {
-    const Index rank = random.pick<Index>({1, 2, 2, 2, 3});
-    const Index width = random.pick<Index>({1, 1, 1, 1, 4, 8, 16, 32});
+    const auto rank = random.pick<Index>({1, 2, 2, 2, 3});
+    const auto width = random.pick<Index>({1, 1, 1, 1, 4, 8, 16, 32});
     const Index groups =
         width == 1 ? random.pick<Index>({3, 16, 24, 48, 64, 83}) : random.between(2, 80 / width);
     const Index channels = groups * width;
@@ -45,8 +45,8 @@ TEST(QuantizedDepthwise, RandomConvolutionsAreExact) {
 TEST(QuantizedDepthwise, SquareKernelsThatEndInBytesAreExact) {
   Random random(7);
   for (int i = 0; i < case_count(60); ++i) {
-    const Index side = random.pick<Index>({3, 5});
-    const Index channels = random.pick<Index>({5, 32, 64, 83});
+    const auto side = random.pick<Index>({3, 5});
+    const auto channels = random.pick<Index>({5, 32, 64, 83});
     const DataType type = byte_type(random);
     const DataType output = byte_type(random);
     const Dims image{random.between(1, 2), channels, side + random.between(0, 3),
@@ -91,8 +91,8 @@ TEST(QuantizedDepthwise, RowsOfSeveralStripsAreExact) {
 TEST(QuantizedDots, FewRowsOrColumnsOfRowMajorOperandsAreExact) {
   Random random(8);
   for (int i = 0; i < case_count(60); ++i) {
-    const Index rows = random.pick<Index>({1, 1, 2, 3, 5, 70});
-    const Index depth = random.pick<Index>({1, 6, 64, 131});
+    const auto rows = random.pick<Index>({1, 1, 2, 3, 5, 70});
+    const auto depth = random.pick<Index>({1, 6, 64, 131});
     const Index columns = rows > 5 ? random.between(1, 6) : random.pick<Index>({3, 64, 150});
     const bool linear = random.chance(0.5);
     Case given{
@@ -105,7 +105,7 @@ TEST(QuantizedDots, FewRowsOrColumnsOfRowMajorOperandsAreExact) {
   }
 }
 
-const MoreSamples quantized_depthwise_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   for (const Operator op : {Operator::quantized_linear, Operator::quantized_matmul}) {
     cases.push_back({op,
                      MatmulOptions{},
@@ -124,7 +124,9 @@ const MoreSamples quantized_depthwise_samples([](Random& random, std::vector<Cas
                       Array({}, {3}).converted({DataType::uint8, {}}),
                       Array({}, {0.003})}});
   }
-});
+}
+
+const MoreSamples quantized_depthwise_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test::quantized_depthwise_test

@@ -48,13 +48,13 @@ TEST(Quantized, TheDeepestSumIsExactAndADeeperOneIsRefused) {
 
 TEST(Quantized, KernelsOfManyTapsAreExact) {
   Random random(2);
-  Case given{Operator::quantized_conv3d,
-             ConvOptions{.padding = 2, .dilation = {1, 1, 2}},
-             {random.array({s8, {1, 2, 6, 6, 9}}),
-              random.array({u8, {3, 2, 6, 6, 5}}),
-              {},
-              {},
-              filled(s8, {}, 9)}};
+  const Case given{Operator::quantized_conv3d,
+                   ConvOptions{.padding = 2, .dilation = {1, 1, 2}},
+                   {random.array({s8, {1, 2, 6, 6, 9}}),
+                    random.array({u8, {3, 2, 6, 6, 5}}),
+                    {},
+                    {},
+                    filled(s8, {}, 9)}};
   expect_exact(given);
 }
 
@@ -80,8 +80,8 @@ TEST(Quantized, BadArgumentsAreNamed) {
 TEST(Quantized, RandomProductsAreExact) {
   Random random(3);
   for (int i = 0; i < case_count(120); ++i) {
-    const Index rows = random.pick<Index>({1, 2, 7, 13, 100});
-    const Index depth = random.pick<Index>({0, 1, 3, 4, 18, 64, 133});
+    const auto rows = random.pick<Index>({1, 2, 7, 13, 100});
+    const auto depth = random.pick<Index>({0, 1, 3, 4, 18, 64, 133});
     const Index columns =
         rows > 13 ? random.between(1, 20) : random.pick<Index>({1, 5, 16, 48, 64, 70});
     const bool linear = random.chance(0.5);
@@ -104,10 +104,10 @@ TEST(Quantized, RandomProductsAreExact) {
 TEST(Quantized, RandomConvolutionsAreExact) {
   Random random(4);
   for (int i = 0; i < case_count(120); ++i) {
-    const Index rank = random.pick<Index>({1, 2, 2, 2, 3});
+    const auto rank = random.pick<Index>({1, 2, 2, 2, 3});
     const bool transposed = random.chance(0.35);
-    const Index groups = random.pick<Index>({1, 1, 1, 2, 5});
-    const Index inputs = random.pick<Index>({1, 2, 3, 4, 8, 13});
+    const auto groups = random.pick<Index>({1, 1, 1, 2, 5});
+    const auto inputs = random.pick<Index>({1, 2, 3, 4, 8, 13});
     const Index filters =
         groups > 1 ? random.pick<Index>({1, 4, 16}) : random.pick<Index>({1, 7, 16, 32, 67});
     Dims image = {random.between(1, 2), groups * inputs};
@@ -137,7 +137,7 @@ TEST(Quantized, RandomConvolutionsAreExact) {
   }
 }
 
-const MoreSamples quantized_samples([](Random& random, std::vector<Case>& cases) {
+void add_samples(Random& random, std::vector<Case>& cases) {
   const auto add = [&](Operator op, const Options& options, const Dims& input,
                        const Dims& weights) {
     cases.push_back({op,
@@ -155,7 +155,9 @@ const MoreSamples quantized_samples([](Random& random, std::vector<Case>& cases)
   add(Operator::quantized_conv_transpose2d, ConvTransposeOptions{.stride = 2, .epilogue = to_bytes},
       {1, 36, 23, 23}, {36, 70, 3, 3});
   add(Operator::quantized_linear, MatmulOptions{}, {150, 301}, {200, 301});
-});
+}
+
+const MoreSamples quantized_samples(add_samples);
 
 }  // namespace
 }  // namespace ranvier::test::quantized_test
