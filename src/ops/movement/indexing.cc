@@ -182,13 +182,12 @@ Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
 
 constexpr Candidate candidates[] = {{"direct", plan_direct}};
 
-constexpr Family family(std::span<const std::string_view> names,
-                        bool (*in_place)(std::size_t, std::size_t) = nullptr) {
+constexpr Family family(std::span<const std::string_view> names, bool scatters = false) {
   return {.input_names = names,
           .required_inputs = static_cast<int>(names.size()),
-          .in_place = in_place,
+          .in_place = scatters ? over_first_input : nullptr,
           .converts_output = false,
-          .takes_8_bits = in_place == nullptr,  // Scatters would have to add them.
+          .takes_8_bits = !scatters,  // Scatters would have to add them.
           .infer_outputs = infer_outputs,
           .candidates = candidates,
           .reference = [](const Problem& problem, const runtime::Cpu&) {
@@ -252,6 +251,6 @@ void check_each_index(const Problem& problem, const Lookup& lookup, const Call& 
 
 constexpr Family embedding_family = family(embedding_names);
 constexpr Family gather_family = family(gather_names);
-constexpr Family scatter_family = family(scatter_names, over_first_input);
+constexpr Family scatter_family = family(scatter_names, /*scatters=*/true);
 
 }  // namespace ranvier::ops
