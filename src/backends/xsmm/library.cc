@@ -67,7 +67,7 @@ int Library::target(Isa isa) const {
   if (isa < Isa::avx2 || best_target < LIBXSMM_X86_AVX2) return 0;
   if (base_of(isa) == Isa::avx2 || best_target < LIBXSMM_X86_AVX512_SKX) return LIBXSMM_X86_AVX2;
   if (base_of(isa) == Isa::avx512) return LIBXSMM_X86_AVX512_SKX;
-  return isa == Isa::amx ? best_target : std::min(best_target, int{LIBXSMM_X86_AVX512_CPX});
+  return isa == Isa::amx ? best_target : std::min<int>(best_target, LIBXSMM_X86_AVX512_CPX);
 }
 
 const Library& library() { return the_library.get(); }
