@@ -17,6 +17,7 @@
 #define RANVIER_FORMULA HWY_ATTR HWY_INLINE
 
 namespace RANVIER_ARITHMETIC {  // NOLINT(modernize-concat-nested-namespaces): it is one macro.
+// NOLINTNEXTLINE(misc-use-internal-linkage): the formulas find it in this namespace.
 RANVIER_FORMULA Mask at_or_below(auto a, auto b) { return hn::Le(real(a), real(b)); }
 }  // namespace RANVIER_ARITHMETIC
 

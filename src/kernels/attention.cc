@@ -161,7 +161,7 @@ HWY_FLATTEN void differentiate_with(const GradientBlock& given) {
       Vector dot = sum;
       for_each_vector(end, [&](Index key, auto count) HWY_ATTR {
         const Vector weight = exp_nonpositive(hn::Sub(load(scores + key), maximum));
-        Vector gradient = load(gradients + key, count);
+        Vector gradient = load(gradients + key, count);  // NOLINT(misc-const-correctness)
         if constexpr (Mask::present) gradient = math::select(mask.shows(key, count), gradient, 0);
         if constexpr (Mask::present || !std::is_same_v<decltype(count), Whole>)
           store(gradient, gradients + key);

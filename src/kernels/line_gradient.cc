@@ -231,7 +231,7 @@ class SimpleRules {
 
 // Vector stores may alias anything but a local copy, so each kernel makes one of its tile.
 
-template <class Rules, class T = typename Rules::Type>
+template <class Rules, class T = Rules::Type>
 HWY_FLATTEN void sum_along_rows(const GradientTile& given, GradientTerms terms, LineSums sums) {
   const GradientTile tile = given;
   const Index chain = 64 * float_lanes();
@@ -248,7 +248,7 @@ HWY_FLATTEN void sum_along_rows(const GradientTile& given, GradientTerms terms, 
   }
 }
 
-template <class Rules, class T = typename Rules::Type>
+template <class Rules, class T = Rules::Type>
 HWY_FLATTEN void apply_along_rows(const GradientTile& given, GradientTerms terms) {
   const GradientTile tile = given;
   for (Index row = 0; row < tile.rows; ++row) {
@@ -265,7 +265,7 @@ HWY_NOINLINE void add_to(const T* more, Index count, double* totals) {
   });
 }
 
-template <class Rules, class T = typename Rules::Type>
+template <class Rules, class T = Rules::Type>
 HWY_FLATTEN void sum_along_columns(const GradientTile& given, GradientTerms terms, LineSums sums) {
   constexpr Index chain = 128;
   constexpr Index most_columns = 1024;
@@ -295,7 +295,7 @@ HWY_FLATTEN void sum_along_columns(const GradientTile& given, GradientTerms term
   }
 }
 
-template <class Rules, class T = typename Rules::Type>
+template <class Rules, class T = Rules::Type>
 HWY_FLATTEN void apply_along_columns(const GradientTile& given, GradientTerms terms) {
   const GradientTile tile = given;
   for (Index row = 0; row < tile.rows; row += row_block) {

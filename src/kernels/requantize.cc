@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int sum_lanes = hn::MaxLanes(Sums());
+constexpr Index sum_lanes = hn::MaxLanes(Sums());
 
 struct SumRows {
   const std::int32_t* sums;

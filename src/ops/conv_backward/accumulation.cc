@@ -100,7 +100,7 @@ void Accumulation::foresee(kernels::Lookahead& lookahead, const Call& call, cons
 
 void Accumulation::run(const Call& call) const {
   if (bias_) {
-    void* const gradient = call.output(1);
+    void* const gradient = call.output(1);  // NOLINT(misc-const-correctness)
     Call of_bias = call;
     of_bias.outputs = runtime::Pointers<void>(&gradient);
     (*bias_)->run(of_bias);
