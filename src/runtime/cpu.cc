@@ -10,12 +10,36 @@
 #include "runtime/amx.h"
 #include "runtime/lazy.h"
 
-#ifdef __aarch64__
+#ifdef __x86_64__
+#include <cpuid.h>
+#elif defined(__aarch64__)
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #endif
 
 namespace ranvier {
+
+#ifdef __x86_64__
+namespace {
+
+struct CpuidLeaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+
+  CpuidLeaf(unsigned leaf, unsigned subleaf) {
+    __get_cpuid_count(leaf, subleaf, &eax, &ebx, &ecx, &edx);
+  }
+};
+
+// Clang 17 has no names for these two. CPUID is slow in a virtual machine, so it is asked once.
+struct UnnamedFeatures {
+  bool f16c = (CpuidLeaf(1, 0).ecx & bit_F16C) != 0;
+  bool avx_vnni = (CpuidLeaf(7, 1).eax & bit_AVXVNNI) != 0;
+};
+
+constinit runtime::Lazy<UnnamedFeatures> unnamed_features;
+
+}  // namespace
+#endif
 
 // Each level checks the features that Highway lets the compiler use for it.
 std::vector<Isa> supported_isas() {
@@ -23,11 +47,11 @@ std::vector<Isa> supported_isas() {
 #define HAS(feature) (__builtin_cpu_supports(feature) != 0)
   __builtin_cpu_init();
   std::vector isas = {Isa::baseline};
-  const bool avx2 = HAS("avx2") && HAS("fma") && HAS("f16c") && HAS("bmi") && HAS("bmi2") &&
-                    HAS("aes") && HAS("pclmul");
+  const bool avx2 = HAS("avx2") && HAS("fma") && unnamed_features.get().f16c && HAS("bmi") &&
+                    HAS("bmi2") && HAS("aes") && HAS("pclmul");
   if (!avx2) return isas;
   isas.push_back(Isa::avx2);
-  if (HAS("avxvnni")) isas.push_back(Isa::avx2_vnni);
+  if (unnamed_features.get().avx_vnni) isas.push_back(Isa::avx2_vnni);
   const bool avx512 =
       HAS("avx512f") && HAS("avx512vl") && HAS("avx512dq") && HAS("avx512bw") && HAS("avx512cd");
   if (!avx512) return isas;
