@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(ranvier VERSION 0.4.0 LANGUAGES CXX DESCRIPTION "Neural-network primitives")
 
-option(BUILD_SHARED_LIBS "Build a shared library" ON)
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library" ON)
+endif()
+option(RANVIER_INSTALL "Add the rules that install the library" ${PROJECT_IS_TOP_LEVEL})
 option(RANVIER_BUILD_TESTS "Build the C++ tests" OFF)
 option(RANVIER_BUILD_BENCH "Build ranvier-bench" OFF)
 option(RANVIER_BUILD_EXAMPLES "Build the C++ examples" OFF)
@@ -26,6 +29,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${RANVIER_WERROR})
 add_compile_options(-Wall -Wextra -Wshadow $<$<COMPILE_LANGUAGE:CXX>:-Wpedantic>)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # We inherit the parent's options, and this one would break the handling of NaN and infinity.
+  add_compile_options(-fno-fast-math)
+endif()
 # GCC's generic tuning clears each shape and copies each view with a `rep` instruction, which is slow
 # to start on every CPU. This tuning uses plain stores, and needs no newer instruction.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -37,6 +44,7 @@ set(RANVIER_COMMON_HEADERS <algorithm> <cmath> <functional> <memory> <ranges> <s
   <vector> ${PROJECT_SOURCE_DIR}/include/ranvier/plan.h)
 
 include(cmake/unity.cmake)
+include(cmake/exports.cmake)
 include(cmake/find_headers.cmake)
 # Ranvier uses Highway's headers alone and does not link its library.
 ranvier_find_headers(RANVIER_HIGHWAY_INCLUDE_DIR
@@ -47,7 +55,9 @@ add_subdirectory(src)
 include(cmake/xsmm.cmake)
 include(cmake/acl.cmake)
 include(cmake/cuda.cmake)
-include(cmake/install.cmake)
+if(RANVIER_INSTALL)
+  include(cmake/install.cmake)
+endif()
 
 if(RANVIER_BUILD_TESTS)
   enable_testing()

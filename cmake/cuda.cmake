@@ -1,5 +1,10 @@
 # The CUDA back end, a library of its own that the main one loads. See docs/cuda.md.
-set(RANVIER_WITH_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be")
+# Looking for nvcc would choose the CUDA compiler of a project that embeds us.
+set(default OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  set(default AUTO)
+endif()
+set(RANVIER_WITH_CUDA ${default} CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be")
 set_property(CACHE RANVIER_WITH_CUDA PROPERTY STRINGS AUTO ON OFF)
 set(RANVIER_HAS_CUDA FALSE)
 if(NOT RANVIER_WITH_CUDA)
@@ -89,6 +94,7 @@ set_target_properties(ranvier_cuda_objects PROPERTIES
 add_library(ranvier_cuda MODULE)
 target_link_libraries(ranvier_cuda PRIVATE ranvier_cuda_objects ranvier_archive)
 target_link_options(ranvier_cuda PRIVATE LINKER:--gc-sections,--exclude-libs,ALL,--no-undefined)
+ranvier_export_only(ranvier_cuda ranvier_gpu_backend)
 set_target_properties(ranvier_cuda PROPERTIES
   OUTPUT_NAME ranvier_cuda-${PROJECT_VERSION} LINKER_LANGUAGE CXX INSTALL_RPATH_USE_LINK_PATH ON
   LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:ranvier>)

@@ -12,6 +12,7 @@ nanobind_add_module(ranvier_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources}
 target_include_directories(ranvier_python SYSTEM PRIVATE ${RANVIER_DLPACK_INCLUDE_DIR})
 target_link_libraries(ranvier_python PRIVATE ranvier::ranvier ${CMAKE_DL_LIBS})
 target_compile_options(ranvier_python PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
+ranvier_export_only(ranvier_python PyInit__core)
 # Our warnings are for our code.
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(ranvier_python PROPERTIES

@@ -41,7 +41,11 @@ target_include_directories(ranvier PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 target_link_libraries(ranvier PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${borrowed_kernels})
 set_target_properties(ranvier PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_link_options(ranvier PRIVATE LINKER:--gc-sections)
+# Its workers and each thread's scratch memory need its code, so dlclose must leave it in place.
+target_link_options(ranvier PRIVATE LINKER:--gc-sections,-z,nodelete)
+# Functions, qualified members, and type information. These are mangled, since the readable name of
+# a template in std starts with its return type, which may be ours.
+ranvier_export_only(ranvier _ZN7ranvier* _ZN[KRO]7ranvier* _ZNK[RO]7ranvier* _ZT[ISV]N7ranvier*)
 # The CUDA back end is loaded from beside it.
 set_property(TARGET ranvier APPEND PROPERTY BUILD_RPATH $ORIGIN)
 set_property(TARGET ranvier APPEND PROPERTY INSTALL_RPATH $ORIGIN)

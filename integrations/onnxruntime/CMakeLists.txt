@@ -22,10 +22,13 @@ file(GLOB rule_sources CONFIGURE_DEPENDS rules/*.cc)
 set_source_files_properties(${rule_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Threads keep scratch memory with a destructor, which must outlive the runtime's unloading of us.
 target_link_options(ranvier_onnxruntime PRIVATE LINKER:-z,nodelete)
+ranvier_export_only(ranvier_onnxruntime CreateEpFactories ReleaseEpFactory)
 set_target_properties(ranvier_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH $ORIGIN)
 
-install(TARGETS ranvier_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(RANVIER_INSTALL)
+  install(TARGETS ranvier_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 if(RANVIER_BUILD_PYTHON)
   set_target_properties(ranvier_onnxruntime PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/ranvier)

@@ -13,6 +13,7 @@ add_library(ranvier::ranvier SHARED IMPORTED)
 set_target_properties(ranvier::ranvier PROPERTIES
   IMPORTED_LOCATION ${release}/src/libranvier.so INTERFACE_INCLUDE_DIRECTORIES ${root}/include)
 
+include(${root}/cmake/exports.cmake)
 include(${root}/cmake/find_headers.cmake)
 add_subdirectory(${root}/python python)
 set_target_properties(ranvier_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${release}/python/ranvier)
