@@ -2,8 +2,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include <algorithm>
-#include <array>
 #include <bit>
 #include <map>
 #include <memory>
@@ -14,38 +12,6 @@
 
 namespace ranvier::python {
 namespace {
-
-struct TypePair {
-  DataType ours;
-  DLDataType theirs;
-};
-
-// DLPack had no code for bool at first. Each element still takes a byte.
-constexpr DLDataType legacy_bool = {kDLUInt, 1, 1};
-
-constexpr std::array<TypePair, 9> type_pairs = {{
-    {DataType::float32, {kDLFloat, 32, 1}},
-    {DataType::bfloat16, {kDLBfloat, 16, 1}},
-    {DataType::float16, {kDLFloat, 16, 1}},
-    {DataType::int64, {kDLInt, 64, 1}},
-    {DataType::int8, {kDLInt, 8, 1}},
-    {DataType::uint8, {kDLUInt, 8, 1}},
-    {DataType::int32, {kDLInt, 32, 1}},
-    {DataType::boolean, {kDLBool, 8, 1}},
-    {DataType::boolean, legacy_bool},
-}};
-
-std::string type_name(DLDataType type) {
-  const std::string bits = std::to_string(type.bits);
-  switch (type.code) {
-    case kDLInt: return "int" + bits;
-    case kDLUInt: return "uint" + bits;
-    case kDLFloat: return "float" + bits;
-    case kDLComplex: return "complex" + bits;
-    case kDLBool: return "bool";
-    default: return "DLPack's number " + std::to_string(type.code) + ", of " + bits + " bits";
-  }
-}
 
 const DLPackExchangeAPI* exchange_api(nb::handle type) {
   constexpr const char* capsule_name = "dlpack_exchange_api";
@@ -80,43 +46,11 @@ ArrayKind describe(nb::handle array, std::string_view argument) {
           .blocked = nb::cast<bool>(kind.attr("blocked"))};
 }
 
-/// A tensor, and the record that hands it to a DLPack consumer.
-struct Export {
-  Tensor tensor;
-  /// The length and the stride of a blocked tensor's flat form.
-  std::array<std::int64_t, 2> flat{};
-  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the constructor sets the device.
-  DLManagedTensorVersioned managed{};
-
-  explicit Export(Tensor&& owned) : tensor(std::move(owned)) {
-    const TensorDesc& desc = tensor.desc();
-    managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
-    managed.manager_ctx = this;
-    managed.deleter = [](DLManagedTensorVersioned* self) {
-      delete static_cast<Export*>(self->manager_ctx);
-    };
-    DLTensor& view = managed.dl_tensor;
-    view = {.data = tensor.data(),
-            .device = {kDLCPU, 0},
-            .ndim = desc.rank(),
-            .dtype = to_dlpack(desc.type()),
-            .shape = const_cast<std::int64_t*>(desc.shape().data()),
-            .strides = const_cast<std::int64_t*>(desc.strides().data()),
-            .byte_offset = 0};
-    if (desc.blocked()) {
-      flat = {desc.byte_count() / size_of(desc.type()), 1};
-      view.ndim = 1;
-      view.shape = &flat.front();
-      view.strides = &flat.back();
-    }
-  }
-};
-
-nb::object through_protocols(std::unique_ptr<Export> result, const ArrayKind& kind) {
-  const DLTensor& view = result->managed.dl_tensor;
+nb::object through_protocols(std::unique_ptr<DLPackTensor> result, const ArrayKind& kind) {
+  const DLTensor& view = result->record().dl_tensor;
   const std::vector<std::size_t> shape(view.shape, view.shape + view.ndim);
   const nb::capsule owner(result.release(),
-                          [](void* owned) noexcept { delete static_cast<Export*>(owned); });
+                          [](void* owned) noexcept { delete static_cast<DLPackTensor*>(owned); });
   return kind.adopt(nb::ndarray<nb::array_api>(view.data, shape.size(), shape.data(), owner,
                                                view.strides,
                                                std::bit_cast<nb::dlpack::dtype>(view.dtype)));
@@ -127,13 +61,13 @@ nb::object through_legacy_capsule(Tensor&& tensor, const ArrayKind& kind) {
   const TensorDesc row_major(tensor.desc().type(), tensor.desc().shape());
   if (!tensor.desc().blocked() && tensor.desc() != row_major) tensor = reorder(tensor, row_major);
 
-  auto result = std::make_unique<Export>(std::move(tensor));
-  auto managed = std::make_unique<DLManagedTensor>(result->managed.dl_tensor);
-  if (row_major.type() == DataType::boolean) managed->dl_tensor.dtype = legacy_bool;
+  auto result = std::make_unique<DLPackTensor>(std::move(tensor));
+  auto managed = std::make_unique<DLManagedTensor>(result->record().dl_tensor);
+  if (row_major.type() == DataType::boolean) managed->dl_tensor.dtype = dlpack_legacy_bool;
   managed->manager_ctx = result.release();
   // This needs no GIL, which matters since MXNet frees arrays on its own threads.
   managed->deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
+    delete static_cast<DLPackTensor*>(self->manager_ctx);
     delete self;
   };
   // Whoever takes the tensor renames the capsule.
@@ -155,27 +89,16 @@ const ArrayKind& kind_of(nb::handle array, std::string_view argument) {
   return kinds.emplace(array.type().ptr(), kind).first->second;
 }
 
-DataType from_dlpack(DLDataType type, std::string_view argument) {
-  for (const auto& [ours, theirs] : type_pairs) {
-    if (std::bit_cast<std::uint32_t>(type) == std::bit_cast<std::uint32_t>(theirs)) return ours;
-  }
-  refuse(argument, "has the unsupported type " + type_name(type) + "; convert it to float32",
-         Error::Kind::type);
-}
-
-DLDataType to_dlpack(DataType type) {
-  return std::ranges::find(type_pairs, type, &TypePair::ours)->theirs;
-}
-
 nb::object to_array(Tensor&& tensor, const ArrayKind& kind) {
   if (tensor.desc().type() == DataType::bfloat16 && !kind.holds_bfloat16) {
     refuse("the result", "is bfloat16, which NumPy lacks; pass a torch tensor", Error::Kind::type);
   }
   if (kind.legacy_dlpack) return through_legacy_capsule(std::move(tensor), kind);
-  auto result = std::make_unique<Export>(std::move(tensor));
+  auto result = std::make_unique<DLPackTensor>(std::move(tensor));
   if (!kind.exchange) return through_protocols(std::move(result), kind);
   void* array = nullptr;
-  if (kind.exchange->managed_tensor_to_py_object_no_sync(&result.release()->managed, &array) != 0) {
+  if (kind.exchange->managed_tensor_to_py_object_no_sync(&result.release()->record(), &array) !=
+      0) {
     nb::raise_python_error();
   }
   return nb::steal(static_cast<PyObject*>(array));

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <dlpack/dlpack.h>
-
 #include "errors.h"
-#include "ranvier/tensor.h"
+#include "ranvier/dlpack.h"
 
 namespace ranvier::python {
 
@@ -36,10 +34,6 @@ struct ArrayKind {
 };
 
 const ArrayKind& kind_of(nb::handle array, std::string_view argument);
-
-/// Refuses a type that Ranvier lacks.
-DataType from_dlpack(DLDataType type, std::string_view argument);
-DLDataType to_dlpack(DataType type);
 
 /// An array of the given kind that owns `tensor`. A blocked tensor comes out flat.
 nb::object to_array(Tensor&& tensor, const ArrayKind& kind);

@@ -33,14 +33,6 @@ bool has_tangent(nb::handle tensor, const ArrayKind& kind) {
   refuse(argument, "is not a strided tensor in memory: " + message.substr(0, message.find('\n')));
 }
 
-Device to_device(DLDevice device, std::string_view argument) {
-  const DLDeviceType type = device.device_type;
-  if (type == kDLCPU || type == kDLCUDAHost) return {};
-  if (type == kDLCUDA || type == kDLCUDAManaged) return Device::cuda(device.device_id);
-  refuse(argument, "is neither on the CPU nor on a CUDA GPU: its DLPack device type is " +
-                       std::to_string(type));
-}
-
 /// CuPy divides strides in bytes by the size of an element as if they had no sign.
 Dims with_signs(Dims strides, DataType type) {
   const std::int64_t size = size_of(type);
@@ -67,22 +59,17 @@ bool absorbs_integers(const ConstView& input) {
   return type == DataType::float32 || (is_narrow && input.desc.rank() > 0);
 }
 
-Borrowed from_record(const DLTensor& tensor, std::string_view argument) {
-  const Device device = to_device(tensor.device, argument);
-  if (tensor.ndim > max_rank) {
-    refuse(argument, "has " + std::to_string(tensor.ndim) + " dimensions; the limit is " +
-                         std::to_string(max_rank));
+View from_record(DLTensor tensor, std::string_view argument) {
+  Dims strides;
+  if (!from_dlpack(tensor.device, argument).is_cpu() && tensor.strides && tensor.ndim <= max_rank) {
+    strides = with_signs({tensor.strides, tensor.strides + tensor.ndim},
+                         from_dlpack(tensor.dtype, argument));
+    tensor.strides = strides.data();
   }
-  const DataType type = from_dlpack(tensor.dtype, argument);
-  const Dims shape(tensor.shape, tensor.shape + tensor.ndim);
-  if (tensor.data == nullptr && std::ranges::count(shape, 0) == 0) {
+  View view = from_dlpack(tensor, argument);
+  if (view.data == nullptr && view.desc.element_count() > 0)
     refuse(argument, "has no memory for its elements");
-  }
-  void* data = tensor.data ? static_cast<std::byte*>(tensor.data) + tensor.byte_offset : nullptr;
-  if (!tensor.strides) return {data, TensorDesc(type, shape), device};
-  Dims strides(tensor.strides, tensor.strides + tensor.ndim);
-  if (!device.is_cpu()) strides = with_signs(strides, type);
-  return {data, TensorDesc(type, shape, strides), device};
+  return view;
 }
 
 }  // namespace
@@ -246,7 +233,7 @@ nb::object Arrays::wrap(std::span<Tensor> made) const {
 
 void Arrays::add_input(std::size_t position, nb::handle array, std::string_view argument,
                        Access access) {
-  const Borrowed memory = borrow(array, argument, access);
+  const View memory = borrow(array, argument, access);
   place(position, memory.data, memory.desc, memory.device);
 }
 
@@ -260,14 +247,14 @@ void Arrays::place(std::size_t position, const void* data, const TensorDesc& des
 }
 
 void Arrays::add_output(nb::handle array, std::string_view argument) {
-  const Borrowed memory = borrow(array, argument, Access::write);
+  const View memory = borrow(array, argument, Access::write);
   outputs_.emplace_back(memory.data, memory.desc, memory.device);
 }
 
-Borrowed Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
+View Arrays::borrow(nb::handle array, std::string_view argument, Access access) {
   const ArrayKind& kind = kind_of(array, argument);
-  Borrowed memory = kind.blocked ? borrow_blocked(array, argument, access)
-                                 : borrow_plain(array, kind, argument, access);
+  View memory = kind.blocked ? borrow_blocked(array, argument, access)
+                             : borrow_plain(array, kind, argument, access);
   const bool is_scalar =
       access == Access::read_or_copy_scalar && memory.desc.rank() == 0 && memory.device.is_cpu();
   if (!kind.blocked && !is_scalar) check_device(memory.device, array, kind, argument);
@@ -293,8 +280,8 @@ void Arrays::check_device(Device device, nb::handle array, const ArrayKind& kind
   gpu_->admit(kind);
 }
 
-Borrowed Arrays::borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
-                              Access access) {
+View Arrays::borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
+                          Access access) {
   if (access == Access::write && !kind.mark_written.is_none()) written_tensors_.push_back(array);
   if (kind.torch) array = plain_tensor(array, kind, argument, access);
   if (!kind.lend.is_none()) array = lent(array, kind, argument, access);
@@ -309,8 +296,8 @@ Borrowed Arrays::borrow_plain(nb::handle array, const ArrayKind& kind, std::stri
   return from_record(tensor, argument);
 }
 
-Borrowed Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Access access) {
-  const Borrowed memory = borrow(keep(blocked.attr("data")), argument, access);
+View Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, Access access) {
+  const View memory = borrow(keep(blocked.attr("data")), argument, access);
   const DataType type = memory.desc.type();
   const nb::object tag = blocked.attr("layout");
   const TensorDesc desc = TensorDesc::from_tag(
@@ -325,7 +312,7 @@ Borrowed Arrays::borrow_blocked(nb::handle blocked, std::string_view argument, A
   return {memory.data, desc, memory.device};
 }
 
-Borrowed Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
+View Arrays::borrow_by_protocol(nb::handle array, std::string_view argument, Access access) {
   nb::ndarray<nb::ro> borrowed;
   nb::ndarray<> writable;
   if (access == Access::write && nb::try_cast(array, writable, /*convert=*/false)) {

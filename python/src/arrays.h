@@ -13,13 +13,6 @@
 
 namespace ranvier::python {
 
-/// An array's memory. Unlike a view it is built in place, and a description is slow to copy.
-struct Borrowed {
-  void* data;
-  TensorDesc desc;
-  Device device;
-};
-
 /// The arrays of one call, seen in place. It keeps alive whatever the views need, except the
 /// objects that it was given. Only `inputs` and `outputs` may be used without the GIL.
 class Arrays {
@@ -80,11 +73,11 @@ class Arrays {
   enum class Access { read, read_or_copy_scalar, write };
 
   nb::object wrap(std::span<Tensor> made) const;
-  Borrowed borrow(nb::handle array, std::string_view argument, Access access);
-  Borrowed borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
-                        Access access);
-  Borrowed borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
-  Borrowed borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
+  View borrow(nb::handle array, std::string_view argument, Access access);
+  View borrow_plain(nb::handle array, const ArrayKind& kind, std::string_view argument,
+                    Access access);
+  View borrow_blocked(nb::handle blocked, std::string_view argument, Access access);
+  View borrow_by_protocol(nb::handle array, std::string_view argument, Access access);
   nb::handle plain_tensor(nb::handle tensor, const ArrayKind& kind, std::string_view argument,
                           Access access);
   nb::handle lent(nb::handle tensor, const ArrayKind& kind, std::string_view argument,

@@ -20,8 +20,6 @@ class Field {
   }
 
  private:
-  void find(auto& parent, std::string_view path, const Options& root);
-
   std::ptrdiff_t offset_ = 0;
   void (*assign_)(void* field, nb::handle value, std::string_view argument) = nullptr;
 };
