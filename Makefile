@@ -20,8 +20,8 @@ WITH_NVCC := PATH=$$PATH:$(dir $(NVCC))
 HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c ^GPU | grep -v ^0)
 
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-CXX_FILES = $(call sources,'*.h' '*.cc' '*.cuh' '*.cu')
-FILES = $(call sources,'*.cc' '*.cu')
+CXX_FILES = $(call sources,'*.h' '*.c' '*.cc' '*.cuh' '*.cu')
+FILES = $(call sources,'*.c' '*.cc' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
@@ -64,6 +64,7 @@ test-models: build
 
 test-examples: build
 	build/release/examples/convolution
+	build/release/examples/c_api
 	build/release/examples/openmp_host
 	$(RUN_PYTHON) examples/resnet18.py
 	$(RUN_PYTHON) examples/onnx_session.py build/example.onnx
@@ -121,7 +122,7 @@ TIDY := xargs --no-run-if-empty --max-procs=$(JOBS) -I{} $(LINT_BIN)/clang-tidy 
 
 # Clang does not take nvcc's options, so the kernels get their own.
 tidy: lint-tools
-	$(if $(filter %.cc,$(FILES)),$(PYTHON) tools/units.py build/release $(filter %.cc,$(FILES))) >build/units.txt
+	$(if $(filter %.c %.cc,$(FILES)),$(PYTHON) tools/units.py build/release $(filter %.c %.cc,$(FILES))) >build/units.txt
 	$(TIDY) -p build/release <build/units.txt
 	printf '%s\n' $(filter %.cu,$(FILES)) | $(TIDY) -- -std=c++20 -Isrc -Iinclude \
 	  -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \

@@ -25,8 +25,9 @@ endfunction()
 #   MACROS   the macros that hold the parts of its version
 #   FETCH    the versions and builds to fetch, if not any from VERSION on
 #   FETCH_PLATFORM  conda-forge's name for the platform to take them from, if not this one
+#   OPTIONAL  it is no error if there is none
 function(ranvier_find_headers variable)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;VERSION;FETCH;FETCH_PLATFORM" "HEADERS;MACROS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg OPTIONAL "PACKAGE;VERSION;FETCH;FETCH_PLATFORM" "HEADERS;MACROS")
   list(GET arg_HEADERS 0 header)
   find_path(${variable} ${header} VALIDATOR _ranvier_headers_are_recent)
 
@@ -45,7 +46,7 @@ function(ranvier_find_headers variable)
       PATHS "${prefix}/include" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
   endif()
 
-  if(NOT ${variable})
+  if(NOT ${variable} AND NOT arg_OPTIONAL)
     message(FATAL_ERROR
       "Ranvier needs ${header} from ${arg_PACKAGE} ${arg_VERSION} or later. Add its prefix to "
       "CMAKE_PREFIX_PATH, or install py-rattler and set RANVIER_FETCH_HEADERS=ON.")

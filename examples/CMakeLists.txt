@@ -1,6 +1,12 @@
 add_executable(convolution convolution.cc)
 target_link_libraries(convolution PRIVATE ranvier::ranvier)
 
+if(TARGET ranvier::c)
+  enable_language(C)
+  add_executable(c_api c_api.c)
+  target_link_libraries(c_api PRIVATE ranvier::c)
+endif()
+
 find_package(dnnl 3 CONFIG QUIET)
 if(dnnl_FOUND)
   find_package(OpenMP REQUIRED)

@@ -56,6 +56,10 @@ endif()
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "-Threads*")
 gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIES LABELS threads)
 
+if(TARGET ranvier::c)
+  add_subdirectory(c)
+endif()
+
 add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
   "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/xsmm_configuration.cmake)

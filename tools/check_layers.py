@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Each may include itself and those before it.
 LAYERS = (
-    "include/ranvier",
+    "include",
     "src/core",
     "src/runtime",
     "src/kernels",
@@ -20,7 +20,7 @@ LAYERS = (
 # Each may include itself and the public API.
 CLIENTS = ("src/c", "python", "integrations", "bench", "examples")
 
-SUFFIXES = (".h", ".cc", ".cuh", ".cu")
+SUFFIXES = (".h", ".c", ".cc", ".cuh", ".cu")
 SIMD_LAYER = "src/kernels"
 SIMD_HEADER = re.compile(r"hwy/.*|\w*intrin\.h|arm_\w+\.h")
 INCLUDE = re.compile(r'\s*#\s*include\s*["<](.+?)[">]')
