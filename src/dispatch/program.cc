@@ -98,17 +98,22 @@ void Program::run(List<ConstView> inputs, List<View> outputs, const Resources& r
     check_views(problem_, *family_, inputs, outputs);
     check_resources(resources);
   });
+  compute_and_log(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+}
+
+void Program::compute_and_log(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
+                              const Resources& resources) const {
   if (verbose() == Verbosity::off) [[likely]] {
-    compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+    compute(inputs, outputs, resources);
     return;
   }
   if (!problem_.device.is_cpu()) {
-    compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+    compute(inputs, outputs, resources);
     runtime::log("run ", problem_, " | ", candidate_, " | queued");
     return;
   }
   const auto start = std::chrono::steady_clock::now();
-  const int threads = compute(runtime::Pointers(inputs), runtime::Pointers(outputs), resources);
+  const int threads = compute(inputs, outputs, resources);
   const std::chrono::duration<float, std::milli> time = std::chrono::steady_clock::now() - start;
   runtime::log("run ", problem_, " | ", candidate_, " on ", isa_, ", ", threads,
                threads == 1 ? " thread | " : " threads | ", time.count(), " ms");

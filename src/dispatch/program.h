@@ -45,7 +45,10 @@ class Program {
   void run_unchecked(const void* const* inputs, void* const* outputs,
                      const Resources& resources) const;
   std::vector<Tensor> apply(List<ConstView> inputs, const Resources& resources) const;
-  /// `run` without its checks and its log. Returns the number of threads that it used.
+  /// `run` without its checks.
+  void compute_and_log(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
+                       const Resources& resources) const;
+  /// The same without the log. Returns the number of threads that it used.
   int compute(runtime::Pointers<const void> inputs, runtime::Pointers<void> outputs,
               const Resources& resources) const;
 

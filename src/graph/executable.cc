@@ -64,7 +64,8 @@ void Executable::run(List<ConstView> inputs, List<View> results, const Graph::Ex
     void** const writes = std::ranges::transform(stage.inputs, reads, resolve).out;
     std::ranges::transform(stage.outputs, writes, resolve);
     const double start = profile == nullptr ? 0 : elapsed();
-    stage.program->run_unchecked(reads, writes, {scratch, stage.packed, extras.pool});
+    stage.program->compute_and_log(runtime::Pointers<const void>(reads), runtime::Pointers(writes),
+                                   {scratch, stage.packed, extras.pool});
     if (profile == nullptr) continue;
     const double seconds = elapsed() - start;
     profile->push_back(
