@@ -16,8 +16,8 @@ namespace {
 /// How many of a problem's inputs are the operator's own, and not its epilogue's.
 std::size_t own_inputs(const Problem& problem, const ops::Family& family) {
   if (!family.variadic) return family.input_names.size();
-  const auto operands = static_cast<std::size_t>(Steps(problem.options).operand_count());
-  return std::max(problem.inputs.size(), family.input_names.size() + operands) - operands;
+  const int given = Steps(problem.options).first_operand(problem.inputs);
+  return static_cast<std::size_t>(std::max<Index>(given, std::ssize(family.input_names)));
 }
 
 std::string input_name(const Problem& problem, const ops::Family& family, std::size_t index) {

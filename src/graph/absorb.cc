@@ -185,12 +185,10 @@ void append(Model& model, Node& node, const Step& step, Id operand = absent) {
 /// Appends the steps of `reader` to `node`.
 void append_steps_of(Model& model, Node& node, const Node& reader) {
   const Steps steps(reader.options);
-  steps.for_each(
-      static_cast<int>(reader.inputs.size()) - steps.operand_count(),
-      [&](const Step& step, int input) {
-        append(model, node, step,
-               step.takes_operand() ? reader.inputs[static_cast<std::size_t>(input)] : absent);
-      });
+  steps.for_each(steps.first_operand(reader.inputs), [&](const Step& step, int input) {
+    append(model, node, step,
+           step.takes_operand() ? reader.inputs[static_cast<std::size_t>(input)] : absent);
+  });
 }
 
 /// Has a step after `id` read the integers that its operand is dequantized from.

@@ -61,8 +61,7 @@ class Arena {
   bool take_over_an_input(const Stage& stage, Block& block) {
     const Problem& problem = stage.program->problem();
     const ops::Family& family = dispatch::family_of(problem.op);
-    const std::size_t own =
-        problem.inputs.size() - static_cast<std::size_t>(Steps(problem.options).operand_count());
+    const auto own = static_cast<std::size_t>(Steps(problem.options).first_operand(problem.inputs));
     const auto may_be_output = [&](std::size_t input) {
       return (input >= own || (family.in_place != nullptr && family.in_place(input, 0))) &&
              stage.inputs[input].offset == stage.outputs[0].offset &&
