@@ -20,7 +20,7 @@ int image_input_of(const Problem& problem) {
 
 Dims weights_shape(const Problem& problem) {
   const auto& options = options_of<ConvBackwardOptions>(problem);
-  check_options(options, "kernel_size", options.kernel_size, 1);
+  check_options(options, "kernel_size", options.kernel_size);
   const int rank = options.kernel_size.values.size();
   const TensorDesc& image = problem.inputs[image_input_of(problem)];
   const TensorDesc& factors = problem.inputs[1 - image_input_of(problem)];
@@ -136,11 +136,11 @@ constexpr Candidate candidates[] = {
 }  // namespace
 
 void check_options(const ConvBackwardOptions& options, std::string_view argument,
-                   const PerAxis& sizes, Index lowest) {
+                   const PerAxis& sizes) {
   const int rank = sizes.values.size();
   if (rank < 1 || rank > 3)
     fail(argument, " is ", sizes.values, ", but needs one value for each of 1 to 3 spatial axes");
-  check_per_axis(argument, sizes, rank, lowest);
+  check_per_axis(argument, sizes, rank, 1);
   check_per_axis("stride", options.stride, rank, 1);
   check_per_axis("dilation", options.dilation, rank, 1);
   check_per_axis("padding", options.padding.before, rank, 0);

@@ -21,7 +21,7 @@ struct Correlation {
 
 /// Checks the options that both gradients share. `sizes` gives the number of spatial axes.
 void check_options(const ConvBackwardOptions& options, std::string_view argument,
-                   const PerAxis& sizes, Index lowest);
+                   const PerAxis& sizes);
 
 /// The window from an image of this size to so many positions. It fails if the forward operator
 /// could not relate the two.

@@ -15,7 +15,7 @@ constexpr std::string_view data_outputs[] = {"grad_input"};
 /// The forward problem that gives the gradient. It checks the sizes on its way.
 Problem forward_form(const Problem& problem) {
   const auto& options = options_of<ConvBackwardOptions>(problem);
-  check_options(options, "input_size", options.input_size, 1);
+  check_options(options, "input_size", options.input_size);
   TensorDesc gradient = problem.inputs[0];
   const TensorDesc& weights = problem.inputs[weights_input];
   const int rank = options.input_size.values.size();

@@ -36,8 +36,10 @@ class LanewiseSums final : public Accumulation {
     const Index positions = product(box_);
     runtime::ScratchLayout scratch;
     sums_ = scratch.reserve<float>(2 * sum_count());
-    regions_ = scratch.reserve<conv::Region>(positions + 1);
-    offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
+    if (square_ == nullptr) {
+      regions_ = scratch.reserve<conv::Region>(positions + 1);
+      offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
+    }
     stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
     factors_ = Factors(c, cpu.isa, box_, filters_, scratch);
     const loops::Grid boxes(g.pixel_shape(), box_);
