@@ -21,13 +21,10 @@ void sum_byte_chains(const Tile& tile, Depth depth, TileArguments arguments,
                      IntegerEnding& ending) {
   join_runs(depth, step_bytes, arguments.b_stride);
   Chains chains(tile, depth, arguments);
-  const std::uintptr_t next_panel = arguments.next_b;
   arguments.integers = &ending;
   ending.continues = false;
   do {
-    const std::uintptr_t next_chain = reinterpret_cast<std::uintptr_t>(arguments.b) +
-                                      static_cast<std::uintptr_t>(chains.next(arguments));
-    arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
+    chains.next(arguments);
     tile.run(arguments);
     ending.continues = true;
   } while (!chains.done());

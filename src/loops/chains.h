@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "kernels/tile_amx.h"
 #include "loops/product.h"
@@ -32,6 +33,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
       : depth_(depth),
         a_stride_(a_stride_of(tile, arguments)),
         b_stride_(arguments.b_stride),
+        next_panel_(arguments.next_b),
         left_(depth.steps()) {
     // Integer sums are exact, so only the room for segments limits them.
     if (tile.multiplies_bytes()) chain_steps_ = (max_chain_steps - 1) * depth.run_steps;
@@ -55,8 +57,8 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
     return left_ / depth_.run_steps * ceil_div(depth_.run_steps, chain_steps_) > max_float_chains;
   }
 
-  /// Sets the segments of the next chain, and returns the offset in B of the chain after it.
-  Index next(kernels::TileArguments& arguments) {
+  /// Sets the segments of the next chain, and has it fetch the B that is needed after it.
+  void next(kernels::TileArguments& arguments) {
     int count = 0;
 
     arguments.steps = std::min(chain_steps_, within_runs_ ? depth_.run_steps - within_run_ : left_);
@@ -72,7 +74,10 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
     }
     arguments.segments = segments_.data();
     arguments.segment_count = count;
-    return b_offset_ + within_run_ * b_stride_;
+    const auto ahead = static_cast<std::uintptr_t>(b_offset_ + within_run_ * b_stride_);
+    arguments.next_b = next_panel_ == 0 || done()
+                           ? next_panel_
+                           : reinterpret_cast<std::uintptr_t>(arguments.b) + ahead;
   }
 
  private:
@@ -92,6 +97,7 @@ class Chains {  // NOLINT(*-member-init): the segments are written before they a
   const Depth& depth_;
   Index a_stride_;
   Index b_stride_;
+  std::uintptr_t next_panel_;
   Index left_;
   Index chain_steps_ = max_chain_steps;
   bool within_runs_ = false;

@@ -27,13 +27,9 @@ void run_tile(const Tile& tile, const TileArguments& arguments) {
 void sum_chains(const Tile& tile, Chains& chains, TileArguments& arguments) {
   const kernels::Finish finish = arguments.finish;
   std::uint16_t* const rounded = arguments.rounded.values;
-  const std::uintptr_t next_panel = arguments.next_b;
   const float* addend = finish.addend;
   for (Index chain = 1;; ++chain) {
-    const Index next_b = chains.next(arguments);
-    const std::uintptr_t next_chain =
-        reinterpret_cast<std::uintptr_t>(arguments.b) + static_cast<std::uintptr_t>(next_b);
-    arguments.next_b = next_panel == 0 || chains.done() ? next_panel : next_chain;
+    chains.next(arguments);
     const bool last = chains.done() || chain == max_float_chains;
     arguments.finish = last ? finish : kernels::Finish{};
     arguments.finish.addend = addend;
