@@ -7,6 +7,18 @@
 
 namespace ranvier::ops {
 
+void check_each_index(std::string_view argument, const TensorDesc& indices, const std::byte* data,
+                      Index lowest, Index end) {
+  for_each_index(indices.shape(), [&](const Dims& position) {
+    const Index index = reinterpret_cast<const Index*>(data)[indices.offset(position)];
+    if (index >= lowest && index < end) return;
+    if (end == 0)
+      fail(argument, " holds ", index, " at ", position, ", but there is nothing to pick");
+    fail(argument, " holds ", index, " at ", position, ", but must be from ", lowest, " to ",
+         end - 1);
+  });
+}
+
 IndexCheck::IndexCheck(const TensorDesc& indices, Index lowest, Index end, const runtime::Cpu& cpu)
     : indices_(indices),
       layout_(indices),
@@ -38,13 +50,7 @@ bool IndexCheck::passes(const std::byte* data, const runtime::Team& team) const 
 
 void IndexCheck::enforce(std::string_view argument, const std::byte* data,
                          const runtime::Team& team) const {
-  if (passes(data, team)) return;
-  for_each_index(indices_.shape(), [&](const Dims& position) {
-    const Index index = reinterpret_cast<const Index*>(data)[indices_.offset(position)];
-    if (index >= lowest_ && index < end_) return;
-    fail(argument, " holds ", index, " at ", position, ", but must be from ", lowest_, " to ",
-         end_ - 1);
-  });
+  if (!passes(data, team)) check_each_index(argument, indices_, data, lowest_, end_);
 }
 
 }  // namespace ranvier::ops

@@ -8,18 +8,21 @@
 
 namespace ranvier::ops {
 
-/// Checks that each element of an int64 tensor is at least `lowest` and below `end`.
+/// Throws for the first element of an int64 tensor that is not at least `lowest` and below `end`.
+void check_each_index(std::string_view argument, const TensorDesc& indices, const std::byte* data,
+                      Index lowest, Index end);
+
+/// The same at the speed of memory.
 class IndexCheck {
  public:
   /// It refers to `indices`.
   IndexCheck(const TensorDesc& indices, Index lowest, Index end, const runtime::Cpu& cpu);
 
-  /// Whether all are, at the speed of memory.
-  bool passes(const std::byte* data, const runtime::Team& team) const;
-  /// Throws for the first that is not, if there is one.
   void enforce(std::string_view argument, const std::byte* data, const runtime::Team& team) const;
 
  private:
+  bool passes(const std::byte* data, const runtime::Team& team) const;
+
   const TensorDesc& indices_;
   Layout layout_;
   Index lowest_;

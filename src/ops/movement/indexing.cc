@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/checks.h"
+#include "ops/index_check.h"
 #include "ops/movement/lookup.h"
 #include "ops/movement/rearrangement.h"
 #include "ops/movement/staged.h"
@@ -16,10 +17,6 @@ using kernels::Access;
 constexpr std::string_view embedding_names[] = {"input", "weight"};
 constexpr std::string_view gather_names[] = {"input", "index"};
 constexpr std::string_view scatter_names[] = {"input", "index", "src"};
-
-std::string_view index_name(const Problem& problem) {
-  return problem.op == Operator::embedding ? "input" : "index";
-}
 
 /// PyTorch indexes a tensor of rank 0 as one of the shape (1).
 Dims at_least_one_dim(const TensorDesc& desc) { return desc.rank() == 0 ? Dims{1} : desc.shape(); }
@@ -105,7 +102,11 @@ class Reference final : public Computation {
     if (sums_in_float64()) needs_.shared_bytes = sums_.byte_count();
   }
 
-  void check_values(const Call& call) const override { check_each_index(problem_, lookup_, call); }
+  void check_values(const Call& call) const override {
+    check_each_index(index_name(problem_), problem_.inputs[lookup_.index_input],
+                     call.input(lookup_.index_input), lowest_index(problem_, lookup_),
+                     lookup_.table_size);
+  }
 
   void run(const Call& call) const override {
     const DataType type = output_.type();
@@ -234,19 +235,8 @@ Index lowest_index(const Problem& problem, const Lookup& lookup) {
   return options_of<IndexOptions>(problem).negative_indices ? -lookup.table_size : 0;
 }
 
-void check_each_index(const Problem& problem, const Lookup& lookup, const Call& call) {
-  const TensorDesc& indices = problem.inputs[lookup.index_input];
-  const Index lowest = lowest_index(problem, lookup);
-  for_each_index(indices.shape(), [&](const Dims& position) {
-    const Index index = call.input<Index>(lookup.index_input)[indices.offset(position)];
-    if (index >= lowest && index < lookup.table_size) return;
-    if (lookup.table_size == 0) {
-      fail(index_name(problem), " holds ", index, " at ", position, ", but dimension ", lookup.dim,
-           " is empty");
-    }
-    fail(index_name(problem), " holds ", index, " at ", position, ", but must be from ", lowest,
-         " to ", lookup.table_size - 1);
-  });
+std::string_view index_name(const Problem& problem) {
+  return problem.op == Operator::embedding ? "input" : "index";
 }
 
 constexpr Family embedding_family = family(embedding_names);

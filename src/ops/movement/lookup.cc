@@ -92,8 +92,8 @@ class Direct final : public Computation {
   }
 
   void check_values(const Call& call) const override {
-    if (product(nest_.shape) > 0 && !check_.passes(call.input(lookup_.index_input), call.team))
-      check_each_index(problem_, lookup_, call);
+    if (product(nest_.shape) > 0)
+      check_.enforce(index_name(problem_), call.input(lookup_.index_input), call.team);
   }
 
   void run(const Call& call) const override {

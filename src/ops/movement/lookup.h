@@ -38,8 +38,8 @@ Lookup lookup_of(const Problem& problem);
 /// The lowest index that the options allow.
 Index lowest_index(const Problem& problem, const Lookup& lookup);
 
-/// Throws for the first index that is out of range, if there is one.
-void check_each_index(const Problem& problem, const Lookup& lookup, const Call& call);
+/// What errors call the indices.
+std::string_view index_name(const Problem& problem);
 
 /// For tensors that are not blocked, and sums that are not of 16-bit floats.
 Offer plan_lookup(const Problem& problem, const runtime::Cpu& cpu);
