@@ -6,19 +6,47 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <utility>
 
+#include "kernels/copy.h"
 #include "kernels/norm_backward.h"
 #include "loops/copy.h"
 #include "ops/norm/backward.h"
-#include "ops/norm/backward_matrices.h"
+#include "ops/norm/matrices.h"
 #include "ops/norm/parameters.h"
 
 namespace ranvier::ops::norm {
 namespace {
 
 using kernels::RowTerms;
+
+/// Cuts the row-major order of a shape into ranges, each of which is a box of that shape.
+class Cut {
+ public:
+  Cut() = default;
+  /// No range has more than `most` elements.
+  Cut(const Dims& shape, Index most) {
+    for (int dim = shape.size() - 1; dim >= 0 && run_ <= most; --dim) {
+      step_ = run_ * std::min(most / run_, shape[dim]);
+      run_ *= shape[dim];
+    }
+    per_run_ = ceil_div(run_, step_);
+    count_ = product(shape) / run_ * per_run_;
+  }
+
+  Index count() const { return count_; }
+  Index longest() const { return step_; }
+  loops::Range operator[](Index index) const {
+    const Index within = index % per_run_ * step_;
+    return {index / per_run_ * run_ + within, std::min(step_, run_ - within)};
+  }
+
+ private:
+  Index run_ = 1;  // No range crosses a multiple of this.
+  Index step_ = 1;
+  Index per_run_ = 1;
+  Index count_ = 1;
+};
 
 /// Room for the terms of some rows.
 struct RowTermSlots {
@@ -56,7 +84,10 @@ class TiledBackward final : public Computation {
   static constexpr Index chain_rows = 64;
 
   bool any_tensor(const auto& test) const {
-    return std::ranges::any_of(inputs_, test) || std::invoke(test, outputs_[Backward::grad_input]);
+    return std::ranges::any_of(inputs_, test) || test(outputs_[Backward::grad_input]);
+  }
+  bool stages() const {
+    return any_tensor([](const Matrices::Tensor& each) { return !each.in_matrices; });
   }
   void choose_sizes(const runtime::Cpu& cpu);
   void run_whole_rows(const Call& call, const float* weight) const;
@@ -64,7 +95,18 @@ class TiledBackward final : public Computation {
 
   kernels::Matrix read(const Task& task, Backward::Input input, const Tile& tile,
                        runtime::Slot<float> room) const {
-    return matrices_.read(task.call.input(input), inputs_[input], tile, room.in(task.scratch));
+    return matrices_.read(task.call.input(input), inputs_[input], tile,
+                          {room.in(task.scratch), tile.columns.count});
+  }
+  /// Where a kernel puts a tile's results: in place, or in `room`. Then `store` must follow.
+  static Staging target_in(void* data, const Matrices::Tensor& tensor, const Tile& tile,
+                           float* room) {
+    if (!tensor.in_matrices) return {room, tile.columns.count};
+    return {static_cast<float*>(data) + tensor.offset(tile), tensor.row_stride};
+  }
+  void store(void* data, const Matrices::Tensor& tensor, const Tile& tile,
+             const float* room) const {
+    if (!tensor.in_matrices) matrices_.scatter(data, tensor, tile, room, tile.columns.count);
   }
   kernels::Matrix read_values(const Task& task, const Tile& tile) const;
   kernels::GradientRows with_gradient(const Task& task, const Tile& tile,
@@ -85,7 +127,7 @@ class TiledBackward final : public Computation {
 
   Isa isa_;
   Backward backward_;
-  RowMatrices matrices_;
+  Matrices matrices_;
   Index length_;
   double share_;  // Of one element in its row's mean.
   kernels::NormBackwardKernels kernels_;
@@ -94,8 +136,8 @@ class TiledBackward final : public Computation {
   kernels::MomentsRule rule_;
   runtime::ScratchLayout shared_;
   Parameter weight_;
-  std::array<RowMatrices::Tensor, 5> inputs_;  // But for the weight.
-  std::array<RowMatrices::Tensor, 3> outputs_;
+  std::array<Matrices::Tensor, 5> inputs_;  // But for the weight.
+  std::array<Matrices::Tensor, 3> outputs_;
 
   bool whole_rows_ = true;
   bool fetches_ = false;  // Each tile fetches the next.
@@ -114,8 +156,9 @@ class TiledBackward final : public Computation {
 TiledBackward::TiledBackward(const Problem& problem, const runtime::Cpu& cpu)
     : isa_(cpu.isa),
       backward_(problem),
-      matrices_(problem.inputs[Backward::input], backward_.norm, isa_),
-      length_(matrices_.columns().size()),
+      matrices_(Frame::of_rows(problem.inputs[Backward::input], backward_.norm),
+                problem.inputs[Backward::input].rank(), isa_),
+      length_(matrices_.frame().columns.size()),
       share_(1 / static_cast<double>(length_)),
       kernels_(kernels::norm_backward_kernels(isa_)),
       forward_(kernels::normalize_kernels(isa_)),
@@ -123,7 +166,7 @@ TiledBackward::TiledBackward(const Problem& problem, const runtime::Cpu& cpu)
       rule_(backward_.norm.centered, backward_.norm.eps),
       weight_(problem, backward_.norm,
               backward_.norm.weight == Norm::none ? Norm::none : int{Backward::weight},
-              matrices_.columns(), shared_) {
+              matrices_.frame().columns, shared_) {
   double tensors = 1;
   for (const int input :
        {Backward::grad_output, Backward::input, Backward::skip, Backward::grad_sum}) {
@@ -138,8 +181,8 @@ TiledBackward::TiledBackward(const Problem& problem, const runtime::Cpu& cpu)
   const Index width = whole_rows_ ? length_ : slices_.longest();
   for (auto* slot : {&mean_, &squares_}) *slot = scratch.reserve<double>(tiles_.longest());
   terms_ = whole_rows_ ? RowTermSlots(scratch, tiles_.longest())
-                       : RowTermSlots(shared_, matrices_.rows().size());
-  if (backward_.norm.skip != Norm::none || any_tensor(&RowMatrices::Tensor::staged)) {
+                       : RowTermSlots(shared_, matrices_.frame().rows.size());
+  if (backward_.norm.skip != Norm::none || stages()) {
     for (auto* slot : {&values_, &gradient_, &addend_})
       *slot = scratch.reserve<float>(tiles_.longest() * width);
   }
@@ -148,7 +191,7 @@ TiledBackward::TiledBackward(const Problem& problem, const runtime::Cpu& cpu)
     recent_ = scratch.reserve<float>(2 * stride_);
     totals_ = (whole_rows_ ? shared_ : scratch).reserve<double>(parts_ * 2 * stride_);
   }
-  const auto rows = static_cast<double>(matrices_.rows().size());
+  const auto rows = static_cast<double>(matrices_.frame().rows.size());
   const double elements = rows * static_cast<double>(length_);
   // Fetching what is near already only costs time.
   fetches_ = 4 * tensors * elements > 8 * static_cast<double>(cpu.l2_bytes);
@@ -162,18 +205,21 @@ void TiledBackward::choose_sizes(const runtime::Cpu& cpu) {
   constexpr Index group = kernels::NormBackwardKernels::row_group;
   constexpr Index line_elements = 16;
   constexpr Index most_parts = 64;
-  const Index rows = matrices_.rows().size();
+  const Index rows = matrices_.frame().rows.size();
   // A group of rows of three tensors, and the parameters' sums, should stay in L2.
   const Index longest_row = cpu.l2_bytes / 64;
   whole_rows_ = length_ <= longest_row;
-  slices_ = {matrices_.columns().sizes, whole_rows_ ? 512 : 2048};
+  slices_ = {matrices_.frame().columns.sizes, whole_rows_ ? 512 : 2048};
 
   const Index width = whole_rows_ ? length_ : slices_.longest();
   Index height = std::clamp(cpu.l1_bytes / 16 / width / group * group, group, chain_rows);
   // Across a tensor's unit stride, fewer rows would use only a part of each cache line.
-  const bool transposes = any_tensor(&RowMatrices::Tensor::transposed);
+  const bool transposes = any_tensor([&](const Matrices::Tensor& each) {
+    return each.present() &&
+           (each.layout.blocked() || matrices_.frame().columns.stride(each.layout, 1) != 1);
+  });
   if (transposes) height = std::max(height, std::min(line_elements, longest_row * group / width));
-  const Dims sizes = any_tensor(&RowMatrices::Tensor::staged) ? matrices_.rows().sizes : Dims{rows};
+  const Dims sizes = stages() ? matrices_.frame().rows.sizes : Dims{rows};
   tiles_ = {sizes, height};
   measured_ = {sizes, transposes ? height : 1};
 
@@ -246,10 +292,14 @@ void TiledBackward::start_terms(const Task& task, Index rows, const RowTerms& te
 
 void TiledBackward::finish_tile(const Task& task, const Tile& tile, const Tile* next) const {
   void* const output = task.call.output(Backward::grad_input);
-  const RowMatrices::Tensor& grad_input = outputs_[Backward::grad_input];
+  const Matrices::Tensor& grad_input = outputs_[Backward::grad_input];
+  const auto ahead = [&](const void* data, const Matrices::Tensor& tensor) {
+    if (next == nullptr || !tensor.in_matrices) return kernels::Matrix{};
+    return matrices_.read(data, tensor, *next, {});
+  };
   const auto upcoming = [&](Backward::Input input) {
-    if (next == nullptr || !inputs_[input].present()) return kernels::Matrix{};
-    return RowMatrices::in_place(task.call.input(input), inputs_[input], *next);
+    if (!inputs_[input].present()) return kernels::Matrix{};
+    return ahead(task.call.input(input), inputs_[input]);
   };
 
   const kernels::GradientRows rows = with_gradient(task, tile, read_values(task, tile));
@@ -262,7 +312,7 @@ void TiledBackward::finish_tile(const Task& task, const Tile& tile, const Tile* 
   }
 
   float* const room = values_.in(task.scratch);
-  const Staging results = RowMatrices::target(output, grad_input, tile, room);
+  const Staging results = target_in(output, grad_input, tile, room);
   kernels::GradientTarget target{.share = share_,
                                  .mean_share = backward_.norm.centered ? share_ : 0,
                                  .data = results.data,
@@ -273,11 +323,8 @@ void TiledBackward::finish_tile(const Task& task, const Tile& tile, const Tile* 
     target.grad_weight = recent_.in(task.scratch);
     target.grad_bias = target.grad_weight + stride_;
   }
-  kernels_.apply(
-      rows, terms, target,
-      {upcoming(Backward::grad_output),
-       next == nullptr ? kernels::Matrix{} : RowMatrices::in_place(output, grad_input, *next)});
-  matrices_.store(output, grad_input, tile, room);
+  kernels_.apply(rows, terms, target, {upcoming(Backward::grad_output), ahead(output, grad_input)});
+  store(output, grad_input, tile, room);
 }
 
 void TiledBackward::finish(const Task& task, loops::Range tiles, loops::Range columns,
@@ -307,8 +354,8 @@ void TiledBackward::store_parameters(const Task& task, loops::Range columns,
   for (const int index : {Backward::grad_weight, Backward::grad_bias}) {
     void* const output = task.call.output(index);
     kernels_.merge(totals + (index == Backward::grad_bias ? stride_ : 0), parts_, 2 * stride_,
-                   columns.count, RowMatrices::target(output, outputs_[index], tile, room).data);
-    matrices_.store(output, outputs_[index], tile, room);
+                   columns.count, target_in(output, outputs_[index], tile, room).data);
+    store(output, outputs_[index], tile, room);
   }
 }
 

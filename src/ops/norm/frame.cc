@@ -14,6 +14,15 @@ bool runs_along_lines(const Norm& norm, Index dim) {
              : dim > 1;
 }
 
+/// The dimensions that are longer than 1, outermost first.
+Dims moving_dims(const TensorDesc& input) {
+  Dims order;
+  for (const Index dim : storage_order(input)) {
+    if (input.size(static_cast<int>(dim)) > 1) order.push_back(dim);
+  }
+  return order;
+}
+
 }  // namespace
 
 std::optional<Index> Axis::stride(const Layout& layout, Index idle) const {
@@ -33,10 +42,7 @@ void Axis::lay_out(Layout& layout, Index stride) const {
 }
 
 Frame::Frame(const TensorDesc& input, const Norm& norm) {
-  Dims order;
-  for (const Index dim : storage_order(input)) {
-    if (input.size(static_cast<int>(dim)) > 1) order.push_back(dim);
-  }
+  const Dims order = moving_dims(input);
   Index innermost = order.empty() ? 0 : order.back();
   if (input.blocked()) innermost = input.blocks().back().dim;
   lines_are_rows = runs_along_lines(norm, innermost);
@@ -48,6 +54,12 @@ Frame::Frame(const TensorDesc& input, const Norm& norm) {
     transposed.arrange(input, norm, order, true);
     if (transposed.columns.size() > columns.size()) *this = transposed;
   }
+}
+
+Frame Frame::of_rows(const TensorDesc& input, const Norm& norm) {
+  Frame frame;
+  frame.arrange(input, norm, moving_dims(input), false);
+  return frame;
 }
 
 void Frame::arrange(const TensorDesc& input, const Norm& norm, const Dims& order, bool transposes) {

@@ -25,6 +25,8 @@ struct Axis {
 /// image, or what a layer norm normalizes.
 struct Frame {
   Frame(const TensorDesc& input, const Norm& norm);
+  /// A layer norm's as one matrix with a row for each line, whatever the input's unit stride.
+  static Frame of_rows(const TensorDesc& input, const Norm& norm);
 
   const Axis& lines() const { return lines_are_rows ? rows : columns; }
   const Axis& along_lines() const { return lines_are_rows ? columns : rows; }
@@ -35,6 +37,8 @@ struct Frame {
   bool lines_are_rows = true;
 
  private:
+  Frame() = default;
+
   /// Deals the dimensions in `order` to the three axes.
   void arrange(const TensorDesc& input, const Norm& norm, const Dims& order, bool transposes);
 };
