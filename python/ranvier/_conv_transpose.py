@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ranvier._native import native
+from ranvier._native import native, native_like
 from ranvier._stored import Layer
 from ranvier._types import (
     ActivationLike,
@@ -49,49 +49,13 @@ def conv_transpose1d(
     """Spread (N, C, W) by (C, O / groups, kW), as torch.nn.functional does."""
 
 
-@native
-def conv_transpose2d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    output_padding: PerAxis = 0,
-    groups: int = 1,
-    dilation: PerAxis = 1,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    algorithm: Algorithm = "auto",
-    precision: Precision = "full",
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(conv_transpose1d)
+def conv_transpose2d() -> None:
     """Spread (N, C, H, W) by (C, O / groups, kH, kW), as torch.nn.functional does."""
 
 
-@native
-def conv_transpose3d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    output_padding: PerAxis = 0,
-    groups: int = 1,
-    dilation: PerAxis = 1,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    algorithm: Algorithm = "auto",
-    precision: Precision = "full",
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(conv_transpose1d)
+def conv_transpose3d() -> None:
     """Spread (N, C, D, H, W) by (C, O / groups, kD, kH, kW), as torch.nn.functional does."""
 
 

@@ -6,7 +6,7 @@ A Python number may stand for an operand.
 from collections.abc import Sequence
 from typing import Literal
 
-from ranvier._native import native, native_as
+from ranvier._native import native, native_as, native_like
 from ranvier._types import ActivationLike, Array, ArrayT, Epilogue
 
 __all__ = [
@@ -53,19 +53,8 @@ def add(
     """Return input + alpha * other."""
 
 
-@native
-def sub(
-    input: ArrayT,
-    other: Array,
-    *,
-    alpha: float = 1,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(add)
+def sub() -> None:
     """Return input - alpha * other."""
 
 
@@ -100,63 +89,23 @@ def div(
     """Return input / other, which is float32 for integers unless it is rounded."""
 
 
-@native
-def remainder(
-    input: ArrayT,
-    other: Array,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(mul)
+def remainder() -> None:
     """Return the remainder that has the sign of `other`, as Python's % does."""
 
 
-@native
-def fmod(
-    input: ArrayT,
-    other: Array,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(mul)
+def fmod() -> None:
     """Return the remainder that has the sign of `input`."""
 
 
-@native
-def minimum(
-    input: ArrayT,
-    other: Array,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(mul)
+def minimum() -> None:
     """Return the smaller of each pair, or NaN if either is NaN."""
 
 
-@native
-def maximum(
-    input: ArrayT,
-    other: Array,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(mul)
+def maximum() -> None:
     """Return the larger of each pair, or NaN if either is NaN."""
 
 

@@ -28,10 +28,18 @@ class Signature:
     defaults: dict[str, object]
 
 
+# Each function's parameters, with what C++ calls them.
+_declared: dict[object, tuple[list[inspect.Parameter], dict[str, str]]] = {}
+
+
 def _build(
-    declaration: FunctionT, operator: str, renamed: dict[str, str], fixed: dict[str, object]
+    declaration: FunctionT,
+    operator: str,
+    renamed: dict[str, str],
+    fixed: dict[str, object],
+    parameters: list[inspect.Parameter] | None = None,
 ) -> FunctionT:
-    parameters = inspect.signature(declaration).parameters.values()
+    parameters = parameters or list(inspect.signature(declaration).parameters.values())
     targets = {p.name: renamed.get(p.name, p.name) for p in parameters}
     defaults = {targets[p.name]: p.default for p in parameters if p.default is not p.empty}
     # This first line is where `help` and `inspect` find a built-in function's signature.
@@ -44,7 +52,9 @@ def _build(
         targets=targets,
         defaults=fixed | defaults,
     )
-    return cast("FunctionT", _core.make_function(signature))
+    function = _core.make_function(signature)
+    _declared[function] = parameters, renamed
+    return cast("FunctionT", function)
 
 
 def native(declaration: FunctionT) -> FunctionT:
@@ -52,8 +62,16 @@ def native(declaration: FunctionT) -> FunctionT:
     return _build(declaration, declaration.__name__, {}, {})
 
 
+def native_like(model: FunctionT) -> Callable[[Callable[[], None]], FunctionT]:
+    """The same for a declaration that leaves out its parameters, which are those of `model`."""
+    parameters, renamed = _declared[model]
+    return lambda declaration: _build(
+        cast("FunctionT", declaration), declaration.__name__, renamed, {}, parameters
+    )
+
+
 def native_as(operator: str, /, **targets: str) -> Callable[[FunctionT], FunctionT]:
-    """The same for another name. `groups="factor"` says what C++ calls a parameter."""
+    """Implement it with an operator of another name. `groups="factor"` renames a parameter."""
     return lambda declaration: _build(declaration, operator, targets, {})
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ranvier._native import native
+from ranvier._native import native, native_like
 from ranvier._types import ActivationLike, Array, ArrayT
 
 __all__ = [
@@ -58,15 +58,8 @@ def softmax_backward(
     """Give the gradient of the input of `softmax`, from its output."""
 
 
-@native
-def log_softmax_backward(
-    grad_output: ArrayT,
-    output: Array,
-    dim: int,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(softmax_backward)
+def log_softmax_backward() -> None:
     """Give the gradient of the input of `log_softmax`, from its output."""
 
 
@@ -96,24 +89,8 @@ def batch_norm_backward(
     """
 
 
-@native
-def instance_norm_backward(
-    grad_output: Array,
-    input: Array,
-    weight: Array | None = None,
-    mean: Array | None = None,
-    variance: Array | None = None,
-    training: bool = True,
-    eps: float = 1e-5,
-    *,
-    function: ActivationLike | None = None,
-    bias: Array | None = None,
-    output: Array | None = None,
-    parameter_gradients: bool = True,
-    residual_gradient: bool = False,
-    out: tuple[Array, ...] | Array | None = None,
-    candidate: str | None = None,
-) -> Any:
+@native_like(batch_norm_backward)
+def instance_norm_backward() -> None:
     """Give the gradients of `instance_norm`, as `batch_norm_backward` does.
 
     `training` stands for `use_input_stats`. With it, any statistics have the shape (N, C).

@@ -6,7 +6,7 @@ With `return_indices=True` the result is a pair, and so is `out`.
 from collections.abc import Sequence
 from typing import Any
 
-from ranvier._native import native
+from ranvier._native import native, native_like
 from ranvier._types import Array, ArrayT, Padding, PerAxis
 
 __all__ = [
@@ -41,35 +41,13 @@ def max_pool1d(
     """Return the maximum of each window over the last axis, and its index if asked."""
 
 
-@native
-def max_pool2d(
-    input: Array,
-    kernel_size: PerAxis,
-    stride: PerAxis | None = None,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> Any:
+@native_like(max_pool1d)
+def max_pool2d() -> None:
     """Return the maximum of each window over the last two axes, and its index if asked."""
 
 
-@native
-def max_pool3d(
-    input: Array,
-    kernel_size: PerAxis,
-    stride: PerAxis | None = None,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> Any:
+@native_like(max_pool1d)
+def max_pool3d() -> None:
     """Return the maximum of each window over the last three axes, and its index if asked."""
 
 
@@ -89,35 +67,13 @@ def avg_pool1d(
     """Return the mean of each window over the last axis."""
 
 
-@native
-def avg_pool2d(
-    input: ArrayT,
-    kernel_size: PerAxis,
-    stride: PerAxis | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(avg_pool1d)
+def avg_pool2d() -> None:
     """Return the mean of each window over the last two axes."""
 
 
-@native
-def avg_pool3d(
-    input: ArrayT,
-    kernel_size: PerAxis,
-    stride: PerAxis | None = None,
-    padding: Padding = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(avg_pool1d)
+def avg_pool3d() -> None:
     """Return the mean of each window over the last three axes."""
 
 
@@ -133,27 +89,13 @@ def adaptive_max_pool1d(
     """Pool the last axis to `output_size` by maximum. None keeps an axis's size."""
 
 
-@native
-def adaptive_max_pool2d(
-    input: Array,
-    output_size: int | Sequence[int | None],
-    return_indices: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> Any:
+@native_like(adaptive_max_pool1d)
+def adaptive_max_pool2d() -> None:
     """Pool the last two axes to `output_size` by maximum. None keeps an axis's size."""
 
 
-@native
-def adaptive_max_pool3d(
-    input: Array,
-    output_size: int | Sequence[int | None],
-    return_indices: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> Any:
+@native_like(adaptive_max_pool1d)
+def adaptive_max_pool3d() -> None:
     """Pool the last three axes to `output_size` by maximum. None keeps an axis's size."""
 
 
@@ -168,23 +110,11 @@ def adaptive_avg_pool1d(
     """Pool the last axis to `output_size` by mean. None keeps an axis's size."""
 
 
-@native
-def adaptive_avg_pool2d(
-    input: ArrayT,
-    output_size: int | Sequence[int | None],
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(adaptive_avg_pool1d)
+def adaptive_avg_pool2d() -> None:
     """Pool the last two axes to `output_size` by mean. None keeps an axis's size."""
 
 
-@native
-def adaptive_avg_pool3d(
-    input: ArrayT,
-    output_size: int | Sequence[int | None],
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(adaptive_avg_pool1d)
+def adaptive_avg_pool3d() -> None:
     """Pool the last three axes to `output_size` by mean. None keeps an axis's size."""

@@ -8,7 +8,7 @@ is given. Each "add" and "mul" step of the epilogue takes the next of `operands`
 
 from collections.abc import Sequence
 
-from ranvier._native import native
+from ranvier._native import native, native_like
 from ranvier._types import (
     ActivationLike,
     Algorithm,
@@ -45,47 +45,13 @@ def conv1d(
     """Convolve (N, C, W) with (O, C / groups, kW), as torch.nn.functional does."""
 
 
-@native
-def conv2d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    algorithm: Algorithm = "auto",
-    precision: Precision = "full",
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(conv1d)
+def conv2d() -> None:
     """Convolve (N, C, H, W) with (O, C / groups, kH, kW), as torch.nn.functional does."""
 
 
-@native
-def conv3d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    *,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | None = None,
-    activation: ActivationLike | None = None,
-    algorithm: Algorithm = "auto",
-    precision: Precision = "full",
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(conv1d)
+def conv3d() -> None:
     """Convolve (N, C, D, H, W) with (O, C / groups, kD, kH, kW), as torch.nn.functional does."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ranvier._core import Quantization
-from ranvier._native import native
+from ranvier._native import native, native_like
 from ranvier._types import ActivationLike, Array, ArrayT, Epilogue, Padding, PerAxis
 
 __all__ = [
@@ -58,6 +58,7 @@ def quantize_dynamic(
     *,
     dtype: object = "uint8",
     per_row: bool = False,
+    out: tuple[Array, Array, Array] | None = None,
     candidate: str | None = None,
 ) -> tuple[ArrayT, ArrayT, ArrayT]:
     """Return the quantized values, and the scale and the zero point that cover the input's range.
@@ -95,24 +96,8 @@ def quantized_linear(
     """
 
 
-@native
-def quantized_matmul(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    *,
-    input_scale: Array | float | None = None,
-    input_zero_point: Array | int | None = None,
-    weight_scale: Array | float | None = None,
-    weight_zero_point: Array | int | None = None,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | tuple[Array, Quantization] | None = None,
-    activation: ActivationLike | None = None,
-    output_quantization: Quantization | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(quantized_linear)
+def quantized_matmul() -> None:
     """Return `input @ weight` as `quantized_linear` would, with the batching of torch.matmul."""
 
 
@@ -141,53 +126,13 @@ def quantized_conv1d(
     """Return `conv1d` as `quantized_linear` would. The input has one scale and zero point."""
 
 
-@native
-def quantized_conv2d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    *,
-    input_scale: Array | float | None = None,
-    input_zero_point: Array | int | None = None,
-    weight_scale: Array | float | None = None,
-    weight_zero_point: Array | int | None = None,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | tuple[Array, Quantization] | None = None,
-    activation: ActivationLike | None = None,
-    output_quantization: Quantization | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(quantized_conv1d)
+def quantized_conv2d() -> None:
     """Return `conv2d` as `quantized_linear` would. The input has one scale and zero point."""
 
 
-@native
-def quantized_conv3d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    *,
-    input_scale: Array | float | None = None,
-    input_zero_point: Array | int | None = None,
-    weight_scale: Array | float | None = None,
-    weight_zero_point: Array | int | None = None,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | tuple[Array, Quantization] | None = None,
-    activation: ActivationLike | None = None,
-    output_quantization: Quantization | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(quantized_conv1d)
+def quantized_conv3d() -> None:
     """Return `conv3d` as `quantized_linear` would. The input has one scale and zero point."""
 
 
@@ -217,53 +162,11 @@ def quantized_conv_transpose1d(
     """Return `conv_transpose1d` as `quantized_conv1d` would."""
 
 
-@native
-def quantized_conv_transpose2d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    output_padding: PerAxis = 0,
-    groups: int = 1,
-    dilation: PerAxis = 1,
-    *,
-    input_scale: Array | float | None = None,
-    input_zero_point: Array | int | None = None,
-    weight_scale: Array | float | None = None,
-    weight_zero_point: Array | int | None = None,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | tuple[Array, Quantization] | None = None,
-    activation: ActivationLike | None = None,
-    output_quantization: Quantization | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(quantized_conv_transpose1d)
+def quantized_conv_transpose2d() -> None:
     """Return `conv_transpose2d` as `quantized_conv2d` would."""
 
 
-@native
-def quantized_conv_transpose3d(
-    input: ArrayT,
-    weight: Array,
-    bias: Array | None = None,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    output_padding: PerAxis = 0,
-    groups: int = 1,
-    dilation: PerAxis = 1,
-    *,
-    input_scale: Array | float | None = None,
-    input_zero_point: Array | int | None = None,
-    weight_scale: Array | float | None = None,
-    weight_zero_point: Array | int | None = None,
-    epilogue: Epilogue | None = None,
-    operands: Sequence[Array] | None = None,
-    residual: Array | tuple[Array, Quantization] | None = None,
-    activation: ActivationLike | None = None,
-    output_quantization: Quantization | None = None,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(quantized_conv_transpose1d)
+def quantized_conv_transpose3d() -> None:
     """Return `conv_transpose3d` as `quantized_conv3d` would."""

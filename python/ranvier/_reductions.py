@@ -5,7 +5,7 @@
 
 from typing import Any, NamedTuple
 
-from ranvier._native import native, native_as
+from ranvier._native import native, native_as, native_like
 from ranvier._types import Array, ArrayT, PerAxis
 
 __all__ = [
@@ -38,99 +38,43 @@ def sum(
     """Return the sums over `dim`. Those of bool are int64."""
 
 
-@native
-def mean(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def mean() -> None:
     """Return the means over `dim`."""
 
 
-@native
-def prod(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def prod() -> None:
     """Return the products over `dim`. Those of bool are int64."""
 
 
-@native
-def amin(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def amin() -> None:
     """Return the least elements over `dim`, or NaN where there is one."""
 
 
-@native
-def amax(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def amax() -> None:
     """Return the greatest elements over `dim`, or NaN where there is one."""
 
 
-@native
-def argmin(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def argmin() -> None:
     """Return the index of the first NaN over `dim`, or else of the first least element."""
 
 
-@native
-def argmax(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def argmax() -> None:
     """Return the index of the first NaN over `dim`, or else of the first greatest element."""
 
 
-@native
-def any(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def any() -> None:
     """Return whether any element over `dim` is not zero."""
 
 
-@native
-def all(
-    input: ArrayT,
-    dim: PerAxis | None = None,
-    keepdim: bool = False,
-    *,
-    out: Array | None = None,
-    candidate: str | None = None,
-) -> ArrayT:
+@native_like(sum)
+def all() -> None:
     """Return whether every element over `dim` is not zero."""
 
 

@@ -116,6 +116,10 @@ def test_dynamic_int8_is_symmetric(isa, per_row):
     assert_same(scale, np.abs(x).max(-1 if per_row else None, keepdims=per_row) / np.float32(127))
     assert_same(values, np.rint(x / scale).astype(np.int8))
     assert not zero_point.any()
+    out = tuple(np.ones_like(each) for each in (values, scale, zero_point))
+    assert rv.quantize_dynamic(x, dtype="int8", per_row=per_row, out=out) is out
+    for actual, expected in zip(out, (values, scale, zero_point), strict=True):
+        assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("candidate", ["blocked", "reference"])
