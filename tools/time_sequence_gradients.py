@@ -1,25 +1,18 @@
 """Time the gradients of attention and of the recurrent layers beside PyTorch's, on one thread."""
 
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
 
 import ranvier as rv
-
-ROUNDS = 7
+from ranvier._command._timing import time_in_turns
 
 
 def milliseconds(*contenders: Callable[[], object]) -> list[float]:
     """Alternate the contenders, and give each one's median after a first round."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(1 + ROUNDS):
-        for contender, own in zip(contenders, times, strict=True):
-            start = time.perf_counter()
-            contender()
-            own.append(time.perf_counter() - start)
-    return [1e3 * statistics.median(own[1:]) for own in times]
+    for contender in contenders:
+        contender()
+    return [1e3 * each for each in time_in_turns(contenders, seconds=0)]
 
 
 def time_attention(
