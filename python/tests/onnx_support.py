@@ -17,6 +17,10 @@ def options(threads=1, **settings):
     return result
 
 
+def unoptimized():
+    return options(graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
+
+
 def describe(name, array, dynamic=False):
     shape = [None] * array.ndim if dynamic else array.shape
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)

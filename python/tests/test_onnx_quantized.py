@@ -1,21 +1,14 @@
-"""Quantized operators and models in the ONNX Runtime provider, against the runtime alone."""
+"""Quantized operators in the ONNX Runtime provider, against the runtime alone."""
 
-import warnings
 from collections import Counter
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 import pytest
-import torch
-from huggingface_hub import hf_hub_download
 from onnx import TensorProto
 from onnx.helper import make_node
-from onnx_support import alone, check, describe, fused_operators, model_of, options, serialized
-from onnxruntime import quantization
-from torch import nn
+from onnx_support import alone, check, fused_operators, model_of, options, serialized, unoptimized
 
 import ranvier.onnx
 
@@ -61,10 +54,6 @@ def dequantize(name, like=None, **attributes):
 
 def quantize(name, like=None):
     return make_node("QuantizeLinear", [f"{name}r", *triple(like or name)[1:]], [name])
-
-
-def unoptimized():
-    return options(graph_optimization_level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL)
 
 
 def check_bytes(nodes, inputs, constants):
@@ -315,220 +304,3 @@ def test_a_product_with_weights_in_blocks_is_left_to_the_runtime():
     ]
     model = model_of(nodes, x, ["y"], {"w": weights(64, 8), "s": scales(2, 8)})
     check(model, x, left=["DequantizeLinear", "MatMul"])
-
-
-class RandomModel:
-    """Its scales are powers of two and its sums are short, so any order of them gives the same
-    bits. Each value has the shape (2, 4, 6, 6)."""
-
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-        self.nodes, self.constants = [], {}
-        self.grids = [self.grid() for _ in range(2)]
-        self.values = [self.rounded("x")]
-        for _ in range(10):
-            value = self.step(self.values[-1] if self.random.random() < 0.7 else self.any_value())
-            while self.random.random() < 0.4:
-                value = self.exact_step(value)
-            self.values.append(self.rounded(value))
-
-    def pick(self, *choices):
-        return choices[self.random.integers(len(choices))]
-
-    def any_value(self):
-        return self.pick(*self.values)
-
-    def node(self, op, *inputs, **attributes):
-        names = []
-        for each in inputs:
-            names.append(each if isinstance(each, str) else f"c{len(self.constants)}")
-            self.constants |= {} if isinstance(each, str) else {names[-1]: np.asarray(each)}
-        self.nodes.append(make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
-        return self.nodes[-1].output[0]
-
-    def grid(self):
-        zero = self.pick(np.uint8(0), np.uint8(117), np.int8(0), np.int8(-9))
-        return np.float32(self.pick(1 / 8, 1 / 16, 1 / 32)), zero
-
-    def rounded(self, value):
-        grid = self.pick(*self.grids)
-        return self.node("DequantizeLinear", self.node("QuantizeLinear", value, *grid), *grid)
-
-    def weights(self, *shape, axis=0):
-        scale = (2.0 ** self.random.integers(-5, -3, shape[axis])).astype(np.float32)
-        zero = self.pick(0, 1) * self.random.integers(-3, 3, shape[axis], np.int8)
-        values = self.random.integers(-9, 9, shape, np.int8)
-        return self.node("DequantizeLinear", values, scale, zero, axis=axis)
-
-    def exact_step(self, x):
-        node, pads = self.node, np.array([0, 0, 1, 0, 0, 0, -1, 0])
-        return self.pick(
-            lambda: node("Relu", x),
-            lambda: node("Clip", x, np.float32(-1.3125), np.float32(2.25)),
-            lambda: node(
-                self.pick("Add", "Sub"), *self.pick((x, self.any_value()), (self.any_value(), x))
-            ),
-            lambda: node("Add", x, self.weights(4, 1, 1)),
-            lambda: node(self.pick("Mul", "Div"), x, np.float32(self.pick(2, -0.5))),
-            lambda: node("Transpose", x, perm=[0, 1, 3, 2]),
-            lambda: node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
-            lambda: node("Pad", x, pads, np.float32(self.pick(0, 0.75))),
-            lambda: node("Gather", x, np.array([3, 0, 0, 1]), axis=1),
-            lambda: node("Slice", node("Concat", x, self.any_value(), axis=1), [2], [6], [1]),
-        )()
-
-    def step(self, x):
-        node, weights = self.node, self.weights
-        return self.pick(
-            lambda: self.exact_step(x),
-            lambda: node("Conv", x, weights(4, 4, 3, 3), weights(4), pads=[1] * 4),
-            lambda: node("Conv", x, weights(4, 1, 3, 3), group=4, pads=[1] * 4),
-            lambda: node("ConvTranspose", x, weights(4, 2, 1, 1, axis=self.pick(0, 1)), group=2),
-            lambda: node("MatMul", x, weights(6, 6, axis=1)),
-            lambda: node("MatMul", x, node("Transpose", weights(6, 6))),
-            lambda: node(self.pick("MatMul", "Mul"), x, self.any_value()),
-            lambda: node("Add", self.any_value(), x),
-            lambda: node("Mul", x, node("GlobalMaxPool", self.any_value())),
-            lambda: node("Mul", x, self.rounded(node("Relu", x))),
-            lambda: node(
-                "AveragePool",
-                x,
-                kernel_shape=[2, 2],
-                pads=[1, 1, 0, 0],
-                count_include_pad=self.pick(0, 1),
-            ),
-        )()
-
-
-@pytest.mark.parametrize(
-    "seeds", [range(40), pytest.param(range(40, 1000), marks=pytest.mark.slow)]
-)
-def test_random_models_give_the_bits_of_their_parts(seeds):
-    x = {"x": 2 * floats(2, 4, 6, 6)}
-    for seed in seeds:
-        drawn = RandomModel(seed)
-        outputs = sorted({drawn.values[-1], drawn.any_value()})
-        model = serialized(model_of(drawn.nodes, x, outputs, drawn.constants))
-        expected = ort.InferenceSession(model, unoptimized()).run(None, x)
-        ours = ranvier.onnx.session(model, unoptimized()).run(None, x)
-        np.testing.assert_array_equal(ours, expected, f"seed {seed}")
-
-
-def exported(module, x, path):
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            module.eval(), (torch.from_numpy(x),), path, input_names=["x"], dynamo=False
-        )
-    return path
-
-
-def quantized(source, form, feed, folder, dtype=quantization.QuantType.QUInt8):
-    path = folder / f"{form}.onnx"
-    settings = {"per_channel": True, "reduce_range": True}
-    if form == "dynamic":
-        quantization.quantize_dynamic(source, path, **settings)
-    else:
-        reader = SimpleNamespace(get_next=partial(next, iter([feed]), None))
-        quantization.quantize_static(
-            source, path, reader, quantization.QuantFormat[form], activation_type=dtype, **settings
-        )
-    return path
-
-
-def check_each_rounding(path, feed):
-    """Cuts the model at each 8-bit tensor, and gives every part the runtime's values as inputs."""
-    model = onnx.load(path)
-    graph = model.graph
-    rounding = ("QuantizeLinear", "QLinear", "QGemm", "DynamicQuantizeLinear")
-    names = [node.output[0] for node in graph.node if node.op_type.startswith(rounding)]
-    del graph.output[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    expected = alone(model, feed)
-    given = {f"{name}_given": each for name, each in zip(names, expected, strict=True)}
-    graph.input.extend(describe(*each) for each in given.items())
-    for node in graph.node:
-        node.input[:] = [f"{name}_given" if name in names else name for name in node.input]
-    results = ranvier.onnx.session(serialized(model), options()).run(None, feed | given)
-    for name, ours, theirs in zip(names, results, expected, strict=True):
-        difference = np.abs(ours.astype(int) - theirs)
-        assert difference.max() <= 1, name
-        # The runtime's 8-bit softmax truncates its scale's inverse. The 1 that GELU adds is 127.5
-        # steps, so every sum there is a tie.
-        if not any(part in name for part in ("Softmax", "intermediate_act_fn/Add")):
-            assert difference.sum() <= 1 + difference.size / 100, name
-
-
-def check_model(source, path, feed):
-    """One rounding that falls the other way moves later ones, so the whole result is only held to
-    be as near to the float model's as the runtime's is."""
-    check_each_rounding(path, feed)
-    report = ranvier.onnx.explain(path, feed, options())
-    assert (len(report.partitions), report.left) == (1, []), str(report)
-    ours = ranvier.onnx.session(path, options()).run(None, feed)[0]
-    theirs, exact = alone(path, feed)[0], alone(source, feed)[0]
-    assert np.linalg.norm(ours - exact) < 1.2 * np.linalg.norm(theirs - exact)
-    return Counter(node.operator for node in report.nodes)
-
-
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.MaxPool2d(2))
-        self.block = nn.Sequential(
-            nn.Conv2d(16, 16, 3, padding=1, groups=16), nn.ReLU6(), nn.Conv2d(16, 16, 1)
-        )
-        self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 50))
-
-    def forward(self, x):
-        x = self.stem(x)
-        return self.head((self.block(x) + x).relu())
-
-
-@pytest.mark.parametrize(
-    ("form", "dtype"), [("QDQ", "QInt8"), ("QDQ", "QUInt8"), ("QOperator", "QUInt8")]
-)
-def test_a_residual_network_is_one_node_for_each_product(form, dtype, tmp_path):
-    torch.manual_seed(0)
-    feed = {"x": floats(4, 3, 12, 12)}
-    source = exported(Residual(), feed["x"], tmp_path / "float.onnx")
-    path = quantized(source, form, feed, tmp_path, quantization.QuantType[dtype])
-    assert check_model(source, path, feed) == {
-        "elementwise+quantize": 1,
-        "quantized_conv2d+quantize": 2,
-        "max_pool2d": 1,
-        "quantized_conv2d+quantize+dequantize+add+quantize": 1,
-        "adaptive_avg_pool2d": 1,
-        "elementwise+dequantize+quantize": 1,
-        "quantized_matmul+quantize": 1,
-        "elementwise+dequantize": 1,
-    }
-
-
-def products_in(counts):
-    assert not any(name.startswith(("conv", "matmul")) for name in counts), counts
-    return sum(count for name, count in counts.items() if name.startswith("quantized_"))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
-def test_resnet50(form, tmp_path):
-    import timm
-
-    patches = np.random.default_rng(0).standard_normal((1, 3, 7, 7), np.float32)
-    feed = {"x": patches.repeat(32, 2).repeat(32, 3)}
-    network = timm.create_model("resnet50.a1_in1k", pretrained=True)
-    source = exported(network, feed["x"], tmp_path / "float.onnx")
-    assert products_in(check_model(source, quantized(source, form, feed, tmp_path), feed)) == 54
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
-def test_minilm(form, tmp_path):
-    source = tmp_path / "float.onnx"
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    # DequantizeLinear has scales for each channel from opset 13.
-    onnx.save(onnx.version_converter.convert_version(model, 13) if form == "QDQ" else model, source)
-    ids = np.random.default_rng(0).integers(1000, 30000, (2, 24))
-    feed = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
-    counts = check_model(source, quantized(source, form, feed, tmp_path), feed)
-    assert products_in(counts) == (36 if form == "dynamic" else 48)
