@@ -103,6 +103,12 @@ arm-loops: build-$(ARM_PRESET) .env/lint/installed
 emulate-%: build-aarch64
 	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)
 
+.PHONY: fuzz-inputs
+fuzz-inputs: build .env/libfuzzer/installed
+	$(CMAKE) --preset libfuzzer --log-level=WARNING
+	$(CMAKE) --build build/libfuzzer --parallel $(JOBS) --target fuzz_c_descriptions fuzz_problem_strings
+	PATH=$(CURDIR)/.env/libfuzzer/bin:$$PATH tests/libfuzzer/run.sh build/libfuzzer $(or $(FUZZ_SECONDS),300)
+
 lint: lint-tools tidy
 	$(LINT_BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(LINT_BIN)/ruff format --check

@@ -59,6 +59,9 @@ gtest_discover_tests(ranvier_tests ${discovery} TEST_FILTER "Threads*" PROPERTIE
 if(TARGET ranvier::c)
   add_subdirectory(c)
 endif()
+if(TARGET ranvier::c AND TARGET ranvier_bench)
+  add_subdirectory(libfuzzer)
+endif()
 
 add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
   "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
