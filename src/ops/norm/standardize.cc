@@ -155,7 +155,7 @@ void Standardize::prepare(const Job& job, const Band& band, std::byte* scratch,
   }
 
   const Moments moments = own_moments(scratch);
-  const auto copy = [count = count](Moments from, Moments to) {
+  const auto copy = [&](Moments from, Moments to) {
     std::copy_n(from.mean, count, to.mean);
     std::copy_n(from.squares, count, to.squares);
   };
