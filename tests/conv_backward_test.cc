@@ -1,5 +1,7 @@
 // Python's tests compare with PyTorch. These put every candidate behind guard pages.
 
+#include <cmath>
+
 #include "support/samples.h"
 
 namespace ranvier::test::conv_backward_test {
@@ -49,6 +51,46 @@ TEST(ConvBackward, RandomProblemsInAnyLayout) {
                       Array(random.layout(type, weight.shape()))});
     if (i % 3 == 0) expect_reference({Operator::conv_backward_data, options, {gradient, weight}});
   }
+}
+
+Case weights_gradient(Random& random, const ConvBackwardOptions& options, const Dims& image,
+                      Index filters) {
+  const Array input = random.chance(0.7) ? random.channels_last(image) : random.array(image);
+  const TensorDesc weights(DataType::float32, {filters, image[1] / options.groups,
+                                               options.kernel_size[0], options.kernel_size[1]});
+  const ConvOptions forward{options.stride, options.padding, options.dilation, options.groups};
+  const Dims output = infer_outputs(Operator::conv2d, forward, {input.desc(), weights})[0].shape();
+  return {Operator::conv_backward_weights, options, {random.channels_last(output), input}};
+}
+
+TEST(ConvBackward, WeightsOfDepthwiseLayersAndSquareGroups) {
+  for (int seed = 0; seed < case_count(30) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index width = random.pick({1, 1, 1, 2, 4, 8, 16});
+    const Index groups = width == 1 ? random.pick({5, 16, 21}) : random.between(2, 5);
+    const Index stride = random.between(1, 2);
+    const ConvBackwardOptions options{.kernel_size = {3, 3},
+                                      .stride = {random.pick({stride, stride, Index{3}}), stride},
+                                      .padding = random.pick({0, 1, 1, 3}),
+                                      .dilation = {random.pick({1, 1, 1, 2}), 1},
+                                      .groups = groups};
+    const Dims image{random.between(1, 2), groups * width, random.between(5, 14),
+                     random.between(3, width == 1 ? 34 : 7)};
+    expect_reference(weights_gradient(random, options, image, groups * width));
+  }
+}
+
+TEST(ConvBackward, AnInfinitePixelReachesOnlyItsOwnTaps) {
+  Random random(2);
+  const Case given =
+      weights_gradient(random, {.kernel_size = {3, 3}, .groups = 16}, {1, 16, 7, 7}, 16);
+  given.inputs[1].set({0, 0, 0, 0}, INFINITY);
+  given.inputs[1].set({0, 1, 6, 6}, INFINITY);
+  for_each_result(given, [&](const Array& result, std::string_view) {
+    const std::vector<double> values = result.values();
+    for (std::size_t i = 0; i < values.size(); ++i)
+      EXPECT_EQ(std::isfinite(values[i]), i != 0 && i != 17) << i;
+  });
 }
 
 std::vector<double> values_of(const Tensor& tensor) {

@@ -6,7 +6,7 @@
 
 namespace ranvier::kernels {
 
-inline constexpr int max_correlated_taps = 6;
+inline constexpr int max_correlated_taps = 5;
 
 /// For each tap, input of a group and filter: `sums += factor * pixel`, over some positions.
 struct CorrelateArguments {
@@ -31,22 +31,37 @@ using Correlate = void (*)(const CorrelateArguments& arguments);
 /// `groups` is as for `lanewise_tile`.
 Correlate correlate_kernel(Isa isa);
 
-/// The same for one row of positions of a depthwise 3x3 kernel, which loads each pixel once.
-struct CorrelateRow {
-  /// The first pixel that the windows read in each of their rows. Null for a row of padding.
-  std::array<const float*, 3> rows;
-  Index padding;  ///< The columns of the first window that come before those pixels.
-  Index pixels;   ///< From them to the end of the image.
-  Index pixel_stride;
+/// For square groups, if they are wide enough: the same with a lane for each input and a row of
+/// sums for each filter of a group. Its shuffles then serve all the taps. Otherwise null.
+Correlate correlate_groups_kernel(Isa isa, LaneGroups groups);
+
+/// The same for a band of positions of a depthwise 3x3 kernel, which loads each pixel once. Offsets
+/// and strides count floats.
+struct CorrelateBand {
+  struct Axis {
+    Index positions;
+    Index factor_stride;
+    Index pixel_stride;
+    Index first_inside;  ///< The pixels inside the image, counted from the first tap.
+    Index end_inside;
+  };
+
+  const float* image;
+  Index first_tap;  ///< From `image`. It may be padding.
   const float* factors;
-  Index factor_stride;
-  Index positions;
+  /// Several rows must have the stride of the columns and no dilation, and only the first and the
+  /// last row of their pixels can be padding.
+  Axis down;
+  Axis across;
   Index filters;
-  float* sums;  ///< Written to the end of the last vector.
+  float* sums;  ///< Each gets one addition. They are written to the end of the last vector.
   Index tap_stride;
 };
 
-using CorrelateSquare = void (*)(const CorrelateRow& row);
+struct CorrelateSquare {
+  void (*run)(const CorrelateBand& band);
+  Index max_rows;
+};
 
 /// `stride` is 1 or 2.
 CorrelateSquare correlate_square_kernel(Isa isa, Index stride);

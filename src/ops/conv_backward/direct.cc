@@ -1,5 +1,6 @@
 // The weights' gradient as a product whose depth is the positions. A box's factors and its windows
-// are both copied into matrices with a row for each position, and either may be the broadcast one.
+// are matrices with a row for each position, and either may be the broadcast one. Float32 windows
+// that are broadcast are read where they lie in the patch; any others are copied.
 
 #include <array>
 
@@ -67,6 +68,8 @@ class DirectSums final : public Accumulation {
     width_ = loops::panel_width(tile_, columns);
 
     choose_in_place(rows);
+    if (swapped && !paired() && !a_in_place_)
+      read_windows_in_patch(cpu.isa, boxes.largest(), block[2]);
 
     runtime::ScratchLayout scratch;
     a_ = scratch.reserve<std::byte>(
@@ -79,10 +82,13 @@ class DirectSums final : public Accumulation {
     if (patch_) stage_ = scratch.reserve<std::byte>(patch_->buffer_bytes());
 
     const auto positions = static_cast<double>(product(boxes.largest()));
+    // In the patch, starting each row of positions costs about half a step.
+    const double starts =
+        in_patch_ ? positions / static_cast<double>(2 * boxes.largest().back()) : 0;
     const double products = static_cast<double>(ceil_div(columns, width_)) *
                             loops::multiply_cycles(tile_, static_cast<double>(rows),
                                                    ceil_div(columns, ceil_div(columns, width_)),
-                                                   static_cast<double>(steps));
+                                                   static_cast<double>(steps) + starts);
     // Each run of channels costs at least a vector.
     const Index runs = weights / block[2] / (block[2] == g.group_inputs() ? block[5] : 1);
     const bool copies_factors = !(swapped ? b_in_place_ : a_in_place_);
@@ -98,7 +104,9 @@ class DirectSums final : public Accumulation {
  private:
   /// Short rows that are read in place come from memory in order. The tile then fetches the next B
   /// a little at each step, and the CPU follows A.
-  bool streams() const { return a_in_place_ && b_in_place_ && b_stride_ <= Index{8} * tile_.lanes; }
+  bool streams() const {
+    return a_in_place_ && !in_patch_ && b_in_place_ && b_stride_ <= Index{8} * tile_.lanes;
+  }
   bool paired() const { return tile_.step_elements() == 2; }
 
   /// An operand that is a matrix already is read where it lies, unless it is a B whose rows would
@@ -122,6 +130,17 @@ class DirectSums final : public Accumulation {
       b_in_place_ = true;
       b_stride_ = *b;
     }
+  }
+
+  void read_windows_in_patch(Isa isa, const Dims& largest, Index channels) {
+    const conv::Geometry& g = geometry();
+    const conv::Patch::Format format{tile_.type};
+    if (!patch_) {
+      if (!format.fits(g) || g.input.strides.back() <= 0) return;
+      patch_.emplace(g, isa, format, largest, channels);
+    }
+    a_in_place_ = in_patch_ = true;
+    a_stride_ = patch_->output_steps().back();
   }
 
   /// The sums and both matrices stay in L2, beside the next box.
@@ -174,6 +193,11 @@ class DirectSums final : public Accumulation {
     Layout from = g.input;
     Dims origin = box.origin;
     origin[channel_dim] = channels.first;
+    if (in_patch_) {
+      if (patch_->staged()) patch_->stage(g, data, box, channels, stage_.in(scratch));
+      const auto corner = patch_->corner(data, box, channels.first, stage_.in(scratch));
+      return corner.data + corner.offset * patch_->element_bytes();
+    }
     if (to.data == nullptr) return data + from.offset(origin) * size_of(from.type);
     if (patch_) {
       patch_->stage(g, data, box, channels, stage_.in(scratch));
@@ -200,6 +224,27 @@ class DirectSums final : public Accumulation {
     return to.data;
   }
 
+  /// A block's (taps..., inputs), as offsets from a window's first tap.
+  void list_taps(const Box& block, Index* offsets) const {
+    const Dims& size = block.extent;
+    const Dims steps{patch_->tap_step(0), patch_->tap_step(1), patch_->tap_step(2), 1};
+    const Index first = dot({block.origin[2], block.origin[3], block.origin[4], 0}, steps);
+    const Index bytes = patch_->element_bytes();
+    loops::list_offsets({size[2], size[3], size[4], size[channel_dim]}, steps, bytes, first * bytes,
+                        offsets);
+  }
+
+  loops::Depth depth_of(const Box& box) const {
+    if (!in_patch_) return {.run_steps = ceil_div(product(box.extent), tile_.step_elements())};
+    loops::Depth depth{.run_steps = box.extent.back()};
+    const Dims b_strides = position_strides(box, b_stride_ * kernels::step_bytes);
+    for (int level = 0; const int dim : {conv::batch_dim, first_axis_dim, conv::row_dim}) {
+      depth.loops[level++] = {
+          box.extent[dim], patch_->output_steps()[dim] * patch_->element_bytes(), b_strides[dim]};
+    }
+    return depth;
+  }
+
   Sums sum(const Call& call, const Box& block, Range range, std::byte* scratch) const override {
     const Index filters = block.extent[0];
     const Index weights = product(block.extent) / filters;
@@ -208,7 +253,11 @@ class DirectSums final : public Accumulation {
     const Matrix a{a_in_place_ ? nullptr : a_.in(scratch), paired() ? 1 : a_stride_,
                    paired() ? a_stride_ : 1};
     const Matrix b{b_in_place_ ? nullptr : b_.in(scratch), b_stride_, 1};
-    loops::list_offsets({rows}, {a.channel_stride}, size_of(tile_.type), 0, a_rows_.in(scratch));
+    if (in_patch_) {
+      list_taps(block, a_rows_.in(scratch));
+    } else {
+      loops::list_offsets({rows}, {a.channel_stride}, size_of(tile_.type), 0, a_rows_.in(scratch));
+    }
     loops::list_offsets({rows}, {c_stride_}, 1, 0, c_rows_.in(scratch));
     // Spare lanes are never stored, but subnormals in them would be slow.
     if (!paired() && columns % tile_.lanes != 0)
@@ -222,7 +271,7 @@ class DirectSums final : public Accumulation {
       if (index + 1 < range.end() && !streams())
         foresee(lookahead, call, block, boxes().box(index + 1));
       multiply({swapped_ ? windows : factors, swapped_ ? factors : windows, rows, columns,
-                product(box.extent)},
+                product(box.extent), depth_of(box)},
                index > range.first, lookahead, scratch);
     }
 
@@ -240,11 +289,12 @@ class DirectSums final : public Accumulation {
     Index rows;
     Index columns;
     Index positions;
+    loops::Depth depth;
   };
 
   void multiply(const Operands& given, bool adds, kernels::Lookahead& lookahead,
                 std::byte* scratch) const {
-    const Index steps = ceil_div(given.positions, tile_.step_elements());
+    const Index steps = given.depth.steps();
     const Index bytes = size_of(tile_.type);
     for (Index row = 0; given.positions % tile_.step_elements() != 0 && row < given.rows; ++row)
       std::fill_n(a_.in(scratch) + (row * a_stride_ + given.positions) * bytes, bytes,
@@ -274,7 +324,7 @@ class DirectSums final : public Accumulation {
       }
       arguments.c = c_.in(scratch) + first;
       arguments.finish.addend = adds ? arguments.c : nullptr;
-      loops::multiply(tile_, {.run_steps = steps}, arguments);
+      loops::multiply(tile_, given.depth, arguments);
     }
   }
 
@@ -288,6 +338,7 @@ class DirectSums final : public Accumulation {
   Index width_;
   bool a_in_place_ = false;
   bool b_in_place_ = false;
+  bool in_patch_ = false;  // A is in place, and is the windows there.
   runtime::Slot<std::byte> a_;
   runtime::Slot<std::byte> b_;
   runtime::Slot<float> c_;

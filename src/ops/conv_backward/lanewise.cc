@@ -23,13 +23,14 @@ class LanewiseSums final : public Accumulation {
  public:
   LanewiseSums(const Problem& problem, const runtime::Cpu& cpu, const Correlation& c)
       : Accumulation(problem, cpu, c),
-        kernel_(kernels::correlate_kernel(cpu.isa)),
-        square_(is_square(c.geometry)
-                    ? kernels::correlate_square_kernel(cpu.isa, c.geometry.windows[2].stride)
-                    : nullptr),
+        groups_kernel_(kernels::correlate_groups_kernel(cpu.isa, c.geometry.lanes())),
+        kernel_(groups_kernel_ != nullptr ? groups_kernel_ : kernels::correlate_kernel(cpu.isa)),
+        square_(is_square(c.geometry) ? std::optional(kernels::correlate_square_kernel(
+                                            cpu.isa, c.geometry.windows[2].stride))
+                                      : std::nullopt),
         blocks_(choose_blocks()),
         filters_(blocks_.largest()[0] * c.geometry.group_outputs()),
-        box_(loops::Grid(c.geometry.pixel_shape(), choose_box()).largest()),
+        box_(loops::Grid(c.geometry.pixel_shape(), choose_box(cpu)).largest()),
         patch_(c.geometry, cpu.isa, {DataType::float32}, box_,
                c.geometry.inputs_of({0, filters_}).count) {
     const conv::Geometry& g = c.geometry;
@@ -61,11 +62,22 @@ class LanewiseSums final : public Accumulation {
   }
 
   /// A box of several rows reads each pixel from memory once.
-  Dims choose_box() const {
-    Dims shape = geometry().pixel_shape();
+  Dims choose_box(const runtime::Cpu& cpu) const {
+    const conv::Geometry& g = geometry();
+    Dims shape = g.pixel_shape();
     shape.back() =
         std::min(shape.back(), loops::max_chain_steps / std::min<Index>(shape[conv::row_dim], 2));
-    return loops::trailing_block(shape, loops::max_chain_steps);
+    if (!square_) return loops::trailing_block(shape, loops::max_chain_steps);
+    // Each band is summed by itself, so a chain has one band's additions and one for each row.
+    const Index band = square_->max_rows;
+    const Index widest = (loops::max_chain_steps - 16) / std::max<Index>(band, 2);
+    const Index width = ceil_div(g.windows[2].output, ceil_div(g.windows[2].output, widest));
+    const Index most = width * (loops::max_chain_steps - band * width);
+    shape.back() = width;
+    const Index stride = g.windows[2].stride;
+    const Index fitting = cpu.l2_bytes / (filters_ * (1 + stride * stride) * Index{sizeof(float)});
+    return loops::trailing_block(
+        shape, std::min({std::max(fitting, 2 * band * width), most, Index{1024}}));
   }
 
   Index row_stride() const { return round_up(filters_, 16); }
@@ -77,7 +89,7 @@ class LanewiseSums final : public Accumulation {
     std::fill_n(totals, 2 * sum_count(), 0.0F);
     for (Index index = range.first; index < range.end(); ++index) {
       kernels::Lookahead lookahead;
-      if (index + 1 < range.end() && square_ == nullptr)
+      if (index + 1 < range.end() && !square_)
         foresee(lookahead, call, block, boxes().box(index + 1));
       // A box's regions must be one chain.
       add_box(call, block, boxes().box(index), recent, lookahead, scratch);
@@ -86,8 +98,15 @@ class LanewiseSums final : public Accumulation {
     }
     const Index tap = geometry().group_inputs() * row_stride();
     const Dims& size = block.extent;
-    return {totals, Layout(DataType::float32,
-                           {1, row_stride(), size[3] * size[4] * tap, size[4] * tap, tap})};
+    Layout layout(DataType::float32,
+                  {1, row_stride(), size[3] * size[4] * tap, size[4] * tap, tap});
+    if (groups_kernel_ != nullptr) {
+      const Index width = geometry().group_outputs();
+      layout.digits.push_back({conv::filter_dim, width, row_stride()});
+      layout.strides[conv::filter_dim] = width;
+      layout.strides[conv::channel_dim] = 1;
+    }
+    return {totals, layout};
   }
 
   void add_box(const Call& call, const Box& block, const Box& box, float* sums,
@@ -98,8 +117,8 @@ class LanewiseSums final : public Accumulation {
     if (patch_.staged()) patch_.stage(g, image, box, channels, stage_.in(scratch));
     const conv::Patch::Corner corner =
         patch_.corner(image, box, channels.first, stage_.in(scratch));
-    if (square_ != nullptr) {
-      add_rows(corner, factors_.read(call, block, box, scratch), with_filters(box, block), sums);
+    if (square_) {
+      add_bands(corner, factors_.read(call, block, box, scratch), with_filters(box, block), sums);
       return;
     }
     const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
@@ -114,7 +133,8 @@ class LanewiseSums final : public Accumulation {
     arguments.input_stride = row_stride();
     arguments.lookahead = lookahead.empty() ? nullptr : &lookahead;
     // A few positions at a time stay in L1 through all the filters, and so are read in order.
-    constexpr Index stretch = 16;
+    // Groups have more sums to load and store.
+    const Index stretch = groups_kernel_ != nullptr ? 64 : 16;
     lookahead.pace(ceil_div(product(box.extent), stretch) * ceil_div(arguments.filters, 16));
     for (const conv::Region* region = rows.regions; region->rows.count > 0; ++region) {
       const Index parts = ceil_div(region->rows.count, stretch);
@@ -128,35 +148,38 @@ class LanewiseSums final : public Accumulation {
     }
   }
 
-  /// The CPU's own prefetcher follows these rows.
-  void add_rows(const conv::Patch::Corner& corner, const float* factors, const Box& box,
-                float* sums) const {
-    const loops::Window& across = geometry().windows[2];
-    const Index start = across.start(box.origin.back());
-    kernels::CorrelateRow row{
-        .rows = {},
-        .padding = std::max<Index>(-start, 0),
-        .pixels = std::max<Index>(across.input - std::max<Index>(start, 0), 0),
-        .pixel_stride = patch_.tap_step(2),
-        .factors = nullptr,
-        .factor_stride = factors_.strides().back(),
-        .positions = box.extent.back(),
-        .filters = box.extent[conv::channel_dim],
-        .sums = sums,
-        .tap_stride = row_stride()};
-    const Dims& steps = patch_.output_steps();
+  void add_bands(const conv::Patch::Corner& corner, const float* factors, const Box& box,
+                 float* sums) const {
+    const auto axis = [&](int index, Index first, Index count) -> kernels::CorrelateBand::Axis {
+      const int dim = conv::first_axis_dim + index;
+      const loops::Window& window = geometry().windows[index];
+      const Index start = window.start(box.origin[dim] + first);
+      const auto pixels_before = [&](Index input) {
+        return ceil_div(std::max<Index>(input - start, 0), window.dilation);
+      };
+      return {count, factors_.strides()[dim], patch_.tap_step(index), pixels_before(0),
+              pixels_before(window.input)};
+    };
+    kernels::CorrelateBand band{};
+    band.image = reinterpret_cast<const float*>(corner.data);
+    band.across = axis(2, 0, box.extent.back());
+    band.filters = box.extent[conv::channel_dim];
+    band.sums = sums;
+    band.tap_stride = row_stride();
+    const loops::Window& down = geometry().windows[1];
+    const bool shares_rows = down.dilation == 1 && down.stride == geometry().windows[2].stride;
+    const Index rows = box.extent[conv::row_dim];
     for (Index image = 0; image < box.extent[0]; ++image) {
-      for (Index y = 0; y < box.extent[conv::row_dim]; ++y) {
-        const Index first = corner.offset + image * steps[0] + y * steps[conv::row_dim] +
-                            row.padding * row.pixel_stride;
-        const Range taps = geometry().windows[1].taps(box.origin[conv::row_dim] + y);
-        for (int i = 0; i < 3; ++i)
-          row.rows[i] = taps.holds(i) ? reinterpret_cast<const float*>(corner.data) +
-                                            (first + i * patch_.tap_step(1))
-                                      : nullptr;
-        row.factors =
-            factors + image * factors_.strides()[0] + y * factors_.strides()[conv::row_dim];
-        square_(row);
+      for (Index y = 0; y < rows; y += band.down.positions) {
+        const Index left = rows - y;
+        band.down = axis(1, y, ceil_div(left, ceil_div(left, square_->max_rows)));
+        const Index last_line = (band.down.positions - 1) * down.stride + 2;
+        if (!shares_rows || band.down.first_inside > 1 || band.down.end_inside < last_line)
+          band.down.positions = 1;
+        const Dims at{image, 0, 0, y, 0};
+        band.first_tap = corner.offset + dot(at, patch_.output_steps());
+        band.factors = factors + dot(at, factors_.strides());
+        square_->run(band);
       }
     }
   }
@@ -184,8 +207,9 @@ class LanewiseSums final : public Accumulation {
     });
   }
 
+  kernels::Correlate groups_kernel_;  // It is `kernel_`, if not null.
   kernels::Correlate kernel_;
-  kernels::CorrelateSquare square_;  // In its place, if not null.
+  std::optional<kernels::CorrelateSquare> square_;  // In its place.
   loops::Grid blocks_;
   Index filters_;  // In the largest block.
   Dims box_;
