@@ -28,6 +28,9 @@ void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::conv_transpose3d,
                    ConvTransposeOptions{.stride = 2, .groups = 21},
                    {random.array({1, 21, 4, 5, 9}), random.array({21, 1, 2, 2, 3})}});
+  cases.push_back({Operator::conv_transpose2d,
+                   ConvTransposeOptions{.padding = 1, .groups = 21},
+                   {random.channels_last({2, 21, 30, 33}), random.array({21, 1, 3, 3})}});
   Case narrow = doubling(random, 3, {1, 32, 15, 16}, 40);
   for (Array& input : narrow.inputs)
     input = input.converted(TensorDesc::channels_last(DataType::bfloat16, input.shape()));
@@ -91,6 +94,26 @@ TEST(ConvTranspose, RandomProblems) {
     const Case given = with_random_arrays(random, options, image, weights);
     if (inputs > 0 && random.chance(0.2)) spoil(random, given.inputs[random.between(0, 1)], NAN);
     expect_accurate(given);
+  }
+}
+
+TEST(ConvTranspose, RandomDepthwiseWithoutStride) {
+  for (int seed = 0; seed < case_count(30) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index channels = random.pick({3, 16, 21, 70});
+    const Index side = random.pick({2, 3, 3, 5, 7});
+    const Index dilation = random.pick({1, 1, 2});
+    // Padding beyond the kernel's reach leaves inputs unread.
+    const auto cut = [&] { return random.between((side - 1) * dilation / 2, side * dilation); };
+    const Padding padding = Padding::asymmetric({cut(), cut()}, {cut(), cut()});
+    Dims image{random.pick({1, 2}), channels};
+    for (int axis = 0; axis < 2; ++axis) {
+      const Index lost = padding.before[axis] + padding.after[axis] - (side - 1) * dilation;
+      image.push_back(std::max<Index>(lost, 0) + random.between(1, 9));
+    }
+    expect_accurate(
+        with_random_arrays(random, {.padding = padding, .groups = channels, .dilation = dilation},
+                           image, {channels, 1, side + random.pick({0, 0, 0, 1}), side}));
   }
 }
 

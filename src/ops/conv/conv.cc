@@ -98,14 +98,23 @@ Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
   return offer<Reference>(problem, Geometry(problem));
 }
 
+template <DepthwisePlanner* Plan>
+Offer if_depthwise(const Problem& problem, const runtime::Cpu& cpu) {
+  const TensorDesc& weights = problem.inputs[weights_input];
+  const Index groups = options_of<ConvOptions>(problem).groups;
+  if (groups == 1 || weights.size(0) != groups || weights.size(1) != 1)
+    return refuse(not_depthwise);
+  return Plan(problem, cpu, Geometry(problem));
+}
+
 constexpr Candidate candidates[] = {
     {"direct", with_float_bias<plan_direct>, Algorithm::direct},
     {"direct_widened", with_float_bias<plan_direct_widened>, Algorithm::direct},
     {"direct_padded", with_float_bias<plan_direct_padded>, Algorithm::direct},
     {"lanewise", with_float_bias<plan_lanewise>, Algorithm::direct},
     {"quad", with_float_bias<plan_quad>, Algorithm::direct},
-    {"depthwise", with_float_bias<plan_depthwise>, Algorithm::direct},
-    {"depthwise_square", with_float_bias<plan_depthwise_square>, Algorithm::direct},
+    {"depthwise", with_float_bias<if_depthwise<offer_depthwise>>, Algorithm::direct},
+    {"depthwise_square", with_float_bias<if_depthwise<offer_depthwise_square>>, Algorithm::direct},
     {"pointwise", with_float_bias<plan_pointwise>, Algorithm::direct},
     {"pointwise_dots", with_float_bias<plan_pointwise_dots>, Algorithm::direct},
     {"winograd_2", with_float_bias<plan_winograd_2>, Algorithm::winograd},

@@ -18,10 +18,6 @@ Planner plan_direct_padded;
 Planner plan_lanewise;
 /// Four lanes to each filter: for few filters and for groups of 4 to 16.
 Planner plan_quad;
-/// Depthwise, sliding along each row.
-Planner plan_depthwise;
-/// Depthwise with a small square kernel, sweeping several rows at once.
-Planner plan_depthwise_square;
 /// For bytes: depthwise or narrow groups, on inputs that are spread so that each lane has its own.
 Planner plan_spread;
 /// A 1x1 kernel as a matmul that packs no weights: tiled, or as dot products.
@@ -31,6 +27,15 @@ Planner plan_pointwise_dots;
 Planner plan_winograd_2;
 Planner plan_winograd_4;
 Planner plan_winograd_6;
+
+/// An algorithm for a depthwise geometry, which may be a transposed one of stride 1.
+using DepthwisePlanner = Offer(const Problem& problem, const runtime::Cpu& cpu,
+                               const Geometry& geometry);
+/// Slides along each row.
+DepthwisePlanner offer_depthwise;
+/// Sweeps several rows at once with a small square kernel.
+DepthwisePlanner offer_depthwise_square;
+inline constexpr std::string_view not_depthwise = "it needs groups of one input and one output";
 
 /// Winograd for any geometry, a transposed one included.
 Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry,

@@ -147,9 +147,7 @@ class Depthwise final : public DepthwiseBoxes {
 
 }  // namespace
 
-Offer plan_depthwise(const Problem& problem, const runtime::Cpu& cpu) {
-  if (!DepthwiseBoxes::is_depthwise(problem)) return refuse(DepthwiseBoxes::not_depthwise);
-  const Geometry geometry(problem);
+Offer offer_depthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& geometry) {
   const loops::Window& across = geometry.windows[2];
   if (across.kernel == 1 || across.stride > 2 || across.dilation > 1)
     return refuse("windows do not slide over each other along the width");

@@ -4,12 +4,6 @@
 
 namespace ranvier::ops::conv {
 
-bool DepthwiseBoxes::is_depthwise(const Problem& problem) {
-  const TensorDesc& weights = problem.inputs[weights_input];
-  const Index groups = std::get<ConvOptions>(problem.options).groups;
-  return groups > 1 && weights.size(0) == groups && weights.size(1) == 1;
-}
-
 DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
                                const Geometry& geometry, DataType type, ChooseBlock choose_block,
                                const std::optional<kernels::Tile>& tile)
@@ -33,6 +27,8 @@ DepthwiseBoxes::DepthwiseBoxes(const Problem& problem, const runtime::Cpu& cpu,
                    problem.inputs[0].byte_count() + problem.outputs[0].byte_count() >
                        8 * cpu.l2_bytes) {
   panels_.read_as_one_array();
+  for (int axis = 0; g_.transposed && axis < 3; ++axis)
+    first_weight_ -= (g_.windows[axis].kernel - 1) * weights_stride(axis);
   runtime::ScratchLayout scratch;
   stage_ = scratch.reserve<std::byte>(patch_.buffer_bytes());
   if (!writes_output_) buffer_ = scratch.reserve<float>(product(grid_.largest()));
@@ -83,7 +79,7 @@ void DepthwiseBoxes::run(const Call& call) const {
     const auto [values, finish] = finisher_.target(call, box.origin, buffer_.in(worker.scratch));
     convolve(call, box,
              {patch_.corner(call.input(0), box, channels.first, stage),
-              reinterpret_cast<const float*>(panel.b),
+              reinterpret_cast<const float*>(panel.b) + first_weight_,
               writes_output_ ? call.output() + values_.offset(box.origin) * size_of(values_.type)
                              : reinterpret_cast<std::byte*>(values),
               finish, ending, worker.scratch});

@@ -24,9 +24,6 @@ inline Index lattice_stride(const loops::Window& window) {
 /// staged if need be, with all the panels of weights in one array. Square groups will do as well.
 class DepthwiseBoxes : public Computation {
  public:
-  static bool is_depthwise(const Problem& problem);
-  static constexpr std::string_view not_depthwise = "it needs groups of one input and one output";
-
   void pack(const std::byte* weights, std::byte* packed, const runtime::Team& team) const final;
   void run(const Call& call) const final;
 
@@ -43,7 +40,7 @@ class DepthwiseBoxes : public Computation {
 
   struct Operands {
     Patch::Corner inputs;
-    const float* weights;  ///< The panel of the box's first channel.
+    const float* weights;  ///< The windows' first tap, in the panel of the box's first channel.
     std::byte* values;     ///< Laid out as `values_`.
     kernels::Finish finish;
     kernels::IntegerEnding ending;
@@ -54,8 +51,10 @@ class DepthwiseBoxes : public Computation {
 
   /// In floats.
   Index panel_stride() const { return panels_.panel_stride_bytes() / kernels::step_bytes; }
+  /// Between a window's taps. A transposed convolution meets its weights in reverse.
   Index weights_stride(int axis) const {
-    return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes;
+    return panels_.stride_bytes(first_axis_dim + axis) / kernels::step_bytes *
+           (g_.transposed ? -1 : 1);
   }
 
   Geometry g_;
@@ -75,6 +74,7 @@ class DepthwiseBoxes : public Computation {
                         const Operands& operands) const = 0;
   loops::Grid choose_grid(const runtime::Cpu& cpu, DataType type, ChooseBlock choose_block) const;
 
+  Index first_weight_ = 0;  // In a panel, of a window's first tap.
   runtime::Slot<std::byte> stage_;
   runtime::Slot<float> buffer_;
 };

@@ -33,12 +33,12 @@ class SquareDepthwise final : public DepthwiseBoxes {
                          ceil_div(largest[channel_dim], kernels::copy_lanes(cpu.isa));
     const auto taps = static_cast<double>(g_.taps());
     const auto pixels = static_cast<double>(largest[row_dim] * largest[column_dim]);
-    // A sweep takes one line of each pixel. Pixels a page apart share a cache set, and the CPU's
-    // prefetcher does not bring those nearly so far apart from memory. Larger kernels hide both.
-    constexpr Index page_bytes = 4096;
+    // A sweep takes one line of each pixel. Pixels half a page apart share two cache sets, and the
+    // CPU's prefetcher does not bring those so far apart from memory. Larger kernels hide both.
+    constexpr Index half_page = 2048;
     const Index pixel_stride = patch_.tap_step(2) * patch_.element_bytes();
-    const bool stalls = g_.taps() < 25 && (pixel_stride % page_bytes == 0 ||
-                                           (from_memory_ && pixel_stride >= page_bytes / 2));
+    const bool stalls = g_.taps() < 25 && (pixel_stride % half_page == 0 ||
+                                           (from_memory_ && pixel_stride >= half_page));
     needs_.cycles += static_cast<double>(sweeps) *
                      (pixels * ((stalls ? 3 : 0.5) + 0.5 * taps) +
                       static_cast<double>(lattices) * (taps + 10 * static_cast<double>(bands)));
@@ -118,9 +118,8 @@ class SquareDepthwise final : public DepthwiseBoxes {
 
 }  // namespace
 
-Offer plan_depthwise_square(const Problem& problem, const runtime::Cpu& cpu) {
-  if (!DepthwiseBoxes::is_depthwise(problem)) return refuse(DepthwiseBoxes::not_depthwise);
-  const Geometry geometry(problem);
+Offer offer_depthwise_square(const Problem& problem, const runtime::Cpu& cpu,
+                             const Geometry& geometry) {
   const auto& [slices, down, across] = geometry.windows;
   if (slices.kernel > 1 || slices.before > 0 || slices.after > 0 || down.kernel != across.kernel ||
       lattice_stride(down) != lattice_stride(across)) {

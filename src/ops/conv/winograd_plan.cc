@@ -111,8 +111,11 @@ double WinogradPlan::estimate_cycles(const Problem& problem, const runtime::Cpu&
   const double first_read = problem.constant_weights ? loops::memory_cycles(filter_bytes) : 0;
   // The filters of several phases are so many that the products never hide all of that read.
   const double stalls = phases() > 1 ? first_read / 4 : 0;
-  const double filters =
-      problem.constant_weights ? 0 : filter_vectors * (transforms_ahead ? 5 : 3.5 * boxes);
+  // Filters that are transformed ahead on each run and leave L2 are written out, too.
+  const double spilling = transforms_ahead && traffic > 0 ? loops::memory_cycles(filter_bytes) : 0;
+  const double filters = problem.constant_weights
+                             ? 0
+                             : spilling + filter_vectors * (transforms_ahead ? 5 : 3.5 * boxes);
   const auto values = static_cast<double>(problem.outputs[0].element_count());
   return std::max(boxes * std::max(products, transforms_ahead ? traffic : 0), first_read) +
          boxes * (500 + inputs + outputs) + filters + stalls + finisher.cycles(values);

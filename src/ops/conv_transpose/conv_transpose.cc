@@ -181,6 +181,15 @@ Offer quad(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
   return offer_direct(problem, cpu, g, *tile);
 }
 
+template <conv::DepthwisePlanner* Plan>
+Offer if_depthwise(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
+  if (g.groups == 1 || g.group_inputs() != 1 || g.group_outputs() != 1)
+    return refuse(conv::not_depthwise);
+  if (std::ranges::any_of(g.axes, [](const conv::TransposedAxis& axis) { return axis.stride > 1; }))
+    return refuse("it has a stride");
+  return Plan(problem, cpu, g);
+}
+
 template <int Outputs>
 Offer winograd(const Problem& problem, const runtime::Cpu& cpu, const Geometry& g) {
   for (const conv::TransposedAxis& axis : g.axes) {
@@ -199,6 +208,10 @@ constexpr Candidate candidates[] = {
     {"direct_widened", with_float_bias<by_phases<direct_widened>>, Algorithm::direct},
     {"lanewise", with_float_bias<by_phases<lanewise>>, Algorithm::direct},
     {"quad", with_float_bias<by_phases<quad>>, Algorithm::direct},
+    {"depthwise", with_float_bias<by_phases<if_depthwise<conv::offer_depthwise>>>,
+     Algorithm::direct},
+    {"depthwise_square", with_float_bias<by_phases<if_depthwise<conv::offer_depthwise_square>>>,
+     Algorithm::direct},
     {"stacked", with_float_bias<by_phases<offer_stacked>>, Algorithm::direct},
     {"winograd_2", with_float_bias<by_phases<winograd<2>>>, Algorithm::winograd},
     {"winograd_3", with_float_bias<by_phases<winograd<3>>>, Algorithm::winograd},
