@@ -128,6 +128,33 @@ TEST(Conv, RandomFewFilters) {
   });
 }
 
+TEST(Conv, FirstLayersWithFewFilters) {
+  for (int seed = 0; seed < case_count(24) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Index channels = random.pick({1, 3});
+    const Index side = random.pick({3, 3, 5});
+    const Index filters = random.pick({1, 7, 16});
+    const DataType type = random.float_type(0.2);
+    const Dims image{random.pick({1, 2}), channels, random.between(5, 7), random.between(5, 30)};
+    Case given{Operator::conv2d,
+               ConvOptions{.stride = random.between(1, 2), .padding = random.between(0, side / 2)},
+               {random.array(random.chance(0.5) ? TensorDesc::channels_last(type, image)
+                                                : TensorDesc(type, image)),
+                random.array({type, {filters, channels, side, side}}), random.array({filters})}};
+    add_random_steps(random, given);
+    expect_accurate(given);
+  }
+}
+
+// Boxes with the same borders share their lists of offsets, and the others must not.
+TEST(Conv, ChannelsLastImagesOfManyAlikeBoxes) {
+  Random random(8);
+  const ConvOptions options{.padding = Padding::asymmetric({2, 1}, {1, 1})};
+  for (const Dims& image : {Dims{2, 1, 150, 41}, Dims{1, 1, 2, 5000}})
+    expect_accurate(
+        {Operator::conv2d, options, {random.channels_last(image), random.array({2, 1, 3, 3})}});
+}
+
 TEST(Conv, ImagesOfManyBoxes) {
   Random random(1);
   for (const Index dilation : some_of<Index>({40, 1})) {

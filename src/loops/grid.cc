@@ -107,14 +107,14 @@ void list_offsets(const Dims& extent, const Dims& strides, Index scale, Index st
   Index count = 1;
   for (int dim = extent.size() - 1; dim >= 0; --dim) {
     const Index step = strides[dim] * scale;
-    if (count == 1) {
+    // Each pass doubles the list, in a loop that the compiler can vectorize.
+    Index done = 1;
+    for (; count == 1 && done < std::min<Index>(extent[dim], 16); ++done)
+      offsets[done] = start + done * step;
+    for (; done < extent[dim]; done *= 2) {
+      const Index added = std::min(done, extent[dim] - done) * count;
 #pragma GCC unroll 4
-      for (Index i = 1; i < extent[dim]; ++i) offsets[i] = start + i * step;
-    } else {
-      for (Index i = 1; i < extent[dim]; ++i) {
-#pragma GCC unroll 4
-        for (Index j = 0; j < count; ++j) offsets[i * count + j] = offsets[j] + i * step;
-      }
+      for (Index i = 0; i < added; ++i) offsets[done * count + i] = offsets[i] + done * step;
     }
     count *= extent[dim];
   }

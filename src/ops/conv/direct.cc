@@ -2,9 +2,11 @@
 // read where they lie. A task takes a box of pixels, whose inputs stay in L2, through a range of
 // panels of filters.
 
+#include <memory>
 #include <utility>
 #include <vector>
 
+#include "kernels/tile_sliding.h"
 #include "loops/copy.h"
 #include "loops/tasks.h"
 #include "ops/conv/conv.h"
@@ -55,6 +57,7 @@ class Direct final : public Computation {
     values_ = ending_.rows_layout(largest);
 
     runtime::ScratchLayout scratch;
+    listed_ = scratch.reserve<Listed>(1);
     regions_ = scratch.reserve<Region>(pixels + 1);
     input_offsets_ = scratch.reserve<Index>(pixels);
     output_offsets_ = scratch.reserve<Index>(pixels);
@@ -77,13 +80,18 @@ class Direct final : public Computation {
     const loops::ProductTasks tasks(grid_, product(g_.pixel_shape()), 16 * tile_.max_rows,
                                     panels_.count(), call.team);
     call.team.for_each(tasks.count(), [&](Index task, runtime::Worker& worker) {
-      const bool prepared = worker.scratch_holds == tasks.box_index(task);
-      worker.scratch_holds = tasks.box_index(task);
-      run_task(call, tasks, task, prepared, worker.scratch);
+      const Index held = std::exchange(worker.scratch_holds, tasks.box_index(task));
+      run_task(call, tasks, task, held, worker.scratch);
     });
   }
 
  private:
+  /// The box whose regions a worker's scratch memory lists.
+  struct Listed {
+    Box box;
+    Index corner_offset;
+  };
+
   Range inputs_of(Index panel) const { return g_.inputs_of(panels_.columns(panel)); }
 
   /// Fewer pixels would stream the weights too often; more would push the inputs out of L2.
@@ -95,7 +103,11 @@ class Direct final : public Computation {
     const double pixel_bytes = inputs * static_cast<double>(size_of(tile_.type)) +
                                static_cast<double>(panels_.width()) * sizeof(float);
     const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 2 / pixel_bytes);
-    const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, 512);
+    // Starting a box must take little time beside its products.
+    const Index pixel_products =
+        g_.taps() * g_.tap_steps(tile_) * ceil_div(g_.output_shape[channel_dim], tile_.lanes);
+    const bool small_pixels = pixel_products <= 128 && !staged_;
+    const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, small_pixels ? 1536 : 512);
 
     Dims shape = g_.pixel_shape();
     // A staged box of one long row would copy each input once for each row of taps.
@@ -145,7 +157,20 @@ class Direct final : public Computation {
     return boxes * (300 + std::max(products, traffic) + staging + finishing) + packing;
   }
 
-  void run_task(const Call& call, const loops::ProductTasks& tasks, Index task, bool prepared,
+  /// Lists a box's regions, unless those of the worker's last box will do. Gives the bytes by which
+  /// the inputs have moved since they were listed.
+  Index list_or_reuse(const Box& box, Index corner_offset, bool has_listed, const PixelRows& rows,
+                      Listed* listed) const {
+    if (has_listed && corner_offset >= listed->corner_offset &&
+        have_same_regions(windows_, listed->box, box))
+      return (corner_offset - listed->corner_offset) * patch_.element_bytes();
+    list_regions(windows_, patch_, corner_offset, box, values_.strides, rows);
+    std::construct_at(listed, Listed{box, corner_offset});
+    return 0;
+  }
+
+  /// `held` is the index of the worker's last box, or -1.
+  void run_task(const Call& call, const loops::ProductTasks& tasks, Index task, Index held,
                 std::byte* scratch) const {
     Box box = tasks.box(task);
     const Range panels = tasks.panels(task);
@@ -153,20 +178,19 @@ class Direct final : public Computation {
     std::byte* const stage = stage_.in(scratch);
     const PixelRows rows{regions_.in(scratch), input_offsets_.in(scratch),
                          output_offsets_.in(scratch)};
-    if (!prepared)
-      list_regions(windows_, patch_, patch_.corner(input, box, 0, stage).offset, box,
-                   values_.strides, rows);
+    const Index moved = list_or_reuse(box, patch_.corner(input, box, 0, stage).offset, held >= 0,
+                                      rows, listed_.in(scratch));
 
     kernels::TileArguments arguments;
     arguments.groups = g_.lanes();
     const bool shares_inputs = g_.groups == 1;
-    Index staged_channel = prepared && shares_inputs ? 0 : -1;
+    Index staged_channel = held == tasks.box_index(task) && shares_inputs ? 0 : -1;
     for (Index panel = panels.first; panel < panels.end(); ++panel) {
       const Range inputs = inputs_of(panel);
       if (patch_.staged() && std::exchange(staged_channel, inputs.first) != inputs.first) {
         patch_.stage(g_, input, box, inputs, stage);
       }
-      arguments.a = patch_.corner(input, box, inputs.first, stage).data;
+      arguments.a = patch_.corner(input, box, inputs.first, stage).data + moved;
       box.origin[channel_dim] = panels_.columns(panel).first;
       box.extent[channel_dim] = panels_.columns(panel).count;
       kernels::IntegerEnding integers = ending_.requantizer.at(call, box);
@@ -198,6 +222,7 @@ class Direct final : public Computation {
   Patch patch_;
   Foresight foresight_;
   Layout values_;
+  runtime::Slot<Listed> listed_;
   runtime::Slot<Region> regions_;
   runtime::Slot<Index> input_offsets_;
   runtime::Slot<Index> output_offsets_;
@@ -206,6 +231,18 @@ class Direct final : public Computation {
   runtime::Slot<float> buffer_;
 };
 
+/// On `tile`, or on a faster form of it for a first layer with few filters.
+Offer offer_native(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
+  const Geometry g(problem);
+  const loops::Window& across = g.windows.back();
+  const auto sliding =
+      tile.type == DataType::float32 && g.groups == 1 && g.group_outputs() <= tile.lanes &&
+              across.dilation == 1
+          ? kernels::sliding_tile(cpu.isa, {g.group_inputs(), across.kernel, across.stride})
+          : std::nullopt;
+  return offer<Direct>(problem, cpu, g, sliding.value_or(tile), false);
+}
+
 }  // namespace
 
 Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const runtime::Cpu& cpu) {
@@ -213,12 +250,12 @@ Offer offer_direct_on(const kernels::Tile& tile, const Problem& problem, const r
 }
 
 Offer plan_direct(const Problem& problem, const runtime::Cpu& cpu) {
-  return offer_direct_on(direct_tile(problem, cpu.isa), problem, cpu);
+  return offer_native(direct_tile(problem, cpu.isa), problem, cpu);
 }
 
 Offer plan_direct_widened(const Problem& problem, const runtime::Cpu& cpu) {
   if (!has_own_tile(problem, cpu.isa)) return refuse(direct_is_float32);
-  return offer_direct_on(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
+  return offer_native(kernels::broadcast_tile(cpu.isa, DataType::float32), problem, cpu);
 }
 
 Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {

@@ -1,5 +1,6 @@
 #include "ops/conv/regions.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -56,6 +57,21 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
     });
   });
   region->rows = {row, 0};
+}
+
+bool have_same_regions(const loops::Windows& windows, const loops::Box& a, const loops::Box& b) {
+  if (a.extent[batch_dim] != b.extent[batch_dim]) return false;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int dim = first_axis_dim + axis;
+    if (a.extent[dim] != b.extent[dim]) return false;
+    if (a.origin[dim] == b.origin[dim]) continue;
+    const loops::Window& window = windows[axis];
+    const auto [first, last] = std::minmax(a.origin[dim], b.origin[dim]);
+    if (window.start(first) < 0 ||
+        window.start(last + a.extent[dim] - 1) + window.span() > window.input)
+      return false;
+  }
+  return true;
 }
 
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,

@@ -31,6 +31,9 @@ void list_regions(const loops::Windows& windows, const Patch& patch, Index corne
                   const loops::Box& box, const Dims& value_strides, const PixelRows& rows,
                   const TapSpacing& spacing = {});
 
+/// Whether two boxes have the same regions, and so the same offsets from their corners.
+bool have_same_regions(const loops::Windows& windows, const loops::Box& a, const loops::Box& b);
+
 /// One panel's product for each region. `arguments` has the patch, the panel and the values;
 /// with `rounding`, those are only room for its sums.
 void multiply_regions(const kernels::Tile& tile, const Patch& patch, const loops::Panels& panels,
