@@ -16,7 +16,7 @@ static DLTensor floats(float* data, int32_t rank, int64_t* shape) {
   return tensor;
 }
 
-struct parts {
+struct Parts {
   ranvier_op* conv;
   ranvier_op* sum;
   ranvier_constant* filter;
@@ -25,7 +25,7 @@ struct parts {
 /// The graph calls this once for each size of image.
 static void total_edge(void* context, ranvier_builder* builder, const ranvier_value* inputs,
                        size_t input_count) {
-  const struct parts* parts = context;
+  const struct Parts* parts = context;
   if (input_count != 1) {
     ranvier_build_fail(builder, "this model takes one image");
     return;
@@ -47,7 +47,7 @@ int main(void) {
   const DLTensor filter = floats(sobel, 4, (int64_t[]){1, 1, 3, 3});
   const DLTensor edges = floats(row, 4, (int64_t[]){1, 1, 1, 4});
 
-  struct parts parts;
+  struct Parts parts;
   check(ranvier_op_create("conv2d", &parts.conv));
   check(ranvier_op_set_name(parts.conv, "activation", "relu"));
 

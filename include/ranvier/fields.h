@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <cstddef>
+#include <memory>
 #include <string_view>
 #include <type_traits>
 #include <variant>
@@ -27,20 +28,22 @@ bool visit_field(Parent& parent, std::string_view path, const auto& use) {
     use(field);
     return true;
   };
-  bool found = false;
   if constexpr (std::is_same_v<Parent, Options>) {
-    found = std::visit([&](auto& typed) { return visit_field(typed, path, use); }, parent);
+    return std::visit([&](auto& typed) { return visit_field(typed, path, use); }, parent);
   } else if constexpr (std::is_same_v<Parent, Epilogue>) {
     std::size_t index = parent.size();
-    const char* const end = first.data() + first.size();
-    found = std::from_chars(first.data(), end, index).ptr == end && index < parent.size() &&
-            enter(parent[index]);
+    const char* const end = std::to_address(first.end());
+    return std::from_chars(std::to_address(first.begin()), end, index).ptr == end &&
+           index < parent.size() && enter(parent[index]);
   } else if constexpr (HasFields<Parent>) {
+    bool found = false;
     Parent::fields(parent, [&](std::string_view name, auto& field) {
       if (name == first) found = enter(field);
     });
+    return found;
+  } else {
+    return false;
   }
-  return found;
 }
 
 }  // namespace ranvier

@@ -61,7 +61,8 @@ bool absorbs_integers(const ConstView& input) {
 
 View from_record(DLTensor tensor, std::string_view argument) {
   Dims strides;
-  if (!from_dlpack(tensor.device, argument).is_cpu() && tensor.strides && tensor.ndim <= max_rank) {
+  if (!from_dlpack(tensor.device, argument).is_cpu() && tensor.strides != nullptr &&
+      tensor.ndim <= max_rank) {
     strides = with_signs({tensor.strides, tensor.strides + tensor.ndim},
                          from_dlpack(tensor.dtype, argument));
     tensor.strides = strides.data();

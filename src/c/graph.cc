@@ -89,10 +89,8 @@ class GraphFunction final : public ranvier_function {
 };
 
 }  // namespace
-}  // namespace ranvier::c
 
-using namespace ranvier;
-using namespace ranvier::c;
+extern "C" {
 
 ranvier_status ranvier_constant_create(const DLTensor* values, ranvier_constant** constant) {
   return create(__func__, constant, [&] {
@@ -207,3 +205,6 @@ ranvier_value ranvier_build_slice(ranvier_builder* builder, ranvier_value value,
     return to_c(graph.slice(from_c(value), dim, start, count, step));
   });
 }
+
+}  // extern "C"
+}  // namespace ranvier::c

@@ -67,7 +67,7 @@ class Given {
   }
 
   template <class Values>
-  typename Values::value_type only(const Values& values) const {
+  Values::value_type only(const Values& values) const {
     if (values.size() != 1)
       refuse(argument_, "takes one value, not " + std::to_string(values.size()));
     return values[0];
@@ -146,10 +146,8 @@ const char* name_at(std::span<const std::string_view> names, std::size_t index) 
 }
 
 }  // namespace
-}  // namespace ranvier::c
 
-using namespace ranvier;
-using namespace ranvier::c;
+extern "C" {
 
 const char* ranvier_operator_name(size_t index) { return name_at(Names<Operator>::values, index); }
 
@@ -199,3 +197,6 @@ ranvier_status ranvier_op_set_name(ranvier_op* op, const char* option, const cha
 ranvier_status ranvier_op_add_step(ranvier_op* op, const char* step) {
   return guarded(__func__, [&] { add_step(required(op, "op"), text_of(step, "step")); });
 }
+
+}  // extern "C"
+}  // namespace ranvier::c

@@ -138,10 +138,8 @@ class NetworkLayer final : public Planned {
 };
 
 }  // namespace
-}  // namespace ranvier::c
 
-using namespace ranvier;
-using namespace ranvier::c;
+extern "C" {
 
 ranvier_status ranvier_call_create(const ranvier_op* op, ranvier_function** function) {
   return create(__func__, function, [&] { return std::make_unique<Call>(required(op, "op")); });
@@ -167,3 +165,6 @@ ranvier_status ranvier_layer_create(const ranvier_op* op, const DLTensor* const*
     return std::make_unique<ProductLayer>(*op, views);
   });
 }
+
+}  // extern "C"
+}  // namespace ranvier::c

@@ -8,9 +8,7 @@
 #include "status.h"
 #include "tensors.h"
 
-using namespace ranvier;
-using namespace ranvier::c;
-
+namespace ranvier::c {
 namespace {
 
 Context context_of(const ranvier_resources* given) {
@@ -22,6 +20,8 @@ Context context_of(const ranvier_resources* given) {
 }
 
 }  // namespace
+
+extern "C" {
 
 void ranvier_function_destroy(ranvier_function* function) { delete function; }
 
@@ -80,3 +80,6 @@ ranvier_status ranvier_scratch_bytes(const ranvier_function* function,
                            Views<View>(outputs, output_count, "outputs"), context_of(resources));
   });
 }
+
+}  // extern "C"
+}  // namespace ranvier::c

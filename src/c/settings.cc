@@ -6,9 +6,7 @@
 #include "handles.h"
 #include "status.h"
 
-using namespace ranvier;
-using namespace ranvier::c;
-
+namespace ranvier::c {
 namespace {
 
 template <NamedEnum Enum>
@@ -17,6 +15,8 @@ ranvier_status set_by_name(const char* function, void (*set)(Enum), const char* 
 }
 
 }  // namespace
+
+extern "C" {
 
 ranvier_status ranvier_pool_create(int size, ranvier_parallel_for parallel_for, void* context,
                                    ranvier_pool** pool) {
@@ -73,3 +73,6 @@ ranvier_status ranvier_get_isa(const char** name) {
 const char* ranvier_version() { return version().data(); }
 
 // NOLINTEND(bugprone-suspicious-stringview-data-usage)
+
+}  // extern "C"
+}  // namespace ranvier::c

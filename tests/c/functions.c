@@ -6,13 +6,13 @@
 
 #include "support.h"
 
-struct convolution {
+struct Convolution {
   ranvier_op* op;
   DLTensor x, w, b, y, expected;
 };
 
-static struct convolution some_convolution(void) {
-  struct convolution c = {.op = op_named("conv2d"),
+static struct Convolution some_convolution(void) {
+  struct Convolution c = {.op = op_named("conv2d"),
                           .x = random_tensor(INTS(2, 5, 7, 9)),
                           .w = random_tensor(INTS(6, 5, 3, 3)),
                           .b = random_tensor(INTS(6)),
@@ -24,7 +24,7 @@ static struct convolution some_convolution(void) {
 }
 
 static void the_manual_runs(void) {
-  const struct convolution c = some_convolution();
+  const struct Convolution c = some_convolution();
   const DLTensor x = c.x;
   const DLTensor w = c.w;
   const DLTensor b = c.b;
@@ -34,7 +34,7 @@ static void the_manual_runs(void) {
 }
 
 static void a_call_reads_the_weights_as_they_are_and_a_layer_keeps_its_own(void) {
-  const struct convolution c = some_convolution();
+  const struct Convolution c = some_convolution();
   ranvier_function* call;
   ranvier_function* layer;
   OK(ranvier_call_create(c.op, &call));
@@ -55,7 +55,7 @@ static void a_call_reads_the_weights_as_they_are_and_a_layer_keeps_its_own(void)
 }
 
 static void strides_and_offsets_are_followed(void) {
-  struct convolution c = some_convolution();
+  struct Convolution c = some_convolution();
   // Channels-last, with the batch reversed.
   c.x.strides = (int64_t[]){-315, 1, 45, 5};
   c.x.byte_offset = 315 * sizeof(float);
@@ -75,7 +75,7 @@ static void strides_and_offsets_are_followed(void) {
 }
 
 static void steps_take_operands_and_parameters(void) {
-  const struct convolution c = some_convolution();
+  const struct Convolution c = some_convolution();
   const DLTensor residual = random_tensor(INTS(2, 6, 7, 9));
   const DLTensor expected = plain_convolution(&c.x, &c.w, &c.b, &residual);
   OK(ranvier_op_add_step(c.op, "add"));
@@ -178,7 +178,7 @@ static void run_backwards(void* context, int count, ranvier_task task, void* wor
 }
 
 static void a_host_supplies_threads_and_scratch(void) {
-  struct convolution c = some_convolution();
+  struct Convolution c = some_convolution();
   c.x = random_tensor(INTS(1, 24, 20, 20));
   c.w = random_tensor(INTS(48, 24, 3, 3));
   c.b = random_tensor(INTS(48));

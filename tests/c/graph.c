@@ -1,6 +1,6 @@
 #include "support.h"
 
-struct block {
+struct Block {
   ranvier_op* conv;
   ranvier_op* add;
   ranvier_constant* w;
@@ -11,7 +11,7 @@ struct block {
 /// relu(conv2d(x) + x), as one row for each image.
 static void residual_block(void* context, ranvier_builder* builder, const ranvier_value* inputs,
                            size_t input_count) {
-  struct block* block = context;
+  struct Block* block = context;
   ++block->builds;
   CHECK(input_count == 1);
   ranvier_build_label(builder, "first block");
@@ -26,7 +26,7 @@ static void residual_block(void* context, ranvier_builder* builder, const ranvie
 static void a_model_is_built_once_for_each_size(void) {
   const DLTensor w = random_tensor(INTS(4, 4, 3, 3));
   const DLTensor b = random_tensor(INTS(4));
-  struct block block = {.conv = op_named("conv2d"), .add = op_named("add")};
+  struct Block block = {.conv = op_named("conv2d"), .add = op_named("add")};
   ranvier_function* graph;
   OK(ranvier_op_set_name(block.conv, "padding", "same"));
   OK(ranvier_op_set_name(block.add, "activation", "relu"));

@@ -50,7 +50,7 @@ int64_t count_of(const DLTensor* tensor) {
 }
 
 float* at(const DLTensor* tensor, int64_t position) {
-  float* element = (float*)tensor->data + tensor->byte_offset / sizeof(float);
+  float* element = (void*)((char*)tensor->data + tensor->byte_offset);
   if (tensor->strides == NULL) return element + position;
   for (int dim = tensor->ndim - 1; dim >= 0; --dim) {
     element += position % tensor->shape[dim] * tensor->strides[dim];
