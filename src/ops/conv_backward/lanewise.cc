@@ -37,7 +37,7 @@ class LanewiseSums final : public Accumulation {
     const Index positions = product(box_);
     runtime::ScratchLayout scratch;
     sums_ = scratch.reserve<float>(2 * sum_count());
-    if (square_ == nullptr) {
+    if (!square_) {
       regions_ = scratch.reserve<conv::Region>(positions + 1);
       offsets_ = {scratch.reserve<Index>(positions), scratch.reserve<Index>(positions)};
     }
