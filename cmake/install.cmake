@@ -22,7 +22,6 @@ if(TARGET ranvier_c)
   install(FILES include/ranvier.h TYPE INCLUDE)
   install(TARGETS ranvier_c EXPORT ranvier-targets
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${CMAKE_INSTALL_INCLUDEDIR}/${dlpack_folder})
-  set_target_properties(ranvier_c PROPERTIES EXPORT_NAME c)
   if(NOT BUILD_SHARED_LIBS)
     target_link_libraries(ranvier INTERFACE "$<$<LINK_LANGUAGE:C>:${cxx_runtime}>")
   endif()

@@ -2,7 +2,8 @@ find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 # Each optional back end adds its own, and the C API is another library.
-list(FILTER sources EXCLUDE REGEX "/src/(backends/[a-z]+|c)/")
+file(GLOB_RECURSE other_sources backends/*/*.cc c/*.cc)
+list(REMOVE_ITEM sources ${other_sources})
 file(GLOB kernel_sources kernels/*.cc)
 if(RANVIER_KERNELS_FROM)
   list(REMOVE_ITEM sources ${kernel_sources})
