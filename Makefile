@@ -3,6 +3,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 MACHINE := $(shell uname -m)
+WHEEL_MACHINES ?= x86_64 aarch64
+WHEEL_PYTHONS ?= 3.12
 
 BUILD_BIN := .env/build/bin
 LINT_BIN := .env/lint/bin
@@ -26,6 +28,7 @@ FILES = $(call sources,'*.c' '*.cc' '*.cu')
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
         test-frameworks test-paddle test-mxnet test-ray bench-frameworks mxnet-extension \
+        test-clang wheels test-wheels test-import-orders \
         test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint lint-tools tidy format clean
 
 demo: build-for-timing
@@ -72,6 +75,26 @@ test-examples: build
 
 test-install: build
 	tests/install/check.sh
+
+test-clang: build-clang
+	$(BUILD_BIN)/ctest --preset clang --parallel $(JOBS)
+
+WHEELS := $(foreach machine,$(WHEEL_MACHINES),$(addsuffix -$(machine),$(WHEEL_PYTHONS)))
+WHEEL_TOOLS := .env/wheels/installed .env/onnxruntime/installed \
+  $(patsubst %,.env/cpython-%/installed,$(WHEELS) $(addsuffix -x86_64,$(WHEEL_PYTHONS)))
+
+# The source distribution gives every file one date, so no earlier build can be reused.
+wheels: $(WHEEL_TOOLS)
+	rm -rf build/wheels && mkdir -p build/wheels/source
+	.env/wheels/bin/python -m build --sdist --outdir build/wheels/dist
+	tar --extract --file build/wheels/dist/*.tar.gz --strip-components=1 --directory build/wheels/source
+	$(foreach wheel,$(WHEELS),tools/build_wheel.sh build/wheels $(subst -, ,$(wheel)) &&) ls build/wheels/dist
+
+test-wheels: $(WHEEL_TOOLS)
+	$(foreach wheel,$(WHEELS),tests/install/check_wheel.sh build/wheels/dist $(subst -, ,$(wheel)) &&) true
+
+test-import-orders: $(WHEEL_TOOLS)
+	tests/install/check_import_orders.sh build/wheels/dist $(firstword $(WHEEL_PYTHONS))
 
 test-frameworks: test-paddle test-mxnet
 
@@ -146,11 +169,12 @@ clean:
 build-%: configure-%
 	$(CMAKE) --build build/$* --parallel $(JOBS)
 
-configure-release configure-asan configure-asan-quick configure-tsan configure-aarch64: \
+configure-release configure-asan configure-asan-quick configure-tsan configure-aarch64 configure-clang: \
 configure-%: .env/build/installed
 	$(CMAKE) --preset $* --log-level=WARNING $(CONFIGURE_OPTIONS)
 
-configure-release: .env/python/complete .env/onnxruntime/installed
+configure-clang: .env/clang/installed
+configure-release configure-clang: .env/python/complete .env/onnxruntime/installed
 configure-release: CONFIGURE_OPTIONS = $(shell test -x $(NVCC) && echo -DCMAKE_CUDA_COMPILER=$(NVCC))
 configure-asan-quick: build-release
 configure-release configure-asan: $(if $(filter x86_64,$(MACHINE)),.env/xsmm/installed)
@@ -172,6 +196,12 @@ ifneq ($(wildcard /usr/src/googletest),)
 else
 	cd $(@D) && apt-get download googletest && dpkg --extract googletest_*.deb .
 endif
+	touch $@
+
+# Named as in cpython-3.12-aarch64.
+.env/cpython-%/installed: | .env/bootstrap/installed
+	.env/bootstrap/bin/python tools/environment.py $(@D) --package 'python $(firstword $(subst -, ,$*)).*' \
+	  --platform $(if $(filter %-aarch64,$*),linux-aarch64,linux-64)
 	touch $@
 
 .env/%/installed: tools/environments/%.txt | .env/bootstrap/installed
