@@ -38,10 +38,102 @@ def test_operators_are_found_from_their_parts():
     assert check(block, torch.randn(5, 16), torch.randn(16)) == ["layer_norm", "rms_norm"]
 
 
+def test_a_layer_norm_is_found_from_a_variance():
+    def norm(x):
+        variance = x.var(-1, keepdim=True, unbiased=False)
+        return (x - x.mean(-1, keepdim=True)) / torch.sqrt(variance + 1e-5)
+
+    assert check(norm, torch.randn(5, 16)) == ["layer_norm"]
+
+
+def channels_last(*shape):
+    return torch.randn(shape).contiguous(memory_format=torch.channels_last)
+
+
+def test_a_group_norm_is_found_between_reshapes():
+    def block(x, w, per_group, per_channel):
+        y = F.conv2d(x, w)
+        y = F.group_norm(y.reshape(2, 4, -1), 2, *per_group).reshape(y.shape)
+        return F.conv2d(F.silu(y * per_channel[0] + per_channel[1]), w)
+
+    weights = torch.randn(8, 8, 1, 1), torch.randn(2, 4), torch.randn(2, 8, 1, 1)
+    frozen = [torch.nn.Parameter(each) for each in weights]
+    ran = check(block, torch.randn(2, 8, 5, 3), *frozen, options={"freeze": True})
+    assert ran == ["conv2d", "group_norm", "conv2d"]
+    check(block, torch.randn(2, 8, 5, 3), *weights)
+
+
+def test_a_channel_shuffle_is_found_between_reshapes():
+    def shuffle(x, *split):
+        return x.reshape(split).transpose(1, 2).reshape(x.shape).sum(2)
+
+    x = channels_last(2, 6, 4, 5)
+    assert check(shuffle, x, 2, 2, 3, 20) == ["channel_shuffle", "sum"]
+    assert "channel_shuffle" not in check(shuffle, x, 2, 3, 8, 5)
+
+
+def test_results_are_written_through_views():
+    def heads(x, w, v):
+        boxes = [
+            F.conv2d(each, w).permute(0, 2, 3, 1).reshape(2, -1, 4) for each in (x, x[..., 1:])
+        ]
+        return torch.cat(boxes, 1), (x.reshape(-1, 5) @ v).view(2, -1)
+
+    ran = check(heads, torch.randn(2, 3, 4, 5), torch.randn(8, 3, 1, 1), torch.randn(5, 6))
+    assert ran == ["conv2d", "conv2d", "matmul"]
+
+
+def test_a_concatenation_keeps_the_layout_of_permuted_inputs():
+    def function(x, w):
+        image = F.linear(x, w).transpose(1, 2).unflatten(2, (3, 5))
+        return torch.cat([image, F.linear(x, w + 1).transpose(1, 2).unflatten(2, (3, 5))], 1).sum(1)
+
+    assert "cast" not in check(function, torch.randn(2, 15, 4), torch.randn(6, 4))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("parts", ["S", "SL", "LSL", "STL", "TS"])
+def test_channels_are_mixed_before_an_image_is_enlarged(parts, freeze):
+    conv = torch.nn.Conv2d(48 * len(parts), 7, 1)
+
+    def function(large, small, tiny, gate):
+        images = {
+            "L": large,
+            "S": F.interpolate(small, (9, 11), mode="bicubic"),
+            "T": F.interpolate(tiny, (9, 11)),
+        }
+        joined = torch.cat([images[each] for each in parts], 1) if parts[1:] else images[parts]
+        return (conv(joined) * gate).relu()
+
+    images = [torch.randn(2, 48, *size) for size in [(9, 11), (4, 5), (1, 1)]]
+    ran = check(function, *images, torch.randn(2, 7, 9, 11), options={"freeze": freeze})
+    assert ran.count("interpolate") == len(parts) - parts.count("L")
+    assert ran.count("conv2d") == ran.count("interpolate") + ("L" in parts)
+    assert ran.index("conv2d") < ran.index("interpolate")
+
+
+@pytest.mark.parametrize(
+    ("resizing", "window", "joins"),
+    [
+        ({"scale_factor": 2.0}, {"padding": 1}, True),
+        ({"size": (24, 26), "mode": "nearest-exact"}, {"padding": "same", "bias": False}, True),
+        ({"scale_factor": 2.0}, {"padding": (1, 0)}, False),
+        ({"scale_factor": 2.0}, {"padding": 2, "dilation": 2}, False),
+        ({"scale_factor": (2.0, 3.0)}, {"padding": 1}, False),
+        ({"scale_factor": 2.0, "mode": "bilinear"}, {"padding": 1}, False),
+    ],
+)
+def test_doubled_pixels_join_a_convolution(resizing, window, joins):
+    conv = torch.nn.Conv2d(5, 6, 3, **window)
+    x = torch.randn(2, 5, 12, 13)
+    ran = check(lambda x: conv(F.interpolate(x, **resizing)).relu(), x, options={"freeze": True})
+    assert ran == (["conv_transpose2d"] if joins else ["interpolate", "conv2d"])
+
+
 def test_steps_join_a_product_past_a_reshape():
     def block(x, w, b):
         y = F.gelu(torch.addmm(b, x.view(-1, 8), w).view(2, 3, 8))
-        return (x + torch.addmm(b, y.view(-1, 8), w).view(2, 3, 8)).sum(0)
+        return (x + torch.addmm(b, y.view(-1, 8), w).view(2, 3, 8) * b * 0.3).sum(0)
 
     ran = check(block, torch.randn(2, 3, 8), torch.randn(8, 8), torch.randn(8))
     assert ran == ["matmul", "matmul", "sum"]

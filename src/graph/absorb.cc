@@ -144,15 +144,27 @@ bool absorb_in_quantized(Model& model, Node& node, StepKind kind, Id operand) {
   return true;
 }
 
-/// The same for a norm over the last dimension that has no weight or bias yet.
+/// The same for a group norm, or a norm over the last dimension.
 bool absorb_in_norm(Model& model, Node& node, StepKind kind, Id operand) {
   const auto* options = std::get_if<LayerNormOptions>(&node.options);
-  if (options == nullptr || options->normalized_shape.values.size() > 1) return false;
-  Id& place = node.inputs[kind == StepKind::mul ? weight_input : bias_input];
-  if (place != absent || node.inputs[bias_input] != absent) return false;
+  const bool by_rows = options != nullptr && options->normalized_shape.values.size() <= 1;
+  if (!by_rows && node.op != Operator::group_norm) return false;
   if (kind == StepKind::add && node.op == Operator::rms_norm) return false;
-  place = as_vector(model, operand, node, node.rank() - 1);
-  return place != absent;
+  const Id vector = as_vector(model, operand, node, by_rows ? node.rank() - 1 : 1);
+  Id& weight = node.inputs[weight_input];
+  Id& bias = node.inputs[bias_input];
+  // To join two values in each run would take a node of its own.
+  const auto joins = [&](Id own) {
+    return own == absent || (model[own].fixed && model[vector].fixed);
+  };
+  if (vector == absent || !joins(bias) || (kind == StepKind::mul && !joins(weight))) return false;
+  if (kind == StepKind::add) {
+    bias = bias == absent ? vector : in_float32(model, Operator::add, bias, vector);
+    return true;
+  }
+  weight = weight == absent ? vector : in_float32(model, Operator::mul, weight, vector);
+  if (bias != absent) bias = in_float32(model, Operator::mul, bias, vector);
+  return true;
 }
 
 void append(Model& model, Node& node, const Step& step, Id operand = absent) {
@@ -339,17 +351,27 @@ void absorb_step_past_reshape(Model& model, Id id) {
   Node step = model[id];
   const bool binary = is_plain(model, id, Operator::add) || is_plain(model, id, Operator::mul);
   const auto is_whole = [&](Id input) { return model[input].shape == step.shape; };
-  if ((!binary && !step.is(Operator::elementwise)) || !std::ranges::all_of(step.inputs, is_whole))
-    return;
+  if (!binary && !step.is(Operator::elementwise)) return;
   // A product's result is row-major, so its reshape was free, and so is its reader's.
   const auto found = std::ranges::find_if(step.inputs, [&](Id input) {
     const Node& view = model[input];
-    return view.kind == Kind::reshape && view.uses == 1 && takes_steps(model, view.inputs[0], 1) &&
+    return view.kind == Kind::reshape && view.uses == 1 && is_whole(input) &&
+           takes_steps(model, view.inputs[0], 1) &&
            std::holds_alternative<MatmulOptions>(model[view.inputs[0]].options);
   });
   if (found == step.inputs.end()) return;
   const Dims shape = model[model[*found].inputs[0]].shape;
-  for (Id& input : step.inputs) input = model.reshape(input, shape);
+  // A single number, or one for each column, broadcasts to both shapes.
+  const auto fits = [&](Id input) {
+    const Dims& own = model[input].shape;
+    return is_whole(input) || product(own) == 1 ||
+           (!shape.empty() && own.back() == shape.back() && product(own) == shape.back());
+  };
+  if (!std::ranges::all_of(step.inputs, fits)) return;
+  for (Id& input : step.inputs) {
+    const Index count = product(model[input].shape);
+    input = model.reshape(input, is_whole(input) ? shape : count == 1 ? Dims() : Dims{count});
+  }
   const Id moved = model.call(step.op, step.options, step.inputs);
   model.replace(id, model.reshape(moved, step.shape));
   absorb_step(model, moved);

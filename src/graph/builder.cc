@@ -103,6 +103,7 @@ std::optional<Tensor> GraphBuilder::evaluate(Value value) {
 }
 
 std::vector<Value> GraphBuilder::call_all(Operator op, const Options& options, List<Value> inputs) {
+  if (op == Operator::cast) return {call(op, options, inputs)};
   std::vector<Value> results;
   for (const graph::Id id :
        model_.call_all(op, options, checked_inputs(model_, op, options, inputs)))

@@ -10,6 +10,7 @@
 #include "dispatch/cached.h"
 #include "dispatch/catalog.h"
 #include "graph/arena.h"
+#include "graph/layouts.h"
 #include "graph/match.h"
 #include "graph/updates.h"
 #include "graph/views.h"
@@ -36,11 +37,6 @@ struct Place {
   }
 };
 
-bool is_batched_conv(const Model& model, const Node& node) {
-  return node.kind == Kind::call && float_operator(node.op) <= Operator::conv_transpose3d &&
-         node.rank() == model[node.inputs[1]].rank();
-}
-
 int cat_dim(const Node& node) {
   return ops::checked_dim("dim", std::get<DimOptions>(node.options).dim, node.rank());
 }
@@ -54,6 +50,7 @@ class Lowering {
         places_(static_cast<std::size_t>(model.size())) {}
 
   Executable run(List<ConstView> inputs, List<View> outputs) && {
+    innermost_ = foresee_innermost(model_, order_, inputs);
     const std::vector<Place> results = place_outputs(inputs, outputs);
     in_place_ = find_updates_in_place(model_, order_, result_.updated_inputs);
     place_concatenated();
@@ -109,6 +106,20 @@ class Lowering {
     return places_[id];
   }
 
+  /// Has the value written straight into `place`, if it can be. Through views, that is only in the
+  /// layout that its operator would choose.
+  void offer(Id id, Place place) {
+    const bool is_direct = !model_[id].is_view();
+    while (model_[id].is_view()) {
+      const auto region = source_of({place.desc}, model_[id], model_[model_[id].inputs[0]].shape);
+      if (!region) return;
+      place = place.within(*region);
+      id = model_[id].inputs[0];
+    }
+    if (is_free(id) && (is_direct || has_innermost(place.desc, innermost_[id])))
+      places_[id] = place;
+  }
+
   std::vector<Place> place_outputs(List<ConstView> inputs, List<View> given) {
     const std::vector<Id>& ids = model_.outputs();
     if (!given.empty() && given.size() != ids.size())
@@ -127,7 +138,7 @@ class Lowering {
       result_.updated_inputs.push_back(input);
       places.push_back({desc, input == absent ? Address{Address::Base::output, static_cast<int>(i)}
                                               : Address{Address::Base::input, input}});
-      if (input == absent && is_free(ids[i]) && !desc.blocked()) places_[ids[i]] = places.back();
+      if (input == absent && !desc.blocked()) offer(ids[i], places.back());
       if (input == absent && node.kind == Kind::extra)
         extra_results_.try_emplace({node.inputs[0], node.numbers[0]}, places.back());
     }
@@ -141,32 +152,14 @@ class Lowering {
     sources.reserve(results.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Id id = model_.outputs()[i];
-      Place source = place_of(id);
-      if (result_.updated_inputs[i] == absent) {
-        source = results[i];
-      } else if (source.address.base == Address::Base::input && !source.is(results[i])) {
+      Place source = result_.updated_inputs[i] == absent ? results[i] : place_of(id);
+      if (source.address.base == Address::Base::input && !source.is(results[i]))
         source = new_block({source.desc.type(), source.desc.shape()});
-      }
       add_copy(id, source);
       sources.push_back(source);
     }
     for (std::size_t i = 0; i < results.size(); ++i)
       add_copy(model_.outputs()[i], sources[i], results[i]);
-  }
-
-  /// Whether each value comes from a convolution, by operators that keep its layout.
-  std::vector<bool> find_channels_last() const {
-    std::vector<bool> found(places_.size());
-    for (const Id id : order_) {
-      const Node& node = model_[id];
-      const auto passes_on = [&](Id input) {
-        return input != absent && found[input] && model_[input].rank() == node.rank();
-      };
-      found[id] =
-          is_batched_conv(model_, node) || ((node.kind == Kind::call || node.kind == Kind::slice) &&
-                                            std::ranges::any_of(node.inputs, passes_on));
-    }
-    return found;
   }
 
   /// Calls `visit(input, place)` with the part of a concatenation that each input fills.
@@ -195,19 +188,15 @@ class Lowering {
   /// Has the inputs of each concatenation written straight into it. The last comes first, so that
   /// one within another, or of the same first inputs, needs no copy either.
   void place_concatenated() {
-    const std::vector<bool> channels_last = find_channels_last();
     for (const Id id : std::views::reverse(order_)) {
       const Node& cat = model_[id];
       if (!is_strided_cat(cat)) continue;
       if (is_free(id)) {
         const auto whole = joined(cat);
-        places_[id] =
-            whole ? *whole
-                  : new_block(channels_last[id] ? TensorDesc::channels_last(cat.type, cat.shape)
-                                                : TensorDesc(cat.type, cat.shape));
+        places_[id] = whole ? *whole : new_block(with_innermost(cat, innermost_[id]));
       }
       for_each_part(cat, places_[id], [&](Id input, const Place& part) {
-        if (is_free(input) && model_[input].type == cat.type) places_[input] = part;
+        if (model_[input].type == cat.type) offer(input, part);
       });
     }
   }
@@ -217,7 +206,15 @@ class Lowering {
                   [&](Id input, const Place& part) { add_copy(input, part); });
   }
 
-  void add_copy(Id id, const Place& to) { add_copy(id, place_of(id), to); }
+  /// A reshape may itself need a copy, which is saved if `to` can be seen in its input's shape.
+  void add_copy(Id id, const Place& to) {
+    if (is_unplaced_reshape(id) && model_[id].uses == 1) {
+      const Id input = model_[id].inputs[0];
+      if (const auto region = source_of({to.desc}, model_[id], model_[input].shape))
+        return add_copy(input, to.within(*region));
+    }
+    add_copy(id, place_of(id), to);
+  }
 
   void add_copy(Id id, const Place& from, const Place& to) {
     if (from.is(to)) return;
@@ -334,6 +331,7 @@ class Lowering {
   Folder& folder_;
   std::vector<Id> order_;
   std::vector<Place> places_;                            // By node.
+  std::vector<int> innermost_;                           // By node.
   std::vector<bool> in_place_;                           // By node.
   std::unordered_map<Id, std::vector<Place>> extras_;    // Each call's other outputs.
   std::map<std::pair<Id, Index>, Place> extra_results_;  // By the call and its output.

@@ -51,7 +51,9 @@ void fuse(Model& model) {
     }
   };
   // A pattern is sought before its parts vanish into epilogues.
-  sweep({find_activation, find_norm, find_attention, find_repeated_heads});
+  sweep({find_activation, find_norm, find_attention, find_repeated_heads, find_group_norm,
+         find_channel_shuffle},
+        Kind::reshape);
   const bool quantized = has_8_bit_values(model);
   if (quantized) {
     sweep({skip_forwarded, settle_number, sink_dequantize, average_bytes, hoist_quantize,
@@ -61,7 +63,7 @@ void fuse(Model& model) {
   sweep({spell_as_steps, join_slices, absorb_padding, absorb_batch_norm, absorb_step,
          absorb_step_past_reshape, absorb_skip, absorb_cast, separate_gates});
   if (quantized) sweep({join_quantized_steps});
-  sweep({split_long_kernel});
+  sweep({mix_before_enlarging, absorb_doubling, split_long_kernel});
   // From the last node, so that each chain is found whole.
   const std::vector<Id> order = model.schedule();
   for (const Id id : std::views::reverse(order)) {

@@ -12,6 +12,9 @@ void find_norm(Model& model, Id id);
 void find_attention(Model& model, Id id);
 /// Attention on keys and values whose heads were repeated, as attention with grouped queries.
 void find_repeated_heads(Model& model, Id id);
+// These two end in a reshape.
+void find_group_norm(Model& model, Id id);
+void find_channel_shuffle(Model& model, Id id);
 
 // Quantized models. These also see views.
 /// Reads past what `forward` left, so that the passes see the value's own node.
@@ -52,6 +55,12 @@ void absorb_widenings(Model& model, Id id);
 /// Gives the gates of fixed recurrent matrices a dimension of their own, so that they can be
 /// packed.
 void separate_gates(Model& model, Id id);
+
+/// A 1x1 convolution of enlarged images, which may be concatenated with others, as a sum of
+/// enlarged convolutions.
+void mix_before_enlarging(Model& model, Id id);
+/// A 3x3 convolution of an image whose pixels were doubled, as a transposed convolution.
+void absorb_doubling(Model& model, Id id);
 
 /// A convolution with one long axis, as a sum of short ones.
 void split_long_kernel(Model& model, Id id);

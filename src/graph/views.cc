@@ -57,4 +57,12 @@ std::optional<Region> view_of(const Region& source, const Node& node) {
   return strides ? std::optional(with(*strides)) : std::nullopt;
 }
 
+std::optional<Region> source_of(const Region& view, const Node& node, const Dims& shape) {
+  if (node.kind != Kind::reshape && node.kind != Kind::permute) return {};
+  Node back{.kind = node.kind, .type = view.desc.type(), .shape = shape, .numbers = node.numbers};
+  for (int dim = 0; dim < node.numbers.size(); ++dim)
+    back.numbers[static_cast<int>(node.numbers[dim])] = dim;
+  return view_of(view, back);
+}
+
 }  // namespace ranvier::graph

@@ -19,4 +19,7 @@ Region slice_of(const Region& source, int dim, Index start, Index count, Index s
 /// row-major source.
 std::optional<Region> view_of(const Region& source, const Node& node);
 
+/// The other way: where the input of `node`, which has this shape, must be for `node` to be `view`.
+std::optional<Region> source_of(const Region& view, const Node& node, const Dims& shape);
+
 }  // namespace ranvier::graph

@@ -6,17 +6,6 @@
 #include "ops/reorder/reorder.h"
 
 namespace ranvier::ops {
-namespace {
-
-bool only_repeats(const Taps& taps) {
-  if (taps.count != 1 || taps.outputs % taps.inputs != 0) return false;
-  for (Index output = 0; output < taps.outputs; ++output) {
-    if (taps.indices[output] != output / (taps.outputs / taps.inputs)) return false;
-  }
-  return true;
-}
-
-}  // namespace
 
 Offer plan_repeated(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
@@ -24,7 +13,7 @@ Offer plan_repeated(const Problem& problem, const runtime::Cpu& cpu) {
   if (!is_8_bit(input.type()) || input.blocked() || output.blocked())
     return refuse("it takes only 8-bit images that are not blocked");
   for (int axis = 0; axis < input.rank() - 2; ++axis) {
-    if (!only_repeats(Taps(problem, axis))) return refuse("inputs do not repeat evenly");
+    if (!Taps(problem, axis).only_repeats()) return refuse("inputs do not repeat evenly");
   }
   Dims shape;
   Layout source(input.type(), {});

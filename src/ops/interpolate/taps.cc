@@ -167,6 +167,14 @@ Taps::Taps(const Problem& problem, int axis)
   }
 }
 
+bool Taps::only_repeats() const {
+  if (count != 1 || outputs % inputs != 0) return false;
+  for (Index output = 0; output < outputs; ++output) {
+    if (indices[output] != output / (outputs / inputs)) return false;
+  }
+  return true;
+}
+
 bool Taps::is_identity() const {
   Index place = 0;
   return count == 1 && inputs == outputs && std::ranges::count(weights, 1) == outputs &&

@@ -20,6 +20,8 @@ struct Taps {
 
   /// Whether each output is the input at its own place.
   bool is_identity() const;
+  /// Whether each input is copied to the same number of outputs.
+  bool only_repeats() const;
   /// The inputs that some outputs are made of.
   loops::Range span(loops::Range some) const;
   /// The largest span of so many neighbouring outputs.
