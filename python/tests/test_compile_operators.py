@@ -51,6 +51,24 @@ EXPRESSIONS = {
         x.norm(dim=1),
         F.normalize(x),
     ),
+    "variances": lambda x: (
+        x.var(),
+        x.var(False),
+        x.std((0, -1), keepdim=True),
+        x.var(1, False, True),
+        torch.var_mean(x, 2, correction=2),
+        torch.std_mean(x, dim=(1, 2), unbiased=False, keepdim=True),
+    ),
+    "weight norms": lambda x: [
+        torch._weight_norm(x, length.contiguous(), dim)
+        for dim, length in [(0, x[:, :1, :1, :1]), (2, x[:1, :1, :, :1]), (-1, x[0, 0, 0, 0])]
+    ],
+    "grids": lambda x: (
+        torch.outer(torch.arange(end=x.shape[2]), x[0, 0, 0]),
+        torch.arange(2, end=9, step=3) + torch.arange(start=1, end=4),
+        torch.stack(torch.meshgrid(x[0, 0, 0], x[0, :, 0, 0], x[:, 0, 0, 0], indexing="xy")) * 2,
+        sum(torch.meshgrid([x[0, 0, 0], x[1, 0, 0, 0]], indexing="ij")),
+    ),
     "factories": lambda x: (
         torch.ones(7) + torch.zeros_like(x) + x.new_full((5, 1), 2) + torch.arange(2, 16, 2)
     ),
@@ -77,7 +95,18 @@ def test_expressions(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["slices", "several indices", "sizes", "reshapes", "pools", "resizing", "einsum"]
+    "name",
+    [
+        "slices",
+        "several indices",
+        "sizes",
+        "reshapes",
+        "pools",
+        "resizing",
+        "einsum",
+        "variances",
+        "grids",
+    ],
 )
 def test_expressions_of_changing_sizes(name):
     fast = compiled(EXPRESSIONS[name], dynamic=True)
@@ -123,16 +152,26 @@ def _write_to_a_part(x):
     return part.as_strided((2,), (1,), 0)
 
 
+def _write_under_a_grid(x):
+    rows, columns = x[0] + 1, x[1] + 1
+    grid = torch.meshgrid(rows, columns, indexing="ij")
+    columns.mul_(2)
+    return grid[0] + grid[1], grid[1]
+
+
 CORNERS = {
     "a write to a part": _write_to_a_part,
     "an unread product": lambda x: torch.addmm(x, x / 0, x, alpha=0),
     "a broadcast sum": lambda x: torch.einsum("abc,dbc->ad", x[:, None], x[..., None]),
+    "a variance of one value": lambda x: (x[:1].var(0), x[:2].var(0, correction=3)),
+    "a write under a grid": _write_under_a_grid,
     "rank 0": lambda x: x.sum().movedim(0, 0) + 1,
     "a size for PyTorch": lambda x: x.exp().topk(x.shape[0] - 1).values,
 }
 
 
 @pytest.mark.parametrize("name", CORNERS)
+@pytest.mark.filterwarnings("ignore:var.*degrees of freedom")
 def test_corners(name):
     check(CORNERS[name], torch.randn(4, 4), whole=False, dynamic=True)
 

@@ -49,6 +49,11 @@ def _mul(g: Builder, input: Operand, other: Operand) -> Value:
     return _combine(g, "mul", input, other)
 
 
+@rule("outer")
+def _outer(g: Builder, input: Value, vec2: Value) -> Value:
+    return _combine(g, "mul", g.reshape(input, (*input.shape, 1)), vec2)
+
+
 @rule("remainder", "fmod", "minimum", "maximum", operator.mod)
 def arithmetic(g: Builder, input: Operand, other: Operand) -> Value:
     """Combine two operands in the type of the result."""

@@ -1,5 +1,6 @@
 """Rules for products, pooling, norms and reductions."""
 
+import math
 import operator
 from typing import Any
 
@@ -299,6 +300,45 @@ def _reduce(
     g: Builder, input: Value, dim: object = None, keepdim: bool = False, *, dtype: object = None
 ) -> Value:
     return g.call(g.name, g.cast(input, g.result.dtype), dim=dim, keepdim=keepdim)
+
+
+@rule("var", "std", torch.var_mean, torch.std_mean)
+def _variance(
+    g: Builder,
+    input: Value,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Value | list[Value]:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    correction = unbiased if correction is None else correction
+    dims = [dim] if isinstance(dim, int) else list(dim or range(input.rank))
+    values = g.cast(input, torch.float32)
+    mean = g.call("mean", values, dim=dims, keepdim=True)
+    squares = g.activate(g.call("sub", values, mean), "square")
+    # In this form, the graph finds a layer norm that is written with it.
+    result = g.call("sum" if correction else "mean", squares, dim=dims, keepdim=keepdim)
+    if correction:
+        freedom = math.prod(input.shape[each] for each in dims) - fixed(correction)
+        result = g.call("div", result, g.activate(g.cast(freedom, torch.float32), "relu"))
+    if g.name.startswith("std"):
+        result = g.activate(result, "sqrt")
+    if not g.name.endswith("mean"):
+        return g.cast(result, g.dtype)
+    return [g.cast(each, g.dtype) for each in (result, g.reshape(mean, g.result[1].shape))]
+
+
+@rule(torch._weight_norm)
+def _weight_norm(g: Builder, direction: Value, length: Value, dim: int = 0) -> Value:
+    require(direction.rank > 1 and dim >= -1, "it is not the norm of whole slices")
+    values = g.cast(direction, torch.float32)
+    others = [each for each in range(direction.rank) if each != dim]
+    norm = g.call("vector_norm", values, dim=others, keepdim=True)
+    factor = g.call("div", g.cast(length, torch.float32), norm)
+    return g.cast(g.call("mul", values, factor), g.dtype)
 
 
 @rule("argmin", "argmax", "any", "all")

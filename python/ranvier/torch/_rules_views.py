@@ -351,6 +351,8 @@ def _tensor(g: Builder, data: Any, **options: object) -> Value:
 def _arange(
     g: Builder,
     *given: Any,
+    start: Any = 0,
+    end: Any = None,
     step: Any = 1,
     dtype: object = None,
     layout: object = None,
@@ -358,11 +360,25 @@ def _arange(
     pin_memory: bool = False,
 ) -> Value:
     require(not pin_memory, "its memory is special")
-    require(all(isinstance(each, Size) for each in (*given, step)), "its bounds are not integers")
-    start = given[0] if len(given) > 1 else 0
+    bounds = (*given, start, 0 if end is None else end, step)
+    require(all(isinstance(each, Size) for each in bounds), "its bounds are not integers")
+    start = given[0] if len(given) + (end is not None) > 1 and given else start
     return g.cast(
         g.arange(g.result.shape[0], start, given[2] if len(given) > 2 else step), g.result.dtype
     )
+
+
+@rule(torch.meshgrid, views=True)
+def _meshgrid(g: Builder, *given: Any, indexing: str | None = None) -> list[Value]:
+    vectors = listed(given)
+    dims = list(range(len(vectors)))
+    if indexing == "xy":
+        dims[:2] = reversed(dims[:2])
+    shape = g.result[0].shape
+    return [
+        g.expand(g.reshape(vector, (shape[dim], *[1] * (len(dims) - 1 - dim))), shape)
+        for vector, dim in zip(vectors, dims, strict=True)
+    ]
 
 
 @rule("tril", "triu")
