@@ -38,6 +38,7 @@ void Report::write() const {
       profile.push_back({{"node", node.label},
                          {"operator", node.fused_name()},
                          {"kernel", node.candidate},
+                         {"problem", to_string(node.problem)},
                          {"seconds", node.seconds},
                          {"limit_seconds", node.limit_seconds}});
     }

@@ -26,6 +26,8 @@ class Node:
     node: str
     operator: str
     kernel: str
+    # Its options, and its tensors' shapes and layouts.
+    problem: str
     seconds: float
     limit_seconds: float
 
