@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "core/integer.h"
-#include "support/check.h"
+#include "support/samples.h"
 
 namespace ranvier::test::conv_test {
 namespace {
@@ -55,6 +55,14 @@ void check_random(int count, Channels (*draw)(Random&)) {
     expect_accurate(random_conv(random, draw(random)));
   }
 }
+
+void add_samples(Random& random, std::vector<Case>& cases) {
+  cases.push_back({Operator::conv2d,
+                   ConvOptions{.stride = {1, 2}, .padding = 1},
+                   {random.channels_last({1, 3, 61, 203}), random.array({13, 3, 3, 3})}});
+}
+
+const MoreSamples first_layer(add_samples);
 
 TEST(Conv, RandomDense) {
   check_random(100, [](Random& random) {

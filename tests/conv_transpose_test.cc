@@ -29,8 +29,8 @@ void add_samples(Random& random, std::vector<Case>& cases) {
                    ConvTransposeOptions{.stride = 2, .groups = 21},
                    {random.array({1, 21, 4, 5, 9}), random.array({21, 1, 2, 2, 3})}});
   cases.push_back({Operator::conv_transpose2d,
-                   ConvTransposeOptions{.padding = 1, .groups = 21},
-                   {random.channels_last({2, 21, 30, 33}), random.array({21, 1, 3, 3})}});
+                   ConvTransposeOptions{.padding = 1, .groups = 37},
+                   {random.channels_last({2, 37, 50, 53}), random.array({37, 1, 3, 3})}});
   Case narrow = doubling(random, 3, {1, 32, 15, 16}, 40);
   for (Array& input : narrow.inputs)
     input = input.converted(TensorDesc::channels_last(DataType::bfloat16, input.shape()));

@@ -34,13 +34,17 @@ class SquareDepthwise final : public DepthwiseBoxes {
     const auto taps = static_cast<double>(g_.taps());
     const auto pixels = static_cast<double>(largest[row_dim] * largest[column_dim]);
     // A sweep takes one line of each pixel. Pixels half a page apart share two cache sets, and the
-    // CPU's prefetcher does not bring those so far apart from memory. Larger kernels hide both.
-    constexpr Index half_page = 2048;
+    // CPU's prefetcher does not bring those so far apart from memory. A strided band also has too
+    // many rows for one set. Larger kernels hide all this.
+    constexpr Index page = 4096;
     const Index pixel_stride = patch_.tap_step(2) * patch_.element_bytes();
-    const bool stalls = g_.taps() < 25 && (pixel_stride % half_page == 0 ||
-                                           (from_memory_ && pixel_stride >= half_page));
+    const Index row_stride = patch_.tap_step(1) * patch_.element_bytes();
+    const bool stalls =
+        g_.taps() < 25 &&
+        (pixel_stride % (page / 2) == 0 || (from_memory_ && pixel_stride >= page / 2) ||
+         (lattice_stride(g_.windows[1]) > 1 && row_stride % page == 0));
     needs_.cycles += static_cast<double>(sweeps) *
-                     (pixels * ((stalls ? 3 : 0.5) + 0.5 * taps) +
+                     (pixels * ((stalls ? 5 : 0.5) + 0.5 * taps) +
                       static_cast<double>(lattices) * (taps + 10 * static_cast<double>(bands)));
   }
 

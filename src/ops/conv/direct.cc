@@ -107,7 +107,7 @@ class Direct final : public Computation {
     const Index pixel_products =
         g_.taps() * g_.tap_steps(tile_) * ceil_div(g_.output_shape[channel_dim], tile_.lanes);
     const bool small_pixels = pixel_products <= 128 && !staged_;
-    const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, small_pixels ? 1536 : 512);
+    const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, small_pixels ? 1024 : 512);
 
     Dims shape = g_.pixel_shape();
     // A staged box of one long row would copy each input once for each row of taps.
