@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "kernels/copy_rows-inl.h"
+#include "kernels/requantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::kernels::HWY_NAMESPACE {
@@ -36,13 +37,6 @@ class Quantizer {
     const Vector rounded = math::add(hn::Div(x, scale), lift);
     // On x86 and on Arm, this maximum drops a NaN.
     return hn::Min(hn::Max(hn::Add(rounded, zero_point), lowest_), highest_);
-  }
-
-  /// Quantizing keeps the order, so a clamp before it is only a narrower range.
-  HWY_INLINE void clamp(float lower, float upper, Vector scale, Vector zero_point) {
-    const Vector lowest = lifted(math::real(lower), scale, zero_point);
-    highest_ = lifted(math::real(upper), scale, zero_point);
-    lowest_ = lowest;
   }
 
  private:
@@ -178,28 +172,42 @@ HWY_FLATTEN void compute_bytes(const Plane plane, const ByteOperand given,
                                const ByteArithmetic& how) {
   const ByteReader source(how.source);
   const ByteReader operand(how.operand);
-  const Vector scale = math::real(how.destination.scale);
-  const Vector zero_point = math::real(how.destination.zero_point);
-  Quantizer quantizer(how.destination.dtype);
-  quantizer.clamp(how.lower, how.upper, scale, zero_point);
+  const Quantization result = how.destination;
+  const Vector scale = math::real(result.scale);
+  // Quantizing keeps the order, so a clamp before it is only a narrower range.
+  const float lowest = lowest_of(result.dtype) - static_cast<float>(result.zero_point);
+  const float lower = std::clamp(how.lower / result.scale, lowest, lowest + 255);
+  const float upper = std::clamp(how.upper / result.scale, lowest, lowest + 255);
+  const auto zero_point = static_cast<std::uint8_t>(result.zero_point);
   Index first = 0;
   using Byte = std::uint8_t;
   for_each_row<Byte, Byte>(plane, [&](const Byte* from, Byte* to) HWY_ATTR {
-    const auto compute = [&](Index at, auto count, Vector other) HWY_ATTR {
-      const Vector result = sum_or_product<Multiplies>(source.each(from + at, count), other);
-      store_lifted(quantizer.lifted(result, scale, zero_point), to + at, count);
-    };
     const Byte* const others = static_cast<const Byte*>(given.data) + first;
     first += given.row_stride;
-    if (given.column_stride == 1) {
-      for_each_vector(plane.columns, [&](Index at, auto count) HWY_ATTR {
-        compute(at, count, operand.each(others + at, count));
+    const Vector repeated = operand.repeated(*others);
+    // One vector's steps wait for each other, so several take each step together.
+    const auto compute = [&](auto vectors, Index at, auto count) HWY_ATTR {
+      std::array<Vector, vectors> values;         // NOLINT(*-member-init)
+      std::array<hn::Vec<Sums>, vectors> levels;  // NOLINT(*-member-init)
+      unrolled<vectors>([&](int i) HWY_ATTR {
+        values[i] = given.column_stride == 1 ? operand.each(others + at + i * float_lanes(), count)
+                                             : repeated;
       });
-      return;
-    }
-    const Vector other = operand.repeated(*others);
-    for_each_vector(plane.columns,
-                    [&](Index at, auto count) HWY_ATTR { compute(at, count, other); });
+      unrolled<vectors>([&](int i) HWY_ATTR {
+        values[i] = sum_or_product<Multiplies>(source.each(from + at + i * float_lanes(), count),
+                                               values[i]);
+      });
+      unrolled<vectors>([&](int i) HWY_ATTR {
+        levels[i] = level_between(hn::Div(values[i], scale), lower, upper);
+      });
+      store_levels(levels, zero_point, to + at, count);
+    };
+    Index done = 0;
+    for (; done + 4 * float_lanes() <= plane.columns; done += 4 * float_lanes())
+      compute(std::integral_constant<std::size_t, 4>(), done, Whole{});
+    for (; done < plane.columns; done += float_lanes())
+      compute(std::integral_constant<std::size_t, 1>(), done,
+              std::min(float_lanes(), plane.columns - done));
   });
 }
 

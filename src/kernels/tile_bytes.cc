@@ -42,25 +42,30 @@ struct VnniBytes : ByteStep<VnniProducts> {
     const IntegerEnding& ending = *arguments.integers;
     if (ending.sums != nullptr) return ByteShape::end<Vectors>(arguments, row, each...);
     const std::array sums{each...};
-    const ByteSteps steps = ending.steps;
-    std::uint8_t* const bytes = ending.bytes;
     const std::int32_t* const offsets = ending.offsets;
     const float* const multipliers = ending.multipliers;
     const float* const biases = ending.biases;
+    const auto value = [&](int i) HWY_ATTR {
+      const Index at = i % Vectors * float_lanes();
+      const auto sum = hn::Add(hn::BitCast(Sums(), sums[i]), hn::LoadU(Sums(), offsets + at));
+      return hn::MulAdd(hn::ConvertTo(Floats(), sum), load(multipliers + at), load(biases + at));
+    };
+    std::uint8_t* const bytes = ending.bytes;
+    if (bytes == nullptr) {
+      [&]<int... I>(std::integer_sequence<int, I...> indices) HWY_ATTR {
+        finish_tile<VnniBytes, Vectors>(arguments, row, Whole{}, indices, value(I)...);
+      }(std::make_integer_sequence<int, sizeof...(each)>());
+      return;
+    }
+    const ByteSteps steps = ending.steps;
     const Index* const rows = arguments.c_rows + row;
     const Index columns = arguments.columns;
     // A vector at a time, so that its columns' terms are loaded once.
     constexpr int height = sizeof...(each) / Vectors;
     std::array<std::array<hn::Vec<Sums>, Vectors>, height> levels;  // NOLINT(*-member-init)
     unrolled<Vectors>([&](int v) HWY_ATTR {
-      const Index at = v * float_lanes();
-      unrolled<height>([&](int r) HWY_ATTR {
-        const auto sum =
-            hn::Add(hn::BitCast(Sums(), sums[r * Vectors + v]), hn::LoadU(Sums(), offsets + at));
-        levels[r][v] = first_level(
-            hn::MulAdd(hn::ConvertTo(Floats(), sum), load(multipliers + at), load(biases + at)),
-            steps);
-      });
+      unrolled<height>([&](int r)
+                           HWY_ATTR { levels[r][v] = first_level(value(r * Vectors + v), steps); });
     });
     unrolled<height>([&](int r) HWY_ATTR {
       store_levels(levels[r], steps.zero_point, bytes + rows[r], columns);

@@ -74,11 +74,11 @@ struct GroupStep : LanewiseShape {
 
 /// Each vector is one group, so its input is a broadcast and needs no shuffle.
 struct VectorGroupStep : LanewiseShape {
+  static constexpr bool needs_padding = true;  // Its columns are whole vectors anyway.
   static Index steps(const Segment& segment) { return segment.steps; }
 
-  template <class Count>
   static HWY_INLINE Vector apply(const StepPlace& place, LaneGroups /*groups*/, int vector,
-                                 Count /*count*/, Vector sum) {
+                                 Whole /*count*/, Vector sum) {
     const Index column = vector * float_lanes();
     const Vector a = hn::Set(Floats(), reinterpret_cast<const float*>(place.a + place.at)[column]);
     return hn::MulAdd(a, load(reinterpret_cast<const float*>(place.b) + column), sum);
