@@ -68,6 +68,15 @@ void correlate_taps(const CorrelateArguments& given) {
   }
 }
 
+/// `for_each_vector`, with one copy of `body` where masks cost nothing.
+HWY_INLINE void for_each_masked(Index length, const auto& body) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    for (Index at = 0; at < length; at += float_lanes()) body(at, length - at);
+  } else {
+    for_each_vector(length, body);
+  }
+}
+
 /// The filters of each group whose sums, shuffles and factors fit the registers.
 constexpr int filters_at_once = vector_registers / 8;
 
@@ -109,7 +118,7 @@ HWY_INLINE void add_group_positions(const CorrelateArguments& given, Index chann
 template <int Taps>
 HWY_FLATTEN void correlate_group_taps(const CorrelateArguments& original) {
   const CorrelateArguments given = original;  // Vector stores may alias anything but a local copy.
-  for_each_vector(given.filters, [&](Index channel, auto count) HWY_ATTR {
+  for_each_masked(given.filters, [&](Index channel, auto count) HWY_ATTR {
     if (given.lookahead != nullptr) given.lookahead->fetch_some();
     for (int filter = 0; filter < given.groups.outputs; filter += filters_at_once)
       add_group_positions<Taps>(given, channel, filter, count);
@@ -129,10 +138,8 @@ class PixelColumn {
     stride_ = band.down.pixel_stride;
   }
 
-  /// The CPU's prefetcher does not follow so many rows, so `Fetches` asks for the next vector's.
-  template <bool Fetches>
-  HWY_INLINE Vector next(bool inside, auto count) {
-    if constexpr (Fetches) fetch<Cache::first>(pixels_, at_ + float_lanes());
+  HWY_INLINE Vector next(bool inside, Index ahead, auto count) {
+    fetch<Cache::first>(pixels_, at_ + ahead);
     const Vector value = HWY_LIKELY(inside) ? load(pixels_ + at_, count) : hn::Zero(Floats());
     advance(at_, stride_);
     return value;
@@ -149,7 +156,6 @@ template <int Stride, int Rows>
 HWY_INLINE void slide(const CorrelateBand& band, Index filter, auto count) {
   constexpr int span = (Rows - 1) * Stride + 3;
   constexpr int kept = 3 - Stride;
-  constexpr bool fetches = Stride == 1 && Rows > 1;
   const auto inside = [&](int line) {
     return (Rows > 1 && line > 0 && line < span - 1) ||
            (line >= band.down.first_inside && line < band.down.end_inside);
@@ -163,22 +169,23 @@ HWY_INLINE void slide(const CorrelateBand& band, Index filter, auto count) {
     PixelColumn column(band, filter, tap);
     HWY_UNROLL(16)
     for (int line = 0; line < span; ++line)
-      window[line][tap] = column.next<fetches>(inside(line), count);
+      window[line][tap] = column.next(inside(line), band.pixels_ahead, count);
   }
   for (Index position = 0; position < band.across.positions; ++position) {
     Vector factors[Rows];
     Index at = filter + position * band.across.factor_stride;
     HWY_UNROLL(4)
     for (int row = 0; row < Rows; ++row, advance(at, band.down.factor_stride)) {
-      if constexpr (fetches) fetch<Cache::first>(band.factors, at + float_lanes());
+      fetch<Cache::first>(band.factors, at + band.factors_ahead);
       factors[row] = load(band.factors + at, count);
     }
     PixelColumn middle(band, filter, position * Stride + 1);
     PixelColumn last(band, filter, position * Stride + 2);
     HWY_UNROLL(16)
     for (int line = 0; line < span; ++line) {
-      if constexpr (Stride == 2) window[line][1] = middle.next<fetches>(inside(line), count);
-      window[line][2] = last.next<fetches>(inside(line), count);
+      if constexpr (Stride == 2)
+        window[line][1] = middle.next(inside(line), band.pixels_ahead, count);
+      window[line][2] = last.next(inside(line), band.pixels_ahead, count);
       HWY_UNROLL(16)
       for (int tap = 0; tap < 9; ++tap) {
         const int top = line - tap / 3;
@@ -201,7 +208,7 @@ HWY_NOINLINE void correlate_band(const CorrelateBand& given) {
     if (given.down.positions < Rows) return correlate_band<Stride, Rows - 1>(given);
   }
   const CorrelateBand band = given;
-  for_each_vector(band.filters, [&](Index filter, auto count)
+  for_each_masked(band.filters, [&](Index filter, auto count)
                                     HWY_ATTR { slide<Stride, Rows>(band, filter, count); });
 }
 
@@ -220,9 +227,13 @@ void correlate_any(const CorrelateArguments& given) {
 
 Correlate find_correlate() { return correlate_any<false>; }
 
-Correlate find_groups(LaneGroups groups) {
-  const bool fits = groups.inputs == groups.outputs && groups.outputs >= filters_at_once;
-  return fits ? correlate_any<true> : nullptr;
+Correlate find_groups([[maybe_unused]] LaneGroups groups) {
+  // Few CPUs run x86's baseline, so it gets less code.
+  if constexpr (HWY_TARGET != HWY_SSE2) {
+    if (groups.inputs == groups.outputs && groups.outputs >= filters_at_once)
+      return correlate_any<true>;
+  }
+  return nullptr;
 }
 
 }  // namespace

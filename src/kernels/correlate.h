@@ -56,6 +56,9 @@ struct CorrelateBand {
   Index filters;
   float* sums;  ///< Each gets one addition. They are written to the end of the last vector.
   Index tap_stride;
+  /// From each pixel and each factor to one that is fetched.
+  Index pixels_ahead;
+  Index factors_ahead;
 };
 
 struct CorrelateSquare {

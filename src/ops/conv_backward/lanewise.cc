@@ -32,7 +32,10 @@ class LanewiseSums final : public Accumulation {
         filters_(blocks_.largest()[0] * c.geometry.group_outputs()),
         box_(loops::Grid(c.geometry.pixel_shape(), choose_box(cpu)).largest()),
         patch_(c.geometry, cpu.isa, {DataType::float32}, box_,
-               c.geometry.inputs_of({0, filters_}).count) {
+               c.geometry.inputs_of({0, filters_}).count),
+        from_memory_(!patch_.staged() &&
+                     problem.inputs[0].byte_count() + problem.inputs[1].byte_count() >
+                         8 * cpu.l2_bytes) {
     const conv::Geometry& g = c.geometry;
     const Index positions = product(box_);
     runtime::ScratchLayout scratch;
@@ -166,6 +169,13 @@ class LanewiseSums final : public Accumulation {
     band.filters = box.extent[conv::channel_dim];
     band.sums = sums;
     band.tap_stride = row_stride();
+    // The CPU's prefetcher does not follow so many rows. The next vector of filters is soon enough
+    // to ask the shared cache for, but memory needs a whole band's notice.
+    const auto ahead = [&](const Dims& strides) {
+      return from_memory_ ? square_->max_rows * strides[conv::row_dim] : Index{16};
+    };
+    band.pixels_ahead = ahead(patch_.output_steps());
+    band.factors_ahead = ahead(factors_.strides());
     const loops::Window& down = geometry().windows[1];
     const bool shares_rows = down.dilation == 1 && down.stride == geometry().windows[2].stride;
     const Index rows = box.extent[conv::row_dim];
@@ -214,6 +224,7 @@ class LanewiseSums final : public Accumulation {
   Index filters_;  // In the largest block.
   Dims box_;
   conv::Patch patch_;
+  bool from_memory_;
   Factors factors_;
   runtime::Slot<float> sums_;
   runtime::Slot<conv::Region> regions_;
