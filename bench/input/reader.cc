@@ -210,6 +210,8 @@ Suite draw_suite(int count, std::uint64_t seed, Modifiers modifiers) {
     const Case plain = parse_case(descriptor, chosen);
     if (operation_count(plain) > 1e9 || bytes_moved(plain) > 32e6) continue;
 
+    // A gradient takes no fused steps.
+    if (modifiers.dir.find("BWD") != std::string::npos) chosen.post_ops = chosen.skip = "";
     for (const Modifier& modifier : modifier_list()) {
       const std::string& given = modifiers.*modifier.value;
       if (!given.empty()) chosen.*modifier.value = given;

@@ -211,5 +211,14 @@ TEST(RandomProblems, FollowTheSeedAndReadBack) {
   }
 }
 
+TEST(RandomProblems, GradientsOfNormsHaveNoFusedSteps) {
+  for (const Kind* kind : {&lnorm_kind, &bnorm_kind}) {
+    Modifiers modifiers;
+    modifiers.kind = kind;
+    modifiers.dir = "BWD_DW";
+    EXPECT_EQ(draw_suite(20, 1, modifiers).cases.size(), 20U);
+  }
+}
+
 }  // namespace
 }  // namespace ranvier::bench
