@@ -103,15 +103,17 @@ class Direct final : public Computation {
     const double pixel_bytes = inputs * static_cast<double>(size_of(tile_.type)) +
                                static_cast<double>(panels_.width()) * sizeof(float);
     const auto fitting = static_cast<Index>(static_cast<double>(cpu.l2_bytes) / 2 / pixel_bytes);
-    // Starting a box must take little time beside its products.
+    // Starting a box must take little time beside its products. A staged one should stay near L1.
     const Index pixel_products =
         g_.taps() * g_.tap_steps(tile_) * ceil_div(g_.output_shape[channel_dim], tile_.lanes);
-    const bool small_pixels = pixel_products <= 128 && !staged_;
+    const bool small_pixels = pixel_products <= 128 && (!staged_ || inputs <= 16);
     const Index pixels = std::clamp<Index>(fitting, 16 * tile_.max_rows, small_pixels ? 1024 : 512);
 
     Dims shape = g_.pixel_shape();
     // A staged box of one long row would copy each input once for each row of taps.
-    const Index rows = std::min(2 * (g_.windows[1].kernel - 1), g_.windows[1].output);
+    const loops::Window& down = g_.windows[1];
+    const Index shared_rows = down.kernel - (small_pixels ? down.stride : 1);
+    const Index rows = std::min(2 * shared_rows, down.output);
     if (staged_ && rows > 1)
       shape.back() = std::min(shape.back(), std::max<Index>(pixels / rows, 32));
     return loops::trailing_block(shape, pixels);
