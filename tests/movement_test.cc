@@ -93,6 +93,15 @@ TEST(Rearrange, MoreAxesThanTheRankLimit) {
                                {random.array({2, 2, 2, 2, 2, 2, 2, 2, 2, 4, 2, 2})}});
 }
 
+TEST(Rearrange, PixelShuffleOfManyChannelsLast) {
+  Random random(1);
+  for (const Index channels : {32, 45}) {
+    const Array x = random.channels_last({2, 4 * channels, 3, 5});
+    const Case given{Operator::pixel_shuffle, ShuffleOptions{2}, {x}};
+    EXPECT_EQ(given.run("strided").values(), given.run("reference").values());
+  }
+}
+
 TEST(Cat, RandomShapesTypesAndLayouts) {
   for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
     Random random(seed);

@@ -107,6 +107,20 @@ HWY_NOINLINE HWY_FLATTEN void transpose_band(const Band<From, To>& given) {
 inline constexpr Index max_band_rows = 64;
 using RowOffsets = std::array<Index, max_band_rows>;
 
+/// A band whose source is dense with four rows, of which a square would take only four columns.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void deal_to_four_rows(const Band<T, T>& given) {
+  const Band band = given;
+  const hn::ScalableTag<T> d;
+  T* rows[4];
+  unrolled<4>([&](int i) { rows[i] = band.destination + band.row_offsets[i]; });
+  cover<hn::MaxLanes(d)>(band.columns, [&](Index at) HWY_ATTR {
+    hn::Vec<decltype(d)> v[4];
+    hn::LoadInterleaved4(d, band.source + 4 * at, v[0], v[1], v[2], v[3]);
+    unrolled<4>([&](int i) HWY_ATTR { hn::StoreU(v[i], d, rows[i] + at); });
+  });
+}
+
 /// Planes of a few rows that follow each other in the source, as a filter's taps do, share squares.
 template <class From, class To>
 void transpose_joined(const Stack& stack) {
@@ -120,10 +134,19 @@ void transpose_joined(const Stack& stack) {
     }
   }
   for (Index i = 0; i < stack.planes; i += joined) {
-    transpose_band(Band{
-        std::min(joined, stack.planes - i) * plane.rows, plane.columns,
-        static_cast<const From*>(plane.source) + i * plane.rows, plane.source_column_stride,
-        static_cast<To*>(plane.destination) + i * stack.destination_plane_stride, offsets.data()});
+    const Band band{std::min(joined, stack.planes - i) * plane.rows,
+                    plane.columns,
+                    static_cast<const From*>(plane.source) + i * plane.rows,
+                    plane.source_column_stride,
+                    static_cast<To*>(plane.destination) + i * stack.destination_plane_stride,
+                    offsets.data()};
+    if constexpr (std::is_same_v<Band<From, To>, Band<float, float>>) {
+      if (band.rows == 4 && band.column_stride == 4 && band.columns >= fixed_lanes) {
+        deal_to_four_rows(band);
+        continue;
+      }
+    }
+    transpose_band(band);
   }
 }
 

@@ -37,6 +37,8 @@ double loop_cycles(const std::vector<Axis>& axes, double elements) {
       row += 2 + count / 16;
     } else if (along < axes.end() - 1 && along->size() >= 8 && span.count >= 8) {
       row += count / 4;  // A transpose in whole squares.
+    } else if (along < axes.end() - 1 && innermost.strides[span.source] == 4 && span.count >= 32) {
+      row += count / 4;  // Whole vectors are dealt to four rows.
     } else {
       row += std::min(count, 8 + count / 2);
     }
