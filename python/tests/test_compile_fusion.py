@@ -91,6 +91,15 @@ def test_a_concatenation_keeps_the_layout_of_permuted_inputs():
     assert "cast" not in check(function, torch.randn(2, 15, 4), torch.randn(6, 4))
 
 
+def test_patches_of_a_channels_last_image():
+    def function(x, w):
+        patches = F.conv2d(x, w).view(2, 4, 3, 2, 5, 2).permute(0, 1, 3, 5, 2, 4)
+        return F.conv2d(patches.reshape(2, 4, 4, 15), w)
+
+    ran = check(function, torch.randn(2, 4, 6, 10), torch.randn(4, 4, 1, 1))
+    assert ran == ["conv2d", "cast", "conv2d"]
+
+
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("parts", ["S", "SL", "LSL", "STL", "TS"])
 def test_channels_are_mixed_before_an_image_is_enlarged(parts, freeze):

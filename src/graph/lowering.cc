@@ -238,6 +238,15 @@ class Lowering {
       input = model_[input].inputs[0];
     Place source = place_of(input);
     auto region = view_of({source.desc}, model_[id]);
+    if (!region && innermost_[id] != absent) {
+      // A copy that keeps the innermost dimension moves whole runs, and suits the next convolution.
+      const TensorDesc kept = with_innermost(model_[id], innermost_[id]);
+      if (const auto seen = source_of({kept}, model_[id], source.desc.shape())) {
+        const Place place = new_block(kept);
+        add_copy(input, place.within(*seen));
+        return place;
+      }
+    }
     while (!region) {  // Once at most: strides can express any view of a row-major copy.
       source = new_block({source.desc.type(), source.desc.shape()});
       add_copy(input, source);

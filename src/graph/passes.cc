@@ -18,6 +18,14 @@ bool has_8_bit_values(const Model& model) {
   });
 }
 
+bool has_windows(const Model& model) {
+  return std::ranges::any_of(std::views::iota(0, model.size()), [&](Id id) {
+    const Options& options = model[id].options;
+    return std::holds_alternative<ConvOptions>(options) ||
+           std::holds_alternative<PoolOptions>(options);
+  });
+}
+
 }  // namespace
 
 void separate_gates(Model& model, Id id) {
@@ -63,11 +71,13 @@ void fuse(Model& model) {
   sweep({spell_as_steps, join_slices, absorb_padding, absorb_batch_norm, absorb_step,
          absorb_step_past_reshape, absorb_skip, absorb_cast, separate_gates});
   if (quantized) sweep({join_quantized_steps});
-  sweep({mix_before_enlarging, absorb_doubling, split_long_kernel});
-  // From the last node, so that each chain is found whole.
-  const std::vector<Id> order = model.schedule();
-  for (const Id id : std::views::reverse(order)) {
-    if (model[id].uses > 0) cut_into_bands(model, id);
+  if (has_windows(model)) {
+    sweep({mix_before_enlarging, absorb_doubling, split_long_kernel});
+    // From the last node, so that each chain is found whole.
+    const std::vector<Id> order = model.schedule();
+    for (const Id id : std::views::reverse(order)) {
+      if (model[id].uses > 0) cut_into_bands(model, id);
+    }
   }
   // Last, since the other passes take a node's type to follow from its inputs.
   sweep({absorb_widenings});
