@@ -69,6 +69,8 @@ EXPRESSIONS = {
         torch.stack(torch.meshgrid(x[0, 0, 0], x[0, :, 0, 0], x[:, 0, 0, 0], indexing="xy")) * 2,
         sum(torch.meshgrid([x[0, 0, 0], x[1, 0, 0, 0]], indexing="ij")),
     ),
+    "signs": lambda x: (x.relu().sign(), x.log().sign(), (3 * x).long().sign()),
+    "named operands": lambda x: x[0, :, :, :5].baddbmm(batch1=x[0], batch2=x[1].mT, alpha=0.5),
     "factories": lambda x: (
         torch.ones(7) + torch.zeros_like(x) + x.new_full((5, 1), 2) + torch.arange(2, 16, 2)
     ),
@@ -135,6 +137,12 @@ def test_a_transformer_layer_of_changing_sizes():
 def test_attention_weights():
     model = nn.MultiheadAttention(16, 4).eval()
     check(model, torch.randn(5, 2, 16), torch.randn(7, 2, 16), torch.randn(7, 2, 16))
+
+
+def test_attention_with_a_projection_for_each_input():
+    model = nn.MultiheadAttention(16, 4, kdim=6, vdim=10).eval()
+    model.in_proj_bias.normal_()
+    check(model, torch.randn(5, 2, 16), torch.randn(7, 2, 6), torch.randn(7, 2, 10))
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])

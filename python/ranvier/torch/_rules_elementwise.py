@@ -120,6 +120,12 @@ def _masked_fill(g: Builder, input: Value, mask: Value, value: Operand) -> Value
     return _where(g, mask, value, input)
 
 
+@rule("sign")
+def _sign(g: Builder, input: Value) -> Value:
+    above, below = (g.call(test, input, g.cast(0, g.dtype)) for test in ("gt", "lt"))
+    return g.call("sub", g.cast(above, g.dtype), g.cast(below, g.dtype))
+
+
 @rule("prelu")
 def _prelu(g: Builder, input: Value, weight: Value) -> Value:
     return g.call("prelu", *g.autocasted(input, weight))

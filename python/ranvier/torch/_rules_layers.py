@@ -91,7 +91,7 @@ def _matmul(g: Builder, input: Value, other: Value) -> Value:
     return g.call("matmul", *g.autocasted(input, other))
 
 
-@rule("addmm", "baddbmm")
+@rule("addmm")
 def _addmm(
     g: Builder, input: Value, mat1: Value, mat2: Value, *, beta: Number = 1, alpha: Number = 1
 ) -> Value:
@@ -105,6 +105,11 @@ def _addmm(
     if beta != 0:
         result = g.call("add", result, input, alpha=beta)
     return g.cast(result, g.result.dtype)
+
+
+@rule("baddbmm")
+def _baddbmm(g: Builder, input: Value, batch1: Value, batch2: Value, **scales: Number) -> Value:
+    return _addmm(g, input, batch1, batch2, **scales)
 
 
 def _pools(kind: str) -> list[object]:

@@ -116,14 +116,17 @@ def _additive(g: Builder, mask: Value) -> Value:
 
 
 def _heads(
-    g: Builder, inputs: Sequence[Value], count: int, weight: Value, bias: Value | None
+    g: Builder, inputs: Sequence[Value], count: int, weights: Sequence[Value], bias: Value | None
 ) -> list[Value]:
-    """Project a batch-first query, key and value, and split each into heads."""
+    """Project a batch-first query, key and value, and split each into heads.
+
+    `weights` has a matrix for each of them, or one for all three.
+    """
     width = inputs[0].shape[-1]
-    (weight,) = g.autocasted(weight)
-    if inputs[0] is inputs[1] is inputs[2]:
+    weights = g.autocasted(*weights)
+    if len(weights) == 1 and inputs[0] is inputs[1] is inputs[2]:
         joined = g.reshape(
-            g.call("linear", *g.autocasted(inputs[0]), weight, bias),
+            g.call("linear", *g.autocasted(inputs[0]), weights[0], bias),
             (*inputs[0].shape[:2], 3 * width),
         )
         parts = [g.slice(joined, 2, i * width, width) for i in range(3)]
@@ -132,7 +135,7 @@ def _heads(
             g.call(
                 "linear",
                 *g.autocasted(each),
-                g.slice(weight, 0, i * width, width),
+                weights[i] if weights[1:] else g.slice(weights[0], 0, i * width, width),
                 bias and g.slice(bias, 0, i * width, width),
             ).like(each)
             for i, each in enumerate(inputs)
@@ -181,7 +184,7 @@ def _native_attention(
     mask_type: int | None = None,
 ) -> list[Value | None]:
     require(not need_weights, "it returns the attention weights")
-    heads = _heads(g, (query, key, value), num_head, qkv_weight, qkv_bias)
+    heads = _heads(g, (query, key, value), num_head, [qkv_weight], qkv_bias)
     attended = _attend(g, heads, _merged_mask(g, mask, mask_type), zeros_if_masked=False)
     return [g.call("linear", attended, *g.autocasted(proj_weight), proj_bias), None]
 
@@ -213,7 +216,7 @@ def _encoder_layer(
     ffn_weight_1, ffn_weight_2, proj_weight = g.autocasted(ffn_weight_1, ffn_weight_2, proj_weight)
 
     def attention(y: Value) -> Value:
-        heads = _heads(g, (y, y, y), num_heads, qkv_weight, qkv_bias)
+        heads = _heads(g, (y, y, y), num_heads, [qkv_weight], qkv_bias)
         attended = _attend(g, heads, _merged_mask(g, mask, mask_type), zeros_if_masked=False)
         return g.call("linear", attended, proj_weight, proj_bias)
 
@@ -254,6 +257,11 @@ def _multi_head_attention(
     key_padding_mask: Value | None = None,
     need_weights: bool = True,
     attn_mask: Value | None = None,
+    use_separate_proj_weight: bool = False,
+    q_proj_weight: Any = None,
+    k_proj_weight: Any = None,
+    v_proj_weight: Any = None,
+    *,
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> list[Value | None]:
@@ -266,7 +274,9 @@ def _multi_head_attention(
         g,
         [by_slot[each.slot] for each in (query, key, value)],
         num_heads,
-        in_proj_weight,
+        [q_proj_weight, k_proj_weight, v_proj_weight]
+        if use_separate_proj_weight
+        else [in_proj_weight],
         in_proj_bias,
     )
     length, batch, _ = query.shape
