@@ -15,6 +15,8 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
+from varied_models import VARIED
+
 ROUNDS = 7
 IMAGE_MODELS = ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "efficientnet_b0", "vit_b_16")
 # Layers, width and tokens.
@@ -43,6 +45,8 @@ class Encoder(nn.Module):
 
 
 def load(name: str, batch: int) -> tuple[nn.Module, Tensor]:
+    if name in VARIED:
+        return fitted(*VARIED[name]())
     if name in TEXT_MODELS:
         layers, width, tokens = TEXT_MODELS[name]
         return Encoder(layers, width).eval(), torch.randint(1000, (batch, tokens))
@@ -52,10 +56,10 @@ def load(name: str, batch: int) -> tuple[nn.Module, Tensor]:
 def fitted(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
     # Fitted statistics keep the signal from fading into subnormal numbers.
     for module in model.eval().modules():
+        if isinstance(module, nn.BatchNorm2d | nn.Linear):
+            module.reset_parameters()
         if isinstance(module, nn.BatchNorm2d):
             module.train().momentum = 1
-        elif isinstance(module, nn.Linear):
-            module.reset_parameters()
     model(x)
     return model.eval(), x
 
@@ -140,9 +144,9 @@ def milliseconds(runners: dict[str, Runner]) -> dict[str, float]:
 def main() -> None:
     names = [*IMAGE_MODELS, *TEXT_MODELS]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=names, default=names)
+    parser.add_argument("--models", nargs="+", choices=[*names, *VARIED], default=names)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=[], help="install them first")
-    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1, help="of the default models")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--autocast", action="store_true", help="do not convert the model")

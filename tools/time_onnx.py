@@ -20,8 +20,7 @@ from torch import Tensor, nn
 import ranvier.onnx
 import time_models
 from time_models import fitted
-
-Loader = Callable[[], tuple[nn.Module, Tensor]]
+from varied_models import VARIED, Loader
 
 
 class Detector(nn.Module):
@@ -126,7 +125,7 @@ QUANTIZED = {
         ("bert", "dynamic"),
     ]
 }
-MODELS = WHOLE | FRAGMENTED
+MODELS = WHOLE | FRAGMENTED | {name: partial(time_models.load, name, 1) for name in VARIED}
 
 
 def quantize(source: Path, path: Path, form: str, x: Tensor) -> None:
@@ -216,13 +215,13 @@ def main() -> None:
     print(f"{'ms':20}", *(f"{each:>11}" for each in columns), " over the fastest  creation")
     ratios = {}
     for name in arguments.models:
-        with_openvino = arguments.openvino and name in WHOLE
+        with_openvino = arguments.openvino and (name in WHOLE or name in VARIED)
         times, creation = measure(name, arguments.folder, with_openvino=with_openvino)
         cells = [f"{times[each]:11.2f}" if each in times else " " * 11 for each in columns]
         ratio = min(times[each] for each in times if each != "ranvier") / times["ranvier"]
         ratios[name] = ratio
         print(f"{name:20}", *cells, f"{ratio:16.2f}x {creation:8.2f}x", flush=True)
-    for title, group in ("whole", WHOLE), ("int8", QUANTIZED):
+    for title, group in ("whole", WHOLE), ("varied", VARIED), ("int8", QUANTIZED):
         if own := [ratios[name] for name in ratios if name in group]:
             print(f"Geometric mean of the {title} models: {statistics.geometric_mean(own):.2f}x")
 
