@@ -53,6 +53,8 @@ Program::Program(Problem problem, std::string_view candidate, const Preferences&
     needs_.worker_bytes = round_up(needs_.worker_bytes, memory_alignment);
     needs_.shared_bytes = round_up(needs_.shared_bytes, memory_alignment);
     needs_.packed_bytes = round_up(needs_.packed_bytes, memory_alignment);
+    // A shortcut would skip the zeroing of a block's padding.
+    if (problem_.outputs[0].blocked()) needs_.shortcut = nullptr;
     useful_threads_ = useful_threads(needs_.cycles);
   });
 }
