@@ -41,11 +41,14 @@ void merge(Index lines, Index count, Moments others, Index seen, Moments moments
   const double share = static_cast<double>(count) / static_cast<double>(seen + count);
   doubles::for_each(lines, [&](Index at, auto some) HWY_ATTR {
     const auto mean = doubles::load(moments.mean + at, some);
-    const auto gap = hn::Sub(doubles::load(others.mean + at, some), mean);
+    const auto other = doubles::load(others.mean + at, some);
+    const auto gap = hn::Sub(other, mean);
     const auto within = hn::Add(doubles::load(moments.squares + at, some),
                                 doubles::load(others.squares + at, some));
     const auto weight = doubles::set(share * static_cast<double>(seen));
-    doubles::store(hn::MulAdd(gap, doubles::set(share), mean), moments.mean + at, some);
+    // An infinite mean stays so, though its gap would cancel it.
+    const auto step = hn::IfThenElse(hn::IsInf(mean), other, gap);
+    doubles::store(hn::MulAdd(step, doubles::set(share), mean), moments.mean + at, some);
     doubles::store(hn::MulAdd(hn::Mul(gap, gap), weight, within), moments.squares + at, some);
   });
 }
