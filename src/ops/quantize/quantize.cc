@@ -22,8 +22,9 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
   for (const int each : {1, 2}) {
     const TensorDesc& desc = problem.inputs[each];
     if (!desc.present() || desc.element_count() == 1) continue;
+    if (desc.blocked()) fail(input_names[each], " is ", desc, ", but must have no blocks");
     const int dim = checked_dim("dim", options.dim, input.rank());
-    if (input.rank() == 0 || desc.shape() != Dims{input.size(dim)} || desc.blocked()) {
+    if (input.rank() == 0 || desc.shape() != Dims{input.size(dim)}) {
       fail(input_names[each], " is ", desc,
            ", but must have one element, or one for each index of dim ", options.dim, " of ",
            input.shape());
