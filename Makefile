@@ -126,6 +126,12 @@ arm-loops: build-$(ARM_PRESET) .env/lint/installed
 emulate-%: build-aarch64
 	$(BUILD_BIN)/ctest --preset arm-$* --parallel $(JOBS)
 
+.PHONY: fuzz
+fuzz: configure-release
+	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier_tests
+	RANVIER_FUZZ_FIRST=$(or $(FIRST),0) RANVIER_FUZZ_COUNT=$(or $(COUNT),1000000) \
+	  build/release/tests/ranvier_tests --gtest_filter='Fuzz.*'
+
 .PHONY: fuzz-inputs
 fuzz-inputs: build .env/libfuzzer/installed
 	$(CMAKE) --preset libfuzzer --log-level=WARNING

@@ -10,7 +10,7 @@ else()
 endif()
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cc fuzz/*.cc support/*.cc support/draw/*.cc)
 if(NOT RANVIER_WITH_ACL)
   list(FILTER sources EXCLUDE REGEX "/acl_[a-z_]+\\.cc$")
 endif()

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "support/check.h"
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::attention_test {
@@ -38,42 +38,8 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 }
 const MoreSamples attention_samples(add_samples);
 
-Array random_mask(Random& random, Dims shape) {
-  for (Index& size : shape) size = random.chance(0.3) ? 1 : size;
-  const DataType type = random.pick({DataType::boolean, DataType::float32, random.float_type(1)});
-  const double threshold = random.pick({-1.0, 1.5});
-  return random.array(shape).converted(random.layout(type, shape), [&](double x) -> double {
-    if (type == DataType::boolean) return x > threshold ? 1 : 0;
-    return x > threshold ? x : hidden;
-  });
-}
-
 TEST(Attention, RandomShapesLayoutsAndMasks) {
-  for (int seed = 0; seed < case_count(100) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Index batch = random.between(1, 2);
-    const Index shared_heads = random.between(1, 2);
-    const Index heads = shared_heads * random.pick({1, 1, 3});
-    const Index keys = random.between(1, random.pick({20, 70, 600}));
-    const Index queries = random.between(1, keys > 70 || random.chance(0.5) ? 4 : 60);
-    const Index head_size = random.between(1, 20);
-    const Index value_size = random.between(1, random.pick({20, 70}));
-    const DataType type = random.float_type(0.2);
-    const auto layout = [&](const Dims& shape) {
-      return random.chance(0.6) ? TensorDesc(type, shape) : random.layout(type, shape);
-    };
-    AttentionOptions options{.is_causal = random.chance(0.5), .enable_gqa = true};
-    if (options.is_causal) options.causal_offset = random.between(-2, keys);
-    Case given{attention,
-               options,
-               {random.array(layout({batch, heads, queries, head_size})),
-                random.array(layout({shared_heads, keys, head_size})),
-                random.array(layout({batch, shared_heads, keys, value_size}))},
-               Array(layout({batch, heads, queries, value_size}))};
-    if (random.chance(0.6))
-      given.inputs.push_back(random_mask(random, {batch, heads, queries, keys}));
-    expect_near_reference(given);
-  }
+  for_each_drawn(100, draw_attention, {attention}, expect_near_reference);
 }
 
 TEST(Attention, ManyKeysAreJoinedFromSpansAndParts) {
@@ -82,7 +48,7 @@ TEST(Attention, ManyKeysAreJoinedFromSpansAndParts) {
     expect_near_reference({attention,
                            AttentionOptions{.is_causal = true, .causal_offset = 4080},
                            {random.array({queries, 2}), random.array({4200, 2}),
-                            random.array({4200, 2}), random_mask(random, {4200})}});
+                            random.array({4200, 2}), draw_mask(random, {4200})}});
   }
 }
 

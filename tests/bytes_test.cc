@@ -1,79 +1,34 @@
 // What takes 8-bit tensors without summing their products. Each is exact, or rounds as its
 // reference does.
 
+#include "support/draw/draw.h"
 #include "support/quantized.h"
 #include "support/samples.h"
 
 namespace ranvier::test::bytes_test {
 namespace {
 
-Dims ragged_shape(Random& random) {
-  return {random.between(1, 2), random.pick({1, 3, 4, 17, 70}), random.pick({1, 2, 5}),
-          random.pick({1, 7, 19})};
-}
-
-/// With a scale that is a power of two, sums and products are exact in float32.
-Quantization exact_quantization(Random& random, DataType type) {
-  return {type, random.pick({0.125F, 0.25F, 0.5F}), random.between(0, 127)};
-}
-
-void expect_reference_values(const Case& given) {
-  const std::vector<double> expected = given.run("reference").values();
-  for_each_result(given, [&](const Array& result, std::string_view) {
-    EXPECT_TRUE(are_equal(result.values(), expected));
-  });
-}
-
 /// Gives it an output of the inferred type, in any layout.
 Case in_any_layout(Random& random, Case given) {
-  const TensorDesc inferred = infer_outputs(given.op, given.options, given.problem().inputs)[0];
+  const TensorDesc inferred = given.inferred_output();
   if (random.chance(0.6)) given.output = Array(random.layout(inferred.type(), inferred.shape()));
   return given;
 }
 
 TEST(Quantize, AnyLayoutsAndScales) {
-  Random random(1);
-  for (int i = 0; i < case_count(60); ++i) {
-    const Dims shape = ragged_shape(random);
-    const DataType type = byte_type(random);
-    const auto dim = static_cast<int>(random.between(0, 3));
-    const auto each = [&] { return random.chance(0.6) ? Dims{shape[dim]} : Dims{}; };
-    const Array drawn = random.array(each());
-    const Array scale = drawn.converted(drawn.desc(), [](double x) { return 0.01 + x * x / 50; });
-    const Array zero_point = random.array({type, each()});
-    const Array floats = random.array(random.layout(random.float_type(0.2), shape));
-    const Array bytes = random.array(random.layout(type, shape));
-    const QuantizeOptions options{.dim = dim};
-    const DynamicQuantizeOptions dynamic{type, random.chance(0.5)};
-    for (const Case& given : {Case{Operator::quantize, options, {floats, scale, zero_point}},
-                              Case{Operator::dequantize, options, {bytes, scale, zero_point}}}) {
-      expect_reference_values(in_any_layout(random, given));
-    }
-    expect_reference_values({Operator::quantize_dynamic, dynamic, {floats}});
-  }
+  for_each_drawn(180, draw_quantize, operators(Operator::quantize, Operator::quantize_dynamic),
+                 expect_exact);
+}
+
+TEST(Quantize, BlockedScalesAreRefusedAsSuch) {
+  const Array scales(TensorDesc::ordered(DataType::float32, {3}, {0}, {{0, 8}}));
+  EXPECT_TRUE(
+      fails_with([&] { run(Operator::quantize, QuantizeOptions{}, {Array({2, 3}, {1}), scales}); },
+                 {"quantize", "scale", "no blocks"}));
 }
 
 TEST(Quantize, StepsInAnyOrderAndLayouts) {
-  Random random(2);
-  for (int i = 0; i < case_count(150); ++i) {
-    const Dims shape = ragged_shape(random);
-    const auto any = [&] { return exact_quantization(random, byte_type(random)); };
-    const Quantization first = any();
-    Epilogue steps{Step::dequantize(first)};
-    std::vector inputs{random.array(random.layout(first.dtype, shape))};
-    for (Index count = random.pick({0, 1, 1, 1, 2}); count > 0; --count) {
-      const Quantization next = any();
-      Dims operand = shape;
-      for (Index& size : operand) size = random.chance(0.3) ? 1 : size;
-      steps.push_back(count == 1 && random.chance(0.4) ? Step::mul(next) : Step::add(next));
-      inputs.push_back(random.array(random.layout(next.dtype, operand)));
-      if (count > 1) steps.insert(steps.end(), {Step::quantize(next), Step::dequantize(any())});
-    }
-    if (random.chance(0.5)) steps.push_back(Step::apply({Activation::clip, -7.3F, 11}));
-    if (random.chance(0.8)) steps.push_back(Step::quantize(any()));
-    expect_reference_values(in_any_layout(
-        random, {Operator::elementwise, ElementwiseOptions{.epilogue = steps}, inputs}));
-  }
+  for_each_drawn(150, draw_byte_steps, {Operator::elementwise}, expect_exact);
 }
 
 TEST(Bytes, CopiesAndCastsBetweenAnyLayouts) {
@@ -127,7 +82,7 @@ TEST(Bytes, PoolInAnyLayouts) {
                                   .count_include_pad = random.chance(0.5),
                                   .divisor_override = averages ? random.pick({0, 0, 2, -3}) : 0};
     }
-    expect_reference_values(in_any_layout(random, given));
+    expect_exact(in_any_layout(random, given));
   }
 }
 
@@ -144,7 +99,7 @@ TEST(Bytes, MoveBetweenAnyLayouts) {
                           {Operator::pixel_unshuffle, ShuffleOptions{2}, {image()}},
                           {Operator::interpolate, InterpolateOptions{.size = {8, 36}}, {image()}},
                           {Operator::interpolate, InterpolateOptions{.size = 7}, {image()}}};
-    for (const Case& given : cases) expect_reference_values(in_any_layout(random, given));
+    for (const Case& given : cases) expect_exact(in_any_layout(random, given));
   }
 }
 

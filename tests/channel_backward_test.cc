@@ -6,6 +6,7 @@
 #include <iterator>
 #include <numeric>
 
+#include "support/draw/draw.h"
 #include "support/pools.h"
 #include "support/samples.h"
 
@@ -14,24 +15,12 @@ namespace {
 
 using Outputs = std::vector<Array>;
 
-Outputs run_into(Outputs results, const Case& given, const Plan& plan, ThreadPool* pool) {
-  const Array scratch = scratch_memory(plan.scratch_bytes(pool == nullptr ? 0 : pool->size()));
-  plan.run(given.views(), std::vector<View>(results.begin(), results.end()),
-           {.scratch = scratch.bytes(), .pool = pool});
-  return results;
-}
-
-Outputs run_all(const Case& given, const Plan& plan, ThreadPool* pool = nullptr) {
-  return run_into({plan.problem().outputs.begin(), plan.problem().outputs.end()}, given, plan,
-                  pool);
-}
-
 /// Each output must be within 1e-5 of `floor` plus its largest value.
 void expect_reference(const Case& given, double floor = 1) {
   SCOPED_TRACE(to_string(given.problem()));
-  const Outputs expected = run_all(given, Plan(given.problem(), "reference"));
+  const Outputs expected = given.run_all(Plan(given.problem(), "reference"));
   for_each_isa([&] {
-    const Outputs results = run_all(given, Plan(given.problem()));
+    const Outputs results = given.run_all(Plan(given.problem()));
     for (std::size_t which = 0; which < results.size(); ++which) {
       const std::vector<double> wanted = expected[which].values();
       double largest = 0;
@@ -90,13 +79,13 @@ std::vector<Case> cases_of(Random& random, const Dims& shape, DataType type, Lay
 }
 
 TEST(ChannelBackward, RandomLayoutsAndTypes) {
-  for (int seed = 0; seed < case_count(24) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Dims shape{random.between(1, 3), random.between(1, 37), random.between(1, 4),
-                     random.between(3, 7)};
-    for (const Case& given : cases_of(random, shape, random.float_type(0.5), Layouts(seed % 3)))
-      expect_reference(given);
-  }
+  const auto check = [](const Case& given) { expect_reference(given); };
+  std::vector<Operator> all = operators(Operator::prelu_backward, Operator::instance_norm_backward);
+  all.push_back(Operator::local_response_norm_backward);
+  for_each_drawn(120, draw_channel_backward, all, check);
+  for_each_drawn(30, draw_softmax, {Operator::softmax_backward, Operator::log_softmax_backward},
+                 check);
+  for_each_drawn(30, draw_activation_backward, {Operator::activation_backward}, check);
 }
 
 TEST(ChannelBackward, AMeanFarFromZeroLosesNothing) {
@@ -130,12 +119,12 @@ TEST(ChannelBackward, NeitherThreadsNorWorkingInPlaceChangeABit) {
     for (const Case& given : cases_of(random, {3, 42, 31, 33}, random.float_type(0.5), layouts)) {
       SCOPED_TRACE(to_string(given.problem()));
       const Plan plan(given.problem());
-      const Outputs expected = run_all(given, plan, &alone);
+      const Outputs expected = given.run_all(plan, {.pool = &alone});
       Outputs results(plan.problem().outputs.begin(), plan.problem().outputs.end());
       Case copy = given;
       if (layouts != Layouts::any && given.op != Operator::local_response_norm_backward)
         results[0] = copy.inputs[0] = given.inputs[0].clone();
-      run_into(results, copy, plan, &several);
+      plan.run(copy.views(), std::vector<View>(results.begin(), results.end()), {.pool = &several});
       for (std::size_t which = 0; which < results.size(); ++which)
         EXPECT_TRUE(have_same_bits(results[which], expected[which])) << "output " << which;
     }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::conv_backward_test {
@@ -20,37 +21,8 @@ void expect_reference(const Case& given) {
 }
 
 TEST(ConvBackward, RandomProblemsInAnyLayout) {
-  Random random(1);
-  for (int i = 0; i < case_count(50); ++i) {
-    const DataType type = random.float_type(0.3);
-    const auto kernel = random.pick<Index>({1, 2, 3, 3});
-    const auto groups = random.pick<Index>({1, 1, 2, 19});
-    const Index inputs =
-        groups > 2 ? random.pick<Index>({1, 1, 2}) : random.pick<Index>({3, 16, 21});
-    const Index filters =
-        groups > 2 ? inputs * random.pick<Index>({1, 1, 2}) : random.pick<Index>({5, 16, 33});
-    const Dims size{random.between(5, 7), random.between(5, 9)};
-    const ConvBackwardOptions options{.kernel_size = {kernel, kernel},
-                                      .input_size = PerAxis(size),
-                                      .stride = random.pick<Index>({1, 1, 2}),
-                                      .padding = random.between(0, kernel - 1),
-                                      .dilation = random.pick<Index>({1, 1, 1, 2}),
-                                      .groups = groups};
-    const Array input = random.array(random.layout(type, {2, groups * inputs, size[0], size[1]}));
-    const Array weight =
-        random.array(random.layout(type, {groups * filters, inputs, kernel, kernel}));
-    const Dims output =
-        infer_outputs(Operator::conv2d,
-                      ConvOptions{options.stride, options.padding, options.dilation, groups},
-                      {input.desc(), weight.desc()})[0]
-            .shape();
-    const Array gradient = random.array(random.layout(type, output));
-    expect_reference({Operator::conv_backward_weights,
-                      options,
-                      {gradient, input},
-                      Array(random.layout(type, weight.shape()))});
-    if (i % 3 == 0) expect_reference({Operator::conv_backward_data, options, {gradient, weight}});
-  }
+  for_each_drawn(50, draw_conv_backward, {Operator::conv_backward_weights}, expect_reference);
+  for_each_drawn(20, draw_conv_backward, {Operator::conv_backward_data}, expect_reference);
 }
 
 Case weights_gradient(Random& random, const ConvBackwardOptions& options, const Dims& image,

@@ -1,60 +1,13 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::conv_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
-
-struct Channels {
-  Index groups;
-  Index inputs;
-  Index outputs;
-};
-
-Case random_conv(Random& random, Channels channels) {
-  const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
-  ConvOptions options{.stride = {}, .dilation = {}, .groups = channels.groups};
-  options.stride.values = options.dilation.values = options.padding.before.values =
-      options.padding.after.values = {};
-  Dims input{channels.groups * channels.inputs};
-  if (random.chance(0.85)) input = {random.pick({1, 1, 2, 3}), input[0]};
-  Dims weights{channels.groups * channels.outputs, channels.inputs};
-  for (int axis = 0; axis < rank; ++axis) {
-    const Index kernel = random.between(1, 6 - rank);
-    const Index dilation = random.pick({1, 1, 1, 2, rank == 3 ? 2 : 9});
-    const Index span = (kernel - 1) * dilation + 1;
-    const Index before = random.between(0, span);
-    const Index after = random.between(0, span / 2);
-    options.stride.values.push_back(random.pick({1, 1, 2, 3}));
-    options.dilation.values.push_back(dilation);
-    options.padding.before.values.push_back(before);
-    options.padding.after.values.push_back(after);
-    weights.push_back(kernel);
-    input.push_back(std::max<Index>(span - before - after, 1) +
-                    random.between(0, rank == 1 ? 60 : 24 / rank / rank));
-  }
-  if (random.chance(0.1))
-    options.padding = Padding::same(random.pick({PaddingMode::same, PaddingMode::same_lower}));
-  const DataType type = random.float_type(0.5);
-  Case result{
-      conv_of_rank(rank),
-      options,
-      {random.array(random.layout(type, input)), random.array(random.layout(type, weights))}};
-  if (random.chance(0.7))
-    result.inputs.push_back(random.array(random.layout(random.float_type(0.3), {weights[0]})));
-  add_random_steps(random, result);
-  return result;
-}
-
-void check_random(int count, Channels (*draw)(Random&)) {
-  for (int seed = 0; seed < case_count(count) && !testing::Test::HasFailure(); ++seed) {
-    Random random(seed);
-    expect_accurate(random_conv(random, draw(random)));
-  }
-}
 
 void add_samples(Random& random, std::vector<Case>& cases) {
   cases.push_back({Operator::conv2d,
@@ -64,45 +17,11 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 
 const MoreSamples first_layer(add_samples);
 
-TEST(Conv, RandomDense) {
-  check_random(100, [](Random& random) {
-    return Channels{1, random.pick({1, 3, 7, 16, 21}), random.between(1, 70)};
-  });
-}
-
-TEST(Conv, RandomDepthwise) {
-  check_random(80, [](Random& random) {
-    return Channels{random.between(2, 70), 1, random.pick({1, 1, 1, 2, 3})};
-  });
-}
-
-TEST(Conv, RandomSquareDepthwise) {
-  for (int seed = 0; seed < case_count(60) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Index channels = random.pick({3, 16, 21, 70});
-    const Index side = random.pick({3, 3, 5, 7});
-    const Index dilation = random.pick({1, 1, 2, 3});
-    const Index span = (side - 1) * dilation + 1;
-    const Padding padding =
-        Padding::asymmetric({random.between(0, span / 2), random.between(0, span)},
-                            {random.between(0, span / 2), random.between(0, span)});
-    Dims image{random.pick({1, 1, 2}), channels};
-    for (int axis = 0; axis < 2; ++axis) {
-      image.push_back(std::max<Index>(span - padding.before[axis] - padding.after[axis], 1) +
-                      random.between(0, 9));
-    }
-    const DataType type = random.float_type(0.5);
-    Case given{
-        Operator::conv2d,
-        ConvOptions{.stride = random.between(1, 2),
-                    .padding = padding,
-                    .dilation = dilation,
-                    .groups = channels},
-        {random.array(random.layout(type, image)),
-         random.array(random.layout(type, {channels, 1, side, side})), random.array({channels})}};
-    add_random_steps(random, given);
-    expect_accurate(given);
-  }
+TEST(Conv, RandomProblems) {
+  for_each_drawn(
+      450, draw_conv,
+      {Operator::conv1d, Operator::conv2d, Operator::conv2d, Operator::conv2d, Operator::conv3d},
+      expect_accurate);
 }
 
 // The kernel reads and writes these in place.
@@ -120,20 +39,6 @@ TEST(Conv, ChannelsLastDepthwiseIn16Bits) {
       }
     }
   }
-}
-
-TEST(Conv, RandomGroups) {
-  check_random(80, [](Random& random) {
-    const Index outputs = random.pick({2, 4, 4, 8, 8, 5, 16, 24});
-    return Channels{random.between(2, 40 / outputs + 2),
-                    random.chance(0.6) ? outputs : random.between(1, 9), outputs};
-  });
-}
-
-TEST(Conv, RandomFewFilters) {
-  check_random(60, [](Random& random) {
-    return Channels{1, random.pick({4, 8, 12, 36}), random.between(1, 20)};
-  });
 }
 
 TEST(Conv, FirstLayersWithFewFilters) {
@@ -267,22 +172,6 @@ TEST(Conv, LargeDepthwiseKernels) {
                         random.channels_last(
                             {1, 19, (12 - side % 2) / stride + 1, (20 - side % 2) / stride + 1})}});
     }
-  }
-}
-
-TEST(Conv, RandomPointwise) {
-  for (int seed = 0; seed < case_count(80) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Dims image{random.between(1, 3), random.between(1, 40), random.pick({1, 3, 9}),
-                     random.pick({1, 4, 11})};
-    const Index filters = random.between(1, 40);
-    const DataType type = random.float_type(0.5);
-    Case given{Operator::conv2d,
-               ConvOptions{},
-               {random.array(random.layout(type, image)),
-                random.array({type, {filters, image[1], 1, 1}}), random.array({type, {filters}})}};
-    add_random_steps(random, given);
-    expect_accurate(given);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::conv_transpose_test {
@@ -62,39 +63,11 @@ void spoil(Random& random, const Array& array, double value) {
 }
 
 TEST(ConvTranspose, RandomProblems) {
-  for (int seed = 0; seed < case_count(150) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const auto rank = static_cast<int>(random.pick({1, 2, 2, 3}));
-    ConvTransposeOptions options{.stride = PerAxis(),
-                                 .padding = Padding::asymmetric(PerAxis(), PerAxis()),
-                                 .output_padding = PerAxis(),
-                                 .groups = random.pick({1, 1, 1, 2, 19}),
-                                 .dilation = PerAxis()};
-    const bool narrow = options.groups > 2 || rank == 3;
-    const Index inputs = narrow ? random.pick({1, 2, 4}) : random.pick({0, 1, 3, 8, 17});
-    Dims weights{options.groups * inputs,
-                 narrow ? random.pick({1, 3, 4}) : random.pick({1, 3, 8, 18, 67})};
-    Dims image{random.pick({1, 1, 2}), weights[0]};
-    for (int axis = 0; axis < rank; ++axis) {
-      const Index kernel = random.between(1, 7 - rank);
-      const Index stride = random.between(1, 6 - rank);
-      const Index dilation = random.pick({1, 1, 2, 3});
-      weights.push_back(kernel);
-      image.push_back(random.between(1, rank == 1 ? 90 : 8 / rank));
-      options.stride.values.push_back(stride);
-      options.dilation.values.push_back(dilation);
-      options.output_padding.values.push_back(random.between(0, std::max(stride, dilation) - 1));
-      const Index most =
-          std::min<Index>(((image.back() - 1) * stride + (kernel - 1) * dilation) / 2, 7);
-      options.padding.before.values.push_back(random.between(0, most));
-      options.padding.after.values.push_back(random.between(0, most));
-    }
-    if (random.chance(0.15)) options.padding = Padding::same();
-    if (random.chance(0.15)) image = {image.begin() + 1, image.end()};
-    const Case given = with_random_arrays(random, options, image, weights);
-    if (inputs > 0 && random.chance(0.2)) spoil(random, given.inputs[random.between(0, 1)], NAN);
+  Random random(1);
+  for_each_drawn(150, draw_conv, transposed, [&](const Case& given) {
+    if (random.chance(0.2)) spoil(random, given.inputs[random.between(0, 1)], NAN);
     expect_accurate(given);
-  }
+  });
 }
 
 TEST(ConvTranspose, RandomDepthwiseWithoutStride) {

@@ -1,24 +1,12 @@
 #include <cmath>
 
-#include "support/check.h"
+#include "support/draw/draw.h"
 
 namespace ranvier::test::elementwise_test {
 namespace {
 
 TEST(Elementwise, RandomStepsAndLayouts) {
-  for (int seed = 0; seed < case_count(300) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Dims shape;
-    const Index rank = random.between(0, 4);
-    const Index most = seed % 20 == 0 ? 400 : 60;
-    for (Index dim = 0; dim < rank; ++dim)
-      shape.push_back(random.between(1, most / rank / rank + 1));
-    const DataType type = random.float_type(0.4);
-    Case given{
-        Operator::elementwise, ElementwiseOptions{}, {random.array(random.layout(type, shape))}};
-    add_random_steps(random, given);
-    expect_accurate(given);
-  }
+  for_each_drawn(300, draw_elementwise, {Operator::elementwise}, expect_accurate);
 }
 
 TEST(Elementwise, StepsRunInOrder) {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::image_gradient_test {
@@ -56,41 +57,10 @@ void expect_near_reference(const Case& given) {
 }
 
 TEST(ImageGradient, RandomProblemsInAnyLayout) {
-  for (int seed = 0; seed < case_count(200) && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    Random random(seed);
-    const Index axes = random.between(1, 3);
-    Dims input{random.between(1, 2), random.pick<Index>({1, 3, 8, 19, 33})};
-    Dims output = input;
-    PerAxis input_size;
-    PerAxis output_size;
-    Index plane = 1;
-    const Index most = std::array{50, 11, 5}.at(axes - 1);
-    const bool global = random.chance(0.2);
-    for (Index axis = 0; axis < axes; ++axis) {
-      input.push_back(random.between(1, most));
-      output.push_back(global ? 1 : random.between(1, most));
-      input_size.values.push_back(input.back());
-      output_size.values.push_back(output.back());
-      plane *= input.back();
-    }
-    const DataType type = random.float_type(0.3);
-    Case given{Operator::adaptive_avg_pool_backward,
-               AdaptivePoolBackwardOptions{{.output_size = output_size}, input_size},
-               {random.array(random.layout(type, output))},
-               Array(random.layout(type, input))};
-    if (seed % 3 == 1) {
-      given.op = Operator::adaptive_max_pool_backward;
-      given.inputs.push_back(indices_below(random, random.layout(DataType::int64, output), plane));
-    } else if (seed % 3 == 2) {
-      given.op = Operator::interpolate_backward;
-      const auto mode =
-          random.pick({Interpolation::nearest, Interpolation::linear, Interpolation::bicubic});
-      given.options = InterpolateBackwardOptions{
-          {.size = output_size, .mode = mode, .coordinates = Coordinates::half_pixel}, input_size};
-    }
-    expect_near_reference(given);
-  }
+  for_each_drawn(130, draw_pool_backward,
+                 operators(Operator::max_pool_backward, Operator::adaptive_avg_pool_backward),
+                 expect_near_reference);
+  for_each_drawn(70, draw_interpolate, {Operator::interpolate_backward}, expect_near_reference);
 }
 
 TEST(ImageGradient, BandsOfALargeImageMeet) {
@@ -100,19 +70,7 @@ TEST(ImageGradient, BandsOfALargeImageMeet) {
 }
 
 TEST(EmbeddingGradient, RandomProblemsInAnyLayout) {
-  for (int seed = 0; seed < case_count(40) && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    Random random(seed);
-    const Index rows = random.between(1, 9);
-    const Dims picks{random.between(1, 3), random.between(1, 9)};
-    const auto columns = random.pick<Index>({1, 19, 64});
-    const DataType type = random.float_type(0.3);
-    expect_near_reference({Operator::embedding_backward,
-                           EmbeddingBackwardOptions{rows, random.between(-1, rows - 1)},
-                           {random.array(random.layout(type, {picks[0], picks[1], columns})),
-                            indices_below(random, random.layout(DataType::int64, picks), rows)},
-                           Array(random.layout(type, {rows, columns}))});
-  }
+  for_each_drawn(40, draw_embedding, {Operator::embedding_backward}, expect_near_reference);
 }
 
 }  // namespace

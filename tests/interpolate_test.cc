@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::interpolate_test {
@@ -28,27 +29,7 @@ void expect_near_reference(const Case& given) {
 }
 
 TEST(Interpolate, RandomSizesStepsAndLayouts) {
-  for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Index axes = random.between(1, 3);
-    Dims shape{random.between(1, 2), random.pick<Index>({1, 2, 3, 8, 19, 66})};
-    InterpolateOptions options{
-        .mode =
-            random.pick({Interpolation::nearest, Interpolation::linear, Interpolation::bicubic}),
-        .coordinates = random.pick({Coordinates::half_pixel, Coordinates::align_corners})};
-    options.antialias = options.mode != Interpolation::nearest && axes < 3 && random.chance(0.3);
-    const auto most =
-        static_cast<Index>(std::pow(4000 / shape[1], 1.0 / static_cast<double>(axes)));
-    for (Index axis = 0; axis < axes; ++axis) {
-      shape.push_back(random.between(1, most));
-      const Index any = random.between(1, most);
-      options.size.values.push_back(random.pick({any, any, any / 8 + 1, shape.back()}));
-    }
-    const DataType type = random.float_type(0.15);
-    Case given{Operator::interpolate, options, {random.array(random.layout(type, shape))}};
-    if (random.chance(0.5)) add_random_steps(random, given);
-    expect_near_reference(given);
-  }
+  for_each_drawn(250, draw_interpolate, {Operator::interpolate}, expect_near_reference);
 }
 
 TEST(Interpolate, ImagesOfManyBoxes) {

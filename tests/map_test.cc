@@ -4,14 +4,14 @@
 #include <limits>
 #include <vector>
 
-#include "core/integer.h"
+#include "core/steps.h"
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::map_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
-constexpr auto bfloat16 = DataType::bfloat16;
 constexpr auto int64 = DataType::int64;
 constexpr auto boolean = DataType::boolean;
 
@@ -43,85 +43,26 @@ void expect_reference(const Case& given, double tolerance = 0) {
   });
 }
 
-Dims random_shape(Random& random) {
-  Dims shape;
-  for (Index rank = random.between(0, 4), room = 3000; rank > 0; --rank) {
-    shape.push_back(std::min(random.pick({1, 2, 3, 7, 16, 17, 49, 150}) + Index{0}, room));
-    room /= shape.back();
-  }
-  return shape;
-}
-
-/// A tensor that broadcasts to `shape`.
-Array random_operand(Random& random, DataType type, const Dims& shape) {
-  Dims own = shape;
-  if (random.chance(0.6)) {
-    own = {shape.begin() + random.between(0, std::min(shape.size(), 1)), shape.end()};
-    for (Index& size : own) size = random.chance(0.4) ? 1 : size;
-  }
-  return random.array(random.layout(type, own));
-}
-
 Array integers(const std::vector<Index>& values, const Dims& shape) {
   Array array(TensorDesc(int64, shape));
   std::memcpy(array.bytes().data(), values.data(), array.bytes().size());
   return array;
 }
 
-std::vector<Operator> operators(Operator first, Operator last) {
-  std::vector<Operator> all;
-  for (auto op = static_cast<int>(first); op <= static_cast<int>(last); ++op)
-    all.push_back(static_cast<Operator>(op));
-  return all;
-}
-
 TEST(Map, RandomOperatorsTypesAndLayouts) {
-  std::vector<Operator> all = operators(Operator::add, Operator::logical_xor);
-  all.insert(all.end(), {Operator::where, Operator::isnan, Operator::logical_not});
-  for (int seed = 0; seed < case_count(420) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Case given{all[seed % all.size()], MapOptions{}};
-    const Dims shape = random_shape(random);
-    const bool takes_bools = given.op >= Operator::minimum || given.op == Operator::mul;
-    const auto type = [&] {
-      return random.pick(
-          {float32, float32, bfloat16, DataType::float16, int64, takes_bools ? boolean : int64});
-    };
-    const DataType usual = type();
-    for (const std::string_view input : signature(given.op).inputs) {
-      const DataType own = random.chance(0.7) ? usual : type();
-      const Array x = random_operand(random, input == "condition" ? boolean : own, shape);
-      const bool divides = given.op >= Operator::div && given.op <= Operator::fmod;
-      given.inputs.push_back(
-          divides ? x.converted(x.desc(), [](double v) { return v == 0 ? 1 : v; }) : x);
-    }
-    const TensorDesc inferred = Plan(given.problem()).problem().outputs[0];
-    if (random.chance(0.5)) given.output = Array(random.layout(inferred.type(), inferred.shape()));
-    expect_reference(given, given.op == Operator::pow ? 2e-5 : 2e-7);
-  }
+  std::vector<Operator> all = operators(Operator::add, Operator::scaled_sum);
+  all.insert(all.end(),
+             {Operator::isnan, Operator::logical_not, Operator::add, Operator::scaled_sum});
+  for_each_drawn(570, draw_map, all, [](const Case& given) {
+    const bool sums = given.op == Operator::scaled_sum || Steps(given.options).size() > 0;
+    expect_reference(given, given.op == Operator::pow ? 2e-5 : sums ? 1e-5 : 2e-7);
+  });
 }
 
-TEST(Map, RandomStepsAndSums) {
-  for (int seed = 0; seed < case_count(150) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Dims shape = random_shape(random);
-    Case given{random.pick({Operator::add, Operator::mul, Operator::prelu}), MapOptions{}};
-    given.inputs = {random.array(random.layout(float32, shape)),
-                    given.op == Operator::prelu
-                        ? random.array(Dims{shape.size() > 1 ? shape[1] : 1})
-                        : random_operand(random, float32, shape)};
-    if (seed % 3 == 0) {
-      ScaledSumOptions options;
-      given.inputs.resize(random.between(1, 12));
-      for (Array& input : given.inputs) {
-        input = random_operand(random, float32, shape);
-        options.scales.push_back(static_cast<double>(random.between(-9, 9)) / 10);
-      }
-      given = {Operator::scaled_sum, options, given.inputs};
-    }
-    add_random_steps(random, given);
-    expect_reference(given, 1e-5);
-  }
+TEST(Map, TheShortestCallZeroesTheOutputsPaddingToo) {
+  const Array one({1}, {1});
+  const Array output(TensorDesc::ordered(float32, {1}, {0}, {{0, 8}}));
+  expect_values({Operator::add, MapOptions{}, {one, one}, output}, {2});
 }
 
 TEST(Map, ShortRowsOverManyBoxes) {

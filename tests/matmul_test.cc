@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "core/integer.h"
-#include "support/check.h"
+#include "support/draw/draw.h"
 
 namespace ranvier::test::matmul_test {
 namespace {
@@ -9,51 +9,9 @@ namespace {
 constexpr auto float32 = DataType::float32;
 constexpr auto bfloat16 = DataType::bfloat16;
 
-Case random_product(Random& random, DataType type) {
-  const auto size = [&] {
-    return random.chance(0.3) ? random.between(1, 5) : random.between(1, 70);
-  };
-  const Index rows = size();
-  const Index columns = size();
-  const Index depth = random.chance(0.15) ? random.between(120, 300) : size();
-  const bool linear = random.chance(0.4);
-  const MatmulOptions options{.transpose_a = random.chance(0.2), .transpose_b = random.chance(0.3)};
-  Dims batch;
-  for (Index dims = random.pick({0, 0, 1, 2}); dims > 0; --dims)
-    batch.push_back(random.between(1, 3));
-
-  const auto operand = [&](Index outer, bool depth_first, bool batched) {
-    if (random.chance(0.1)) return random.array(random.layout(type, {depth}));
-    Dims shape(batched ? batch.begin() + random.between(0, batch.size() / 2) : batch.end(),
-               batch.end());
-    for (Index& each : shape) each = random.chance(0.25) ? 1 : each;
-    shape.push_back(depth_first ? depth : outer);
-    shape.push_back(depth_first ? outer : depth);
-    return random.array(random.chance(0.5) ? TensorDesc(type, shape) : random.layout(type, shape));
-  };
-  Case result{linear ? Operator::linear : Operator::matmul,
-              options,
-              {operand(rows, options.transpose_a, true)}};
-  result.inputs.push_back(operand(columns, linear == options.transpose_b, !linear));
-  if (result.inputs[1].desc().rank() > 1 && random.chance(0.5)) {
-    result.inputs.push_back(random.array(random.layout(type, {columns})));
-  }
-  add_random_steps(random, result);
-  return result;
+TEST(Matmul, RandomProducts) {
+  for_each_drawn(400, draw_matmul, {Operator::matmul, Operator::linear}, expect_accurate);
 }
-
-void check_random(int count, DataType type) {
-  for (int seed = 0; seed < case_count(count) && !testing::Test::HasFailure(); ++seed) {
-    Random random(seed);
-    expect_accurate(random_product(random, type));
-  }
-}
-
-TEST(Matmul, RandomFloat32) { check_random(200, float32); }
-
-TEST(Matmul, RandomBFloat16) { check_random(120, bfloat16); }
-
-TEST(Matmul, RandomFloat16) { check_random(80, DataType::float16); }
 
 TEST(Matmul, NarrowWeightsMeetFewRowsAndMany) {
   Random random(2);

@@ -1,25 +1,10 @@
 #include "core/integer.h"
+#include "support/draw/draw.h"
+#include "support/quantized.h"
 #include "support/samples.h"
 
 namespace ranvier::test::movement_test {
 namespace {
-
-DataType any_type(Random& random) {
-  return random.pick({DataType::float32, DataType::float32, DataType::float32, DataType::bfloat16,
-                      DataType::float16, DataType::int64, DataType::boolean});
-}
-
-Dims any_shape(Random& random, Index lowest_rank, Index most = 24) {
-  Dims shape;
-  const Index rank = random.between(lowest_rank, 4);
-  for (Index dim = 0; dim < rank; ++dim)
-    shape.push_back(random.chance(0.02) ? 0 : random.between(1, random.chance(0.4) ? most : 4));
-  return shape;
-}
-
-int any_dim(Random& random, const Dims& shape) {
-  return static_cast<int>(random.between(0, shape.size() - 1));
-}
 
 Array indices(Random& random, const TensorDesc& desc, Index lowest, Index end) {
   return Array(desc).converted(
@@ -28,59 +13,15 @@ Array indices(Random& random, const TensorDesc& desc, Index lowest, Index end) {
 
 /// Sometimes with the output in a random layout.
 void expect_as_reference(Random& random, Case given) {
-  const TensorDesc inferred = infer_outputs(given.op, given.options, given.problem().inputs)[0];
+  const TensorDesc inferred = given.inferred_output();
   if (random.chance(0.3)) given.output = Array(random.layout(inferred.type(), inferred.shape()));
-  const std::vector<double> expected = given.run("reference").values();
-  for_each_result(given, [&](const Array& result, std::string_view) {
-    EXPECT_TRUE(are_equal(result.values(), expected));
-  });
-}
-
-Options any_options(Random& random, Operator op, Dims& shape) {
-  const Index factor = random.between(1, 4);
-  const int last = shape.size() - 1;
-  Dims counts;
-  Dims dims;
-  switch (op) {
-    case Operator::channel_shuffle: shape[1] *= factor; return ShuffleOptions{factor};
-    case Operator::pixel_shuffle: shape[last - 2] *= factor * factor; return ShuffleOptions{factor};
-    case Operator::pixel_unshuffle:
-      shape[last - 1] *= factor;
-      shape[last] *= factor;
-      return ShuffleOptions{factor};
-    case Operator::tile:
-      for (Index i = random.between(0, 4); i > 0; --i) counts.push_back(random.pick({1, 1, 2, 3}));
-      return TileOptions{PerAxis(counts)};
-    case Operator::roll:
-      if (shape.empty() || random.chance(0.2)) return RollOptions{random.between(-99, 99)};
-      for (Index i = 0; i < factor; ++i) {
-        counts.push_back(random.between(-30, 30));
-        dims.push_back(any_dim(random, shape));
-      }
-      return RollOptions{PerAxis(counts), PerAxis(dims)};
-    default: break;
-  }
-  PadOptions options{.mode = static_cast<PadMode>(random.between(0, 3))};
-  if (options.mode == PadMode::constant) options.value = 7;
-  for (int dim = last; dim >= 0 && random.chance(0.8); --dim) {
-    const Index half = shape[dim] / 2 - (shape[dim] > 1 ? 1 : 0);
-    for (int side = 0; side < 2; ++side) options.pad.push_back(random.between(-half / 2, half));
-  }
-  return options;
+  expect_exact(given);
 }
 
 TEST(Rearrange, RandomShapesAndLayouts) {
-  for (int seed = 0; seed < case_count(700) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Operator op = random.pick({Operator::pad, Operator::pad, Operator::pad,
-                                     Operator::channel_shuffle, Operator::pixel_shuffle,
-                                     Operator::pixel_unshuffle, Operator::tile, Operator::roll});
-    const bool shuffles = op != Operator::pad && op != Operator::tile && op != Operator::roll;
-    Dims shape = shuffles ? any_shape(random, 3, 10) : any_shape(random, 0, 18);
-    const Options options = any_options(random, op, shape);
-    expect_as_reference(random,
-                        {op, options, {random.array(random.layout(any_type(random), shape))}});
-  }
+  for_each_drawn(250, draw_rearrangement, {Operator::pad}, expect_exact);
+  for_each_drawn(450, draw_rearrangement, operators(Operator::channel_shuffle, Operator::roll),
+                 expect_exact);
 }
 
 TEST(Rearrange, MoreAxesThanTheRankLimit) {
@@ -103,21 +44,7 @@ TEST(Rearrange, PixelShuffleOfManyChannelsLast) {
 }
 
 TEST(Cat, RandomShapesTypesAndLayouts) {
-  for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Dims shape = any_shape(random, 1, 18);
-    const int dim = random.chance(0.4) ? shape.size() - 1 : any_dim(random, shape);
-    const DataType type = any_type(random);
-    const bool alike = random.chance(0.5);
-    Case given{Operator::cat, DimOptions{dim}};
-    for (Index count = random.between(1, 4); count > 0; --count) {
-      shape[dim] = random.between(0, random.pick({3, 20}));
-      const DataType own = random.chance(0.9) ? type : any_type(random);
-      given.inputs.push_back(
-          random.array(alike ? TensorDesc(own, shape) : random.layout(own, shape)));
-    }
-    expect_as_reference(random, given);
-  }
+  for_each_drawn(400, draw_cat, {Operator::cat}, expect_exact);
 }
 
 TEST(Movement, RowsOfLongSpans) {
@@ -177,49 +104,15 @@ TEST(Movement, RowsMoreThanTwoToThe31Apart) {
   EXPECT_TRUE(are_equal(x.values(), {9, 10, 3, 4, 7, 8}));
 }
 
-Case any_lookup(Random& random) {
-  const Operator op = random.pick({Operator::gather, Operator::index_select, Operator::scatter,
-                                   Operator::scatter_add, Operator::index_copy});
-  const DataType type = any_type(random);
-  // Small integers, so that sums are exact.
-  const auto values = [&](const Dims& shape) {
-    return indices(random, random.layout(type, shape), -3, 4);
-  };
-  Dims shape = any_shape(random, 1, 18);
-  const int dim = any_dim(random, shape);
-  shape[dim] += 1;
-  if (random.chance(0.2)) shape.back() += 60;
-  const IndexOptions options{dim, random.chance(0.3)};
-
-  Dims positions = shape;
-  positions[dim] = random.between(0, 12);
-  TensorDesc index = random.layout(DataType::int64, {positions[dim]});
-  if (op == Operator::index_select && random.chance(0.5)) {
-    index = random.layout(DataType::int64, random.chance(0.3) ? Dims{} : Dims{2, 3});
-  } else if (op != Operator::index_select && op != Operator::index_copy) {
-    for (Index& size : positions) size -= random.chance(0.2) ? size / 2 : 0;
-    Dims strides = TensorDesc(type, positions).strides();
-    for (Index& stride : strides) stride = random.chance(0.5) ? 0 : stride;
-    index = random.chance(0.5) ? TensorDesc(DataType::int64, positions, strides)
-                               : random.layout(DataType::int64, positions);
-  }
-  const Index lowest = options.negative_indices ? -shape[dim] : 0;
-  Case given{op, options, {values(shape), indices(random, index, lowest, shape[dim])}};
-  if (op != Operator::gather && op != Operator::index_select)
-    given.inputs.push_back(values(positions));
-  return given;
-}
-
 TEST(Indexing, RandomShapesTypesAndLayouts) {
-  for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Case given = any_lookup(random);
-    expect_as_reference(random, given);
-    if (given.inputs.size() < 3) continue;
-    const Array x = given.inputs[0].clone();
-    run(given.op, given.options, {x, given.inputs[1], given.inputs[2]}, {x});
-    EXPECT_TRUE(are_equal(x.values(), given.run("reference").values())) << "in place";
-  }
+  for_each_drawn(
+      400, draw_lookup, operators(Operator::gather, Operator::index_copy), [](const Case& given) {
+        expect_exact(given);
+        if (given.inputs.size() < 3) return;
+        const Array x = given.inputs[0].clone();
+        run(given.op, given.options, {x, given.inputs[1], given.inputs[2]}, {x});
+        EXPECT_TRUE(are_equal(x.values(), given.run("reference").values())) << "in place";
+      });
 }
 
 TEST(Indexing, EveryBadIndexIsFoundAndNothingIsWritten) {

@@ -1,7 +1,9 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "support/draw/draw.h"
 #include "support/gpu.h"
+#include "support/norm_scales.h"
 #include "support/pools.h"
 #include "support/samples.h"
 
@@ -14,14 +16,6 @@ enum Input : std::uint8_t { grad_output, input, weight, skip, grad_sum };
 
 using Gradients = std::vector<Array>;
 
-Gradients gradients(const Case& given, const Plan& plan, ThreadPool* pool = nullptr) {
-  const Gradients results(plan.problem().outputs.begin(), plan.problem().outputs.end());
-  const Array scratch = scratch_memory(plan.scratch_bytes(pool == nullptr ? 0 : pool->size()));
-  plan.run(given.views(), std::vector<View>(results.begin(), results.end()),
-           {.scratch = scratch.bytes(), .pool = pool});
-  return results;
-}
-
 /// As `for_each_result`, which it is if there is only one output.
 void for_each_gradients(const Case& given, const std::function<void(const Gradients&)>& check) {
   if (!std::get<NormBackwardOptions>(given.options).parameter_gradients) {
@@ -29,53 +23,16 @@ void for_each_gradients(const Case& given, const std::function<void(const Gradie
     return;
   }
   SCOPED_TRACE(to_string(given.problem()));
-  const auto on_cpu = [&](const Plan& plan) { check(gradients(given, plan)); };
+  const auto on_cpu = [&](const Plan& plan) { check(given.run_all(plan)); };
   if (tests_cpu()) for_each_isa([&] { for_each_plan(given, on_cpu); });
   for_each_gpu_plan(given.problem(), [&](const Plan& plan) { check(GpuCall(given, plan).run()); });
 }
 
-/// What the manual says that each output's error is at most 1e-5 of. A skip has the input's shape.
-std::array<std::vector<double>, 3> error_scales(const Case& given) {
-  const auto& options = std::get<NormBackwardOptions>(given.options);
-  const bool centered = given.op == Operator::layer_norm_backward;
-  const Dims& sizes = options.normalized_shape.values;
-  const Index length = sizes.empty() ? given.inputs[input].shape().back() : product(sizes);
-  const auto values_or = [&](std::size_t index, Index count, double otherwise) {
-    const bool present = index < given.inputs.size() && given.inputs[index].desc().present();
-    return present ? given.inputs[index].values() : std::vector(count, otherwise);
-  };
-  const std::vector<double> dy = given.inputs[grad_output].values();
-  const std::vector<double> w = values_or(weight, length, 1);
-  std::vector<double> x = given.inputs[input].values();
-  std::ranges::transform(x, values_or(skip, std::ssize(x), 0), x.begin(), std::plus());
-
-  std::array scales{dy, std::vector(length, 0.0), std::vector(length, 0.0)};
-  for (Index first = 0; first < std::ssize(x); first += length) {
-    const auto mean = [&](const auto& term) {
-      double sum = 0;
-      for (Index i = 0; i < length; ++i) sum += term(i);
-      return sum / static_cast<double>(length);
-    };
-    const double centre = centered ? mean([&](Index i) { return x[first + i]; }) : 0;
-    const double variance = mean([&](Index i) { return std::pow(x[first + i] - centre, 2); });
-    const double deviation = std::sqrt(variance + options.eps.value_or(centered ? 1e-5 : 0x1p-23));
-    const auto size = [&](Index i) { return 1 + std::abs(x[first + i] - centre) / deviation; };
-    const auto g = [&](Index i) { return std::abs(dy[first + i] * w[i]); };
-    const double typical = mean([&](Index i) { return g(i) * size(i); });
-    for (Index i = 0; i < length; ++i) {
-      scales[0][first + i] = (g(i) + size(i) * typical) / deviation;
-      scales[1][i] += std::abs(dy[first + i]) * size(i);
-      scales[2][i] += std::abs(dy[first + i]);
-    }
-  }
-  return scales;
-}
-
 void expect_reference(const Case& given) {
   std::vector<std::vector<double>> expected;
-  for (const Array& each : gradients(given, Plan(given.problem(), "reference")))
+  for (const Array& each : given.run_all(Plan(given.problem(), "reference")))
     expected.push_back(each.values());
-  const auto scales = error_scales(given);
+  const auto scales = norm_gradient_scales(given);
   for_each_gradients(given, [&](const Gradients& results) {
     for (std::size_t which = 0; which < expected.size(); ++which) {
       // Both sides are rounded, and so may be neighbours.
@@ -89,22 +46,6 @@ void expect_reference(const Case& given) {
       EXPECT_TRUE(results[which].gaps_are_intact());
     }
   });
-}
-
-Case random_case(Random& random, const Dims& shape, int normalized, bool any_layout) {
-  const DataType usual = random.float_type(0.4);
-  const auto array = [&](const Dims& of) {
-    const DataType type = random.chance(0.9) ? usual : float32;
-    return random.array(any_layout ? random.layout(type, of) : TensorDesc(usual, of));
-  };
-  const auto maybe = [&](const Dims& of) { return random.chance(0.6) ? array(of) : Array(); };
-  const Dims last(shape.end() - normalized, shape.end());
-  const bool parameter_gradients = random.chance(0.7);
-  return {random.pick({both_norms[0], both_norms[1]}),
-          NormBackwardOptions{.normalized_shape = PerAxis(last),
-                              .parameter_gradients = parameter_gradients},
-          {array(shape), array(shape), maybe(last), maybe(shape), maybe(shape)},
-          parameter_gradients ? Array() : array(shape)};
 }
 
 TEST(NormBackward, AWorkedExample) {
@@ -121,23 +62,18 @@ TEST(NormBackward, AWorkedExample) {
 }
 
 TEST(NormBackward, RandomLayoutsAndTypes) {
-  for (int seed = 0; seed < case_count(120) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Dims shape{random.between(1, 9), random.between(1, 13), random.between(1, 19)};
-    if (random.chance(0.3)) shape.push_back(random.between(1, 5));
-    const auto normalized = static_cast<int>(random.between(1, shape.size()));
-    expect_reference(random_case(random, shape, normalized, seed % 3 != 0));
-  }
+  for_each_drawn(120, draw_norm_backward, both_norms, expect_reference);
 }
 
 TEST(NormBackward, ManyRowsAndLongRows) {
-  Random random(2);
+  Draw draw(2);
   const std::vector<std::pair<Dims, int>> shapes{{{3, 701, 9}, 1},  {{35, 2, 520}, 1},
                                                  {{9, 1024}, 1},    {{5, 4099}, 1},
                                                  {{5, 3, 5501}, 2}, {{1, 70001}, 1}};
   for (const auto& [shape, normalized] : some_of(shapes)) {
-    for (const bool any_layout : {false, true})
-      expect_reference(random_case(random, shape, normalized, any_layout));
+    for (const Operator op : both_norms)
+      expect_reference(
+          norm_backward_case(draw, op, shape, {shape.end() - normalized, shape.end()}));
   }
 }
 
@@ -193,7 +129,7 @@ TEST(NormBackward, NoRowsGiveZeroParameterGradients) {
   const auto check = [](const Gradients& results) {
     for (const int which : {1, 2}) EXPECT_TRUE(are_equal(results[which].values(), {0, 0, 0}));
   };
-  check(gradients(given, Plan(given.problem())));
+  check(given.run_all(Plan(given.problem())));
   for_each_gradients(given, check);
 }
 
@@ -215,12 +151,12 @@ TEST(NormBackward, NeitherThreadsNorWorkingInPlaceChangeABit) {
     for_each_plan(given, [&](const Plan& plan) {
       HostPool alone(1, in_order);
       HostPool several(7, in_reverse);
-      const Gradients expected = gradients(given, plan, &alone);
+      const Gradients expected = given.run_all(plan, {.pool = &alone});
       const auto expect_same_bits = [&](const Gradients& results) {
         for (const int which : {0, 1, 2})
           EXPECT_TRUE(have_same_bits(results[which], expected[which])) << "output " << which;
       };
-      expect_same_bits(gradients(given, plan, &several));
+      expect_same_bits(given.run_all(plan, {.pool = &several}));
       EXPECT_GT(several.take_most_tasks(), 1);
 
       for (const Input overwritten : {grad_output, input, skip, grad_sum}) {
@@ -251,7 +187,7 @@ TEST(NormBackward, AGraphGivesAllThreeGradients) {
                      NormBackwardOptions{},
                      {random.array(shape), random.array(shape)}};
     const Plan plan(given.problem());
-    const Gradients expected = gradients(given, plan);
+    const Gradients expected = given.run_all(plan);
     const Gradients results(plan.problem().outputs.begin(), plan.problem().outputs.end());
     graph.run(given.views(), {results[0], results[1], results[2]});
     for (const int which : {0, 1, 2})

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::norm_test {
@@ -22,61 +23,23 @@ void expect_reference(const Case& given, double scale = 1) {
   });
 }
 
-Case random_case(Random& random, Dims shape) {
-  const auto type = [&] { return random.float_type(0.15); };
-  const auto array = [&](const Dims& of) { return random.array(random.layout(type(), of)); };
-  const auto maybe = [&](const Dims& of) { return random.chance(0.7) ? array(of) : Array(); };
-  const Index groups = random.pick({1, 2, 3});
-  shape[1] *= groups;
-  const Array x = array(shape);
-  const Array skip = random.chance(0.6)   ? Array()
-                     : random.chance(0.5) ? random.array(x.desc())
-                                          : array(shape);
-  const Dims channels{shape[1]};
-  const Dims last(shape.begin() + random.between(0, shape.size() - 1), shape.end());
-  const bool computes = random.chance(0.6);
-  const auto with_running = [&]() -> std::vector<Array> {
-    if (computes) return {x, {}, {}, maybe(channels), maybe(channels), skip};
-    const Array variance = array(channels);
-    return {x,
-            array(channels),
-            variance.converted(variance.desc(), [](double v) { return v * v + 0.1; }),
-            maybe(channels),
-            maybe(channels),
-            skip};
-  };
-  switch (random.between(0, 4)) {
-    case 0:
-      return {random.pick({Operator::layer_norm, Operator::rms_norm}),
-              LayerNormOptions{.normalized_shape = PerAxis(last)},
-              {x, maybe(last), maybe(last), skip}};
-    case 1:
-      return {Operator::group_norm,
-              GroupNormOptions{.num_groups = random.pick({groups, shape[1] / groups})},
-              {x, maybe(channels), maybe(channels), skip}};
-    case 2: return {Operator::batch_norm, BatchNormOptions{.training = computes}, with_running()};
-    case 3:
-      return {Operator::instance_norm, InstanceNormOptions{.use_input_stats = computes},
-              with_running()};
-    default:
-      return {Operator::local_response_norm,
-              LocalResponseNormOptions{.size = random.pick({1, 2, 5, 5, 40}),
-                                       .alpha = 0.3,
-                                       .beta = random.pick({0.75, 0.75, 0.6})},
-              {x, skip}};
-  }
+TEST(Norm, RandomLayoutsAndSteps) {
+  std::vector<Operator> all = operators(Operator::layer_norm, Operator::instance_norm);
+  all.push_back(Operator::local_response_norm);
+  // The steps' operands scale the error.
+  for_each_drawn(250, draw_norm, all, [](const Case& given) { expect_reference(given, 10); });
 }
 
-TEST(Norm, RandomLayoutsAndSteps) {
-  for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Dims shape{random.between(1, 3), random.between(1, 13), random.between(2, 9)};
-    if (random.chance(0.6)) shape.push_back(random.between(1, 9));
-    // Some have several tiles, bands or parts.
-    if (seed % 25 == 0) shape = random.pick<Dims>({{1, 3, 71, 67}, {2, 400, 3, 5}, {90, 5, 30}});
-    Case given = random_case(random, shape);
-    add_random_steps(random, given);
-    expect_reference(given, 10);  // The steps' operands scale the error.
+TEST(Norm, TheMeanOfAChannelWithAnInfinityIsInfinite) {
+  for (const Dims& order : {Dims{0, 1, 2}, Dims{0, 2, 1}}) {
+    const Array x =
+        Array({3, 2, 300}, {1}).converted(TensorDesc::ordered(float32, {3, 2, 300}, order));
+    x.set({0, 1, 0}, -HUGE_VAL);
+    const Case given{
+        Operator::batch_norm, BatchNormOptions{.training = true, .return_statistics = true}, {x}};
+    for_each_isa([&] {
+      EXPECT_TRUE(are_equal(given.run_all(Plan(given.problem()))[1].values(), {1, -HUGE_VAL}));
+    });
   }
 }
 

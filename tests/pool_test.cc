@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/integer.h"
+#include "support/draw/draw.h"
 #include "support/gpu.h"
 
 namespace ranvier::test::pool_test {
@@ -37,68 +38,6 @@ Array whole_numbers(Random& random, const TensorDesc& desc) {
   const Array array(desc, random.pick({Array::Guard::after, Array::Guard::before}));
   array.assign(values);
   return array;
-}
-
-AdaptivePoolOptions random_adaptive_options(Random& random, Dims sizes, bool indices) {
-  const bool global = random.chance(0.5);
-  for (Index& size : sizes)
-    size = global ? 1 : random.between(1, random.pick<Index>({4, size + 2}));
-  return {.output_size = PerAxis(sizes), .return_indices = indices};
-}
-
-PoolOptions random_sliding_options(Random& random, const Dims& sizes, bool average, bool indices) {
-  const double usual_share = random.pick({0.0, 0.9});
-  const auto [usual_kernel, usual_stride] =
-      random.pick<std::pair<Index, Index>>({{2, 2}, {3, 2}, {3, 1}, {5, 1}});
-  Dims kernel;
-  Dims stride;
-  Dims dilation;
-  Dims before;
-  Dims after;
-  for (const Index size : sizes) {
-    const bool usual = random.chance(usual_share);
-    stride.push_back(usual ? usual_stride : random.between(1, random.pick({2, 4, 20})));
-    dilation.push_back(usual ? 1 : random.pick({1, 1, 2, 3}));
-    const Index taps = usual ? usual_kernel : random.between(1, random.pick({3, 6, 40}));
-    kernel.push_back(std::min(taps, ceil_div(size, dilation.back())));
-    const Index most_padding = (kernel.back() - 1) * dilation.back();
-    before.push_back(random.between(0, most_padding));
-    after.push_back(random.between(0, most_padding - before.back()));
-  }
-  return {.kernel_size = PerAxis(kernel),
-          .stride = PerAxis(stride),
-          .padding = random.chance(0.15) ? Padding::same()
-                                         : Padding::asymmetric(PerAxis(before), PerAxis(after)),
-          .dilation = PerAxis(dilation),
-          .ceil_mode = random.chance(0.5),
-          .count_include_pad = random.chance(0.5),
-          .divisor_override = average && random.chance(0.2) ? -7 : 0,
-          .return_indices = indices};
-}
-
-Problem random_problem(Random& random) {
-  const int rank = random.pick({1, 2, 2, 2, 3});
-  const bool average = random.chance(0.4);
-  const bool adaptive = random.chance(0.25);
-  const bool indices = !average && random.chance(0.5);
-  const Index channels = random.pick({1, 2, 3, 5, 8, 11, 16, 19, rank == 2 ? 32 : 6,
-                                      rank == 2 ? 64 : 7, rank == 2 ? 70 : 4, rank == 2 ? 200 : 1});
-  const Index longest = rank == 1 ? 600 : rank == 2 && channels < 16 ? 45 : 10;
-  Dims shape = random.chance(0.8) ? Dims{random.between(1, 2), channels} : Dims{channels};
-  for (int axis = 0; axis < rank; ++axis) shape.push_back(random.between(1, longest));
-  const Dims sizes(shape.end() - rank, shape.end());
-
-  Problem problem{parse<Operator>(concatenate(adaptive ? "adaptive_" : "", average ? "avg" : "max",
-                                              "_pool", rank, 'd'),
-                                  "op"),
-                  adaptive ? Options(random_adaptive_options(random, sizes, indices))
-                           : random_sliding_options(random, sizes, average, indices),
-                  {random.layout(random.float_type(0.2), shape)}};
-  problem.outputs = infer_outputs(problem.op, problem.options, problem.inputs);
-  for (TensorDesc& output : problem.outputs) {
-    if (random.chance(0.25)) output = random.layout(output.type(), output.shape());
-  }
-  return problem;
 }
 
 /// The values of each output.
@@ -133,16 +72,18 @@ void expect_results(const Problem& problem, const Array& input,
 
 TEST(Pool, RandomProblemsMatchTheReference) {
   Random random(1);
-  for (int i = 0; i < case_count(1200) && !HasFailure(); ++i) {
-    const Problem problem = random_problem(random);
-    const Array input = whole_numbers(random, problem.inputs[0]);
-    expect_results(problem, input, results(problem, input, "reference"));
-  }
+  std::vector<Operator> all = operators(Operator::max_pool1d, Operator::adaptive_avg_pool3d);
+  all.insert(all.end(), 4, Operator::max_pool2d);
+  all.insert(all.end(), 3, Operator::avg_pool2d);
+  for_each_drawn(1200, draw_pool, all, [&](const Case& given) {
+    const Array input = whole_numbers(random, given.inputs[0].desc());
+    expect_results(given.problem(), input, results(given.problem(), input, "reference"));
+  });
 }
 
 TEST(Pool, ImagesOfManyTilesMatchTheReference) {
   Random random(2);
-  const std::pair<Operator, Options> operators[] = {
+  const std::pair<Operator, Options> pools[] = {
       {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 1, .padding = 1}},
       {Operator::max_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
       {Operator::max_pool2d, PoolOptions{.kernel_size = 2, .return_indices = true}},
@@ -151,7 +92,7 @@ TEST(Pool, ImagesOfManyTilesMatchTheReference) {
        some_of<Dims>({{2, 3, 300, 20}, {1, 70, 45, 45}, {1, 3, 9, 1100}, {1, 2700, 7, 7}})) {
     for (const TensorDesc& desc : common_layouts(shape)) {
       const Array input = whole_numbers(random, desc);
-      for (const auto& [op, options] : operators) {
+      for (const auto& [op, options] : pools) {
         const Problem problem{op, options, {desc}};
         expect_results(problem, input, results(problem, input, "reference"));
       }
@@ -175,7 +116,7 @@ TEST(Pool, BFloat16WithIndicesIsWidenedUnlessChannelsAreInside) {
 
 TEST(Pool, NarrowImagesAreReadInPlace) {
   Random random(4);
-  const std::pair<Operator, Options> operators[] = {
+  const std::pair<Operator, Options> pools[] = {
       {Operator::avg_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
       {Operator::max_pool2d, PoolOptions{.kernel_size = 3, .stride = 2, .padding = 1}},
       {Operator::adaptive_max_pool2d, AdaptivePoolOptions{}},
@@ -185,7 +126,7 @@ TEST(Pool, NarrowImagesAreReadInPlace) {
          {TensorDesc(type, {2, 3, 6, 41}), TensorDesc::channels_last(type, {2, 19, 6, 7}),
           TensorDesc::channels_last(type, {2, 64, 6, 7})}) {
       const Array input = whole_numbers(random, desc);
-      for (const auto& [op, options] : operators) {
+      for (const auto& [op, options] : pools) {
         const Problem problem{op, options, {input.desc()}};
         expect_results(problem, input, results(problem, input, "reference"));
         if (isa() != Isa::baseline) {

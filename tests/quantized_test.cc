@@ -1,5 +1,6 @@
 #include "support/quantized.h"
 
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::quantized_test {
@@ -10,10 +11,6 @@ constexpr DataType s8 = DataType::int8;
 
 Array filled(DataType type, const Dims& shape, double value) {
   return Array(shape, {value}).converted({type, shape});
-}
-
-Operator nth(Operator first, Index rank) {
-  return static_cast<Operator>(static_cast<Index>(first) + rank - 1);
 }
 
 TEST(Quantized, PairsOfProductsDoNotSaturate) {
@@ -78,63 +75,14 @@ TEST(Quantized, BadArgumentsAreNamed) {
 }
 
 TEST(Quantized, RandomProductsAreExact) {
-  Random random(3);
-  for (int i = 0; i < case_count(120); ++i) {
-    const auto rows = random.pick<Index>({1, 2, 7, 13, 100});
-    const auto depth = random.pick<Index>({0, 1, 3, 4, 18, 64, 133});
-    const Index columns =
-        rows > 13 ? random.between(1, 20) : random.pick<Index>({1, 5, 16, 48, 64, 70});
-    const bool linear = random.chance(0.5);
-    const MatmulOptions options{.transpose_a = !linear && random.chance(0.2)};
-    Dims a = options.transpose_a ? Dims{depth, rows} : Dims{rows, depth};
-    Dims b = linear ? Dims{columns, depth} : Dims{depth, columns};
-    if (random.chance(0.3)) {
-      a = {2, a[0], a[1]};
-      if (!linear && random.chance(0.6)) b = {2, b[0], b[1]};
-    }
-    Case given{linear ? Operator::quantized_linear : Operator::quantized_matmul,
-               options,
-               {random.array(random.layout(byte_type(random), a)),
-                random.array(random.layout(byte_type(random), b))}};
-    add_random_quantization(random, given);
-    expect_exact(given);
-  }
+  for_each_drawn(120, draw_matmul, {Operator::quantized_matmul, Operator::quantized_linear},
+                 expect_exact);
 }
 
 TEST(Quantized, RandomConvolutionsAreExact) {
-  Random random(4);
-  for (int i = 0; i < case_count(120); ++i) {
-    const auto rank = random.pick<Index>({1, 2, 2, 2, 3});
-    const bool transposed = random.chance(0.35);
-    const auto groups = random.pick<Index>({1, 1, 1, 2, 5});
-    const auto inputs = random.pick<Index>({1, 2, 3, 4, 8, 13});
-    const Index filters =
-        groups > 1 ? random.pick<Index>({1, 4, 16}) : random.pick<Index>({1, 7, 16, 32, 67});
-    Dims image = {random.between(1, 2), groups * inputs};
-    Dims kernel = transposed ? Dims{groups * inputs, filters} : Dims{groups * filters, inputs};
-    PerAxis stride{Dims()};
-    PerAxis dilation{Dims()};
-    PerAxis padding{Dims()};
-    for (Index axis = 0; axis < rank; ++axis) {
-      kernel.push_back(random.between(1, rank == 3 ? 2 : 3));
-      stride.values.push_back(random.pick<Index>({1, 1, 2}));
-      dilation.values.push_back(random.pick<Index>({1, 1, 2}));
-      padding.values.push_back(random.between(0, transposed ? 1 : 2));
-      image.push_back(2 * kernel.back() + random.between(1, rank == 1 ? 70 : 4 - rank));
-    }
-    const Padding pads = Padding::asymmetric(padding, padding);
-    Case given{
-        nth(transposed ? Operator::quantized_conv_transpose1d : Operator::quantized_conv1d, rank),
-        transposed
-            ? Options(ConvTransposeOptions{
-                  .stride = stride, .padding = pads, .groups = groups, .dilation = dilation})
-            : Options(ConvOptions{
-                  .stride = stride, .padding = pads, .dilation = dilation, .groups = groups}),
-        {random.array(random.layout(byte_type(random), image)),
-         random.array(random.layout(byte_type(random), kernel))}};
-    add_random_quantization(random, given);
-    expect_exact(given);
-  }
+  for_each_drawn(120, draw_conv,
+                 operators(Operator::quantized_conv1d, Operator::quantized_conv_transpose3d),
+                 expect_exact);
 }
 
 void add_samples(Random& random, std::vector<Case>& cases) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/draw/draw.h"
 #include "support/process.h"
 #include "support/samples.h"
 
@@ -10,42 +11,6 @@ namespace ranvier::test::recurrent_test {
 namespace {
 
 constexpr auto float32 = DataType::float32;
-
-struct Sizes {
-  Index steps;
-  Index batch;
-  Index input;
-  Index hidden;
-  Index projected = 0;
-};
-
-/// Weights are scaled so that errors die away from step to step, as in a trained network.
-Case network(Random& random, Operator op, const RecurrentOptions& options, const Sizes& sizes,
-             bool any_layout = false) {
-  const auto array = [&](const Dims& shape, double scale = 1) {
-    const TensorDesc desc = any_layout ? random.layout(float32, shape) : TensorDesc(float32, shape);
-    return random.array(desc).converted(desc, [&](double value) { return value * scale; });
-  };
-  const auto matrix = [&](Index rows, Index depth) {
-    return array({rows, depth}, 0.5 / std::sqrt(std::max<Index>(depth, 1)));
-  };
-  const auto [steps, batch, input, hidden, projected] = sizes;
-  const Index directions = options.bidirectional ? 2 : 1;
-  const Index cells = options.num_layers * directions;
-  const Index state = projected > 0 ? projected : hidden;
-  const Index rows = hidden * (1 + (op == Operator::gru ? 2 : 0) + (op == Operator::lstm ? 3 : 0));
-  Case made{op, options};
-  made.inputs = {array(options.batch_first ? Dims{batch, steps, input} : Dims{steps, batch, input}),
-                 array({cells, batch, state}),
-                 op == Operator::lstm ? array({cells, batch, hidden}) : Array()};
-  for (Index cell = 0; cell < cells; ++cell) {
-    made.inputs.push_back(matrix(rows, cell < directions ? input : directions * state));
-    made.inputs.push_back(matrix(rows, state));
-    for (int i = 0; i < (options.has_biases ? 2 : 0); ++i) made.inputs.push_back(array({rows}));
-    if (projected > 0) made.inputs.push_back(matrix(projected, hidden));
-  }
-  return made;
-}
 
 void add_samples(Random& random, std::vector<Case>& cases) {
   // Threads take units in the first, and directions and rows in the second.
@@ -102,22 +67,11 @@ void expect_like_reference(Random& random, const Case& given) {
 TEST(Recurrent, RandomNetworksInRandomLayouts) {
   const SavedSettings saved;
   Random random(1);
-  for (int i = 0; i < case_count(40); ++i) {
-    const Operator op = random.pick({Operator::rnn, Operator::gru, Operator::lstm});
-    const bool relu = op == Operator::rnn && random.chance(0.5);
-    const RecurrentOptions options{random.chance(0.7), random.between(1, 3), random.chance(0.5),
-                                   random.chance(0.5),
-                                   relu ? Nonlinearity::relu : Nonlinearity::tanh};
-    const Sizes sizes{random.between(1, 5), random.pick({1, 1, 2, 5, 7}), random.between(0, 33),
-                      random.pick({1, 5, 16, 33, 70}),
-                      op == Operator::lstm ? random.pick({0, 0, 3, 67}) : 0};
-    Case given = network(random, op, options, sizes, random.chance(0.6));
-    for (const int state : {1, 2}) {
-      if (random.chance(0.2)) given.inputs[state] = {};
-    }
+  for_each_drawn(40, draw_recurrent, operators(Operator::rnn, Operator::lstm), [&](Case given) {
     set_num_threads(static_cast<int>(random.between(1, 5)));
+    given.output = {};
     expect_like_reference(random, given);
-  }
+  });
 }
 
 TEST(Recurrent, SeveralChunksSlicesAndLargeWeights) {
@@ -126,7 +80,8 @@ TEST(Recurrent, SeveralChunksSlicesAndLargeWeights) {
   expect_like_reference(random, network(random, Operator::lstm, deep, {401, 1, 3, 5, 2}));
   expect_like_reference(random, network(random, Operator::gru, deep, {3, 201, 3, 5}));
   expect_like_reference(random, network(random, Operator::gru, {.num_layers = 2}, {70, 6, 3, 5}));
-  for (const Sizes& sizes : {Sizes{1, 9, 7, 290}, Sizes{4, 1, 7, 290}, Sizes{3, 9, 7, 290}})
+  for (const NetworkSizes& sizes :
+       {NetworkSizes{1, 9, 7, 290}, NetworkSizes{4, 1, 7, 290}, NetworkSizes{3, 9, 7, 290}})
     expect_like_reference(random, network(random, Operator::gru, {}, sizes));
 }
 

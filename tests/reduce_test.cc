@@ -1,6 +1,8 @@
 #include <cmath>
 
 #include "core/integer.h"
+#include "support/draw/draw.h"
+#include "support/quantized.h"
 #include "support/samples.h"
 
 namespace ranvier::test::reduce_test {
@@ -20,46 +22,11 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 
 const MoreSamples reductions(add_samples);
 
-Dims random_shape(Random& random, Index most) {
-  Dims shape;
-  for (Index rank = random.between(0, 4); rank > 0; --rank) {
-    const auto size = random.pick<Index>({1, 2, 3, 7, 16, 33, 70, 300, 5000});
-    shape.push_back(std::min(size, std::max<Index>(most / product(shape), 1)));
-  }
-  return shape;
-}
-
-/// Small whole numbers, so that every order of summing is exact and ties are common.
-Array whole_numbers(Random& random, const TensorDesc& desc) {
-  return random.array(desc.shape()).converted(desc, [](double x) { return std::round(x); });
-}
-
-void expect_exact(Random& random, Case given) {
-  const TensorDesc inferred = infer_outputs(given.op, given.options, given.problem().inputs)[0];
-  given.output =
-      Array(random.chance(0.5) ? inferred : random.layout(inferred.type(), inferred.shape()));
-  expect_values(given, given.run("reference").values());
-}
-
 TEST(Reduce, RandomDimensionsTypesAndLayouts) {
-  for (int seed = 0; seed < case_count(400) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Dims shape = random_shape(random, seed % 16 == 0 ? 200'000 : 6000);
-    ReduceOptions options{.keepdim = random.chance(0.5)};
-    for (int dim = 0; dim < shape.size(); ++dim) {
-      if (random.chance(0.5)) options.dim.values.push_back(dim);
-    }
-    const DataType type =
-        random.pick({float32, float32, random.float_type(1), DataType::int64, DataType::boolean});
-    const Array input = whole_numbers(random, random.layout(type, shape));
-    const Operator op =
-        random.pick({Operator::sum, Operator::sum, Operator::amin, Operator::amax, Operator::argmin,
-                     Operator::argmax, Operator::any, Operator::all});
-    expect_exact(random, {op, options, {input}});
-    if (seed % 3 != 0) continue;
-    const Index dim = random.between(0, std::max(shape.size() - 1, 0));
-    expect_exact(random, {Operator::cumsum, DimOptions{dim}, {input}});
-  }
+  for_each_drawn(520, draw_reduction,
+                 {Operator::sum, Operator::sum, Operator::amin, Operator::amax, Operator::argmin,
+                  Operator::argmax, Operator::any, Operator::all, Operator::cumsum},
+                 expect_exact);
 }
 
 TEST(Reduce, StaysInsideShortTensors) {

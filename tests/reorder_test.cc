@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/layout.h"
-#include "support/check.h"
+#include "support/draw/draw.h"
 
 namespace ranvier::test::reorder_test {
 namespace {
@@ -19,30 +19,9 @@ void expect_copy(const Array& input, const TensorDesc& output) {
                 input.converted(output).values());
 }
 
-TensorDesc random_blocked(Random& random, DataType type, const Dims& shape) {
-  Blocks blocks;
-  for (Index count = random.between(1, 3); count > 0; --count) {
-    blocks.push_back(
-        {static_cast<int>(random.between(0, shape.size() - 1)), random.pick({1, 2, 3, 4, 8, 16})});
-  }
-  return TensorDesc::ordered(type, shape, all_dims(shape.size()), blocks);
-}
-
 TEST(Reorder, RandomLayoutsAndTypes) {
-  for (int seed = 0; seed < case_count(300) && !HasFailure(); ++seed) {
-    Random random(seed);
-    Dims shape;
-    const Index rank = random.between(1, 4);
-    for (Index dim = 0; dim < rank; ++dim)
-      shape.push_back(random.chance(0.4) ? random.between(1, 4) : random.between(1, 60 / rank));
-    const auto layout = [&] {
-      const DataType type =
-          random.pick({float32, float32, float32, bfloat16, float16, int64, boolean});
-      return random.chance(0.3) ? random_blocked(random, type, shape) : random.layout(type, shape);
-    };
-    const Array input = random.array(layout());
-    expect_copy(input, layout());
-  }
+  for_each_drawn(300, draw_copy, {Operator::reorder},
+                 [](const Case& given) { expect_copy(given.inputs[0], given.output.desc()); });
 }
 
 TEST(Reorder, LargeTransposesAndFewChannels) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/draw/draw.h"
 #include "support/pools.h"
 #include "support/samples.h"
 
@@ -13,24 +14,18 @@ namespace {
 constexpr Operator attention = Operator::scaled_dot_product_attention_backward;
 constexpr DataType float32 = DataType::float32;
 
-std::vector<Array> gradients(const Case& given, const Plan& plan, ThreadPool* pool = nullptr) {
-  const std::vector<Array> results(plan.problem().outputs.begin(), plan.problem().outputs.end());
-  const Array scratch = scratch_memory(plan.scratch_bytes(pool == nullptr ? 0 : pool->size()));
-  plan.run(given.views(), std::vector<View>(results.begin(), results.end()),
-           {.scratch = scratch.bytes(), .pool = pool});
-  return results;
-}
-
 /// The outputs get random layouts.
-void expect_reference(Random& random, const Case& given) {
+void expect_reference(Case given) {
+  Random random(given.inputs.back().desc().element_count());
+  given.output = {};
   Problem problem = Plan(given.problem()).problem();
   for (TensorDesc& output : problem.outputs) output = random.layout(float32, output.shape());
   SCOPED_TRACE(to_string(problem));
-  const std::vector<Array> expected = gradients(given, Plan(problem, "reference"));
+  const std::vector<Array> expected = given.run_all(Plan(problem, "reference"));
   for_each_isa([&] {
     const Plan plan(problem);
     EXPECT_NE(plan.candidate(), "reference");
-    for (std::size_t i = 0; const Array& result : gradients(given, plan)) {
+    for (std::size_t i = 0; const Array& result : given.run_all(plan)) {
       const std::vector<double> wanted = expected[i++].values();
       double largest = 1;
       for (const double value : wanted) largest = std::max(largest, std::abs(value));
@@ -38,47 +33,6 @@ void expect_reference(Random& random, const Case& given) {
       EXPECT_TRUE(result.gaps_are_intact());
     }
   });
-}
-
-struct Sizes {
-  Index steps;
-  Index batch;
-  Index input;
-  Index hidden;
-  Index projected = 0;
-};
-
-Case network(Random& random, Operator op, const RecurrentOptions& options, const Sizes& sizes,
-             bool any_layout = false) {
-  const auto array = [&](const Dims& shape, double scale = 1) {
-    const TensorDesc desc = any_layout ? random.layout(float32, shape) : TensorDesc(float32, shape);
-    return random.array(desc).converted(desc, [&](double value) { return value * scale; });
-  };
-  const bool lstm = op == Operator::lstm_backward;
-  const Index gates = 1 + (op == Operator::gru_backward ? 2 : 0) + (lstm ? 3 : 0);
-  const auto matrix = [&](Index count, Index units, Index depth) {
-    const bool apart = any_layout && random.chance(0.3);
-    return array(apart ? Dims{count, units, depth} : Dims{count * units, depth},
-                 0.5 / std::sqrt(depth));
-  };
-  const Index directions = options.bidirectional ? 2 : 1;
-  const Index cells = options.num_layers * directions;
-  const Index state = sizes.projected > 0 ? sizes.projected : sizes.hidden;
-  Case made{op, options};
-  for (const Index features : {directions * state, sizes.input}) {
-    made.inputs.push_back(array({sizes.steps, sizes.batch, features}));
-    made.inputs.push_back(array({cells, sizes.batch, state}));
-    made.inputs.push_back(lstm ? array({cells, sizes.batch, sizes.hidden}) : Array());
-  }
-  for (Index cell = 0; cell < cells; ++cell) {
-    made.inputs.push_back(
-        matrix(gates, sizes.hidden, cell < directions ? sizes.input : directions * state));
-    made.inputs.push_back(matrix(gates, sizes.hidden, state));
-    for (int i = 0; i < (options.has_biases ? 2 : 0); ++i)
-      made.inputs.push_back(array({gates * sizes.hidden}));
-    if (sizes.projected > 0) made.inputs.push_back(matrix(1, state, sizes.hidden));
-  }
-  return made;
 }
 
 void add_samples(Random& random, std::vector<Case>& cases) {
@@ -102,36 +56,15 @@ TEST(SequenceBackward, EveryGradientHasTheSameBitsOnAnyThreads) {
   HostPool many(5, in_reverse);
   for (const Case& given : cases) {
     const Plan plan(given.problem());
-    const std::vector<Array> expected = gradients(given, plan, &one);
-    for (std::size_t i = 0; const Array& result : gradients(given, plan, &many))
+    const std::vector<Array> expected = given.run_all(plan, {.pool = &one});
+    for (std::size_t i = 0; const Array& result : given.run_all(plan, {.pool = &many}))
       EXPECT_TRUE(have_same_bits(result, expected[i++]));
     EXPECT_GT(many.take_most_tasks(), 1);
   }
 }
 
 TEST(AttentionBackward, RandomShapesLayoutsAndMasks) {
-  for (int seed = 0; seed < case_count(30) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const auto array = [&](const Dims& shape) {
-      return random.array(random.layout(float32, shape));
-    };
-    const Index keys = random.between(1, random.pick({20, 70}));
-    const Index queries = random.between(1, keys > 20 ? 6 : 40);
-    const Index size = random.between(1, 20);
-    const Index value_size = random.between(1, 20);
-    Case given{attention,
-               AttentionOptions{.is_causal = random.chance(0.5), .enable_gqa = true},
-               {array({2, 2, queries, value_size}), array({random.between(1, 2), 2, queries, size}),
-                array({random.between(1, 2), keys, size}),
-                array({2, random.between(1, 2), keys, value_size})}};
-    if (random.chance(0.6)) {
-      const Dims shape{random.pick({Index{1}, queries}), keys};
-      given.inputs.push_back(random.array(shape).converted(
-          random.layout(random.pick({DataType::boolean, float32}), shape),
-          [](double x) { return x > 0 ? 1.0 : 0.0; }));
-    }
-    expect_reference(random, given);
-  }
+  for_each_drawn(30, draw_attention, {attention}, expect_reference);
 }
 
 TEST(AttentionBackward, ScratchIsLinearInTheSequence) {
@@ -143,20 +76,8 @@ TEST(AttentionBackward, ScratchIsLinearInTheSequence) {
 }
 
 TEST(RecurrentBackward, RandomNetworksInRandomLayouts) {
-  for (int seed = 0; seed < case_count(24) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Operator op =
-        random.pick({Operator::rnn_backward, Operator::gru_backward, Operator::lstm_backward});
-    const RecurrentOptions options{random.chance(0.7), random.between(1, 2), random.chance(0.5)};
-    const Sizes sizes{random.between(1, 4), random.pick({1, 2, 7}), random.between(1, 20),
-                      random.pick({1, 5, 33}),
-                      op == Operator::lstm_backward ? random.pick({0, 3, 67}) : 0};
-    Case given = network(random, op, options, sizes, true);
-    for (const int optional : {0, 1, 2, 4, 5}) {
-      if (random.chance(0.2)) given.inputs[optional] = {};
-    }
-    expect_reference(random, given);
-  }
+  for_each_drawn(24, draw_recurrent, operators(Operator::rnn_backward, Operator::lstm_backward),
+                 expect_reference);
 }
 
 TEST(SequenceBackward, TheCallsGiveTheValuesOfTheFormulas) {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "support/check.h"
+#include "support/draw/draw.h"
 #include "support/samples.h"
 
 namespace ranvier::test::softmax_test {
@@ -31,21 +31,8 @@ void add_samples(Random& random, std::vector<Case>& cases) {
 const MoreSamples softmax_samples(add_samples);
 
 TEST(Softmax, RandomAxesAndLayouts) {
-  for (int seed = 0; seed < case_count(250) && !HasFailure(); ++seed) {
-    Random random(seed);
-    const Index rank = random.between(0, 4);
-    Dims shape;
-    for (Index dim = 0; dim < rank; ++dim)
-      shape.push_back(random.between(1, random.chance(0.4) ? 150 / rank / rank : 5));
-    const auto layout = [&] {
-      if (random.chance(0.5)) return TensorDesc(DataType::float32, shape);
-      return random.layout(random.float_type(0.25), shape);
-    };
-    expect_near_reference({random.pick({Operator::softmax, Operator::log_softmax}),
-                           SoftmaxOptions{rank == 0 ? 0 : random.between(-rank, rank - 1)},
-                           {random.array(layout())},
-                           random.chance(0.5) ? Array() : Array(layout())});
-  }
+  for_each_drawn(250, draw_softmax, {Operator::softmax, Operator::log_softmax},
+                 expect_near_reference);
 }
 
 TEST(Softmax, LongLinesInEveryOrientation) {

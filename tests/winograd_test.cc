@@ -16,12 +16,6 @@ Case three_by_three(Random& random, Index channels, Index side, Index filters = 
       {random.channels_last({1, channels, side, side}), random.array({filters, channels, 3, 3})}};
 }
 
-double largest_magnitude(const std::vector<double>& values) {
-  double largest = 0;
-  for (const double value : values) largest = std::max(largest, std::abs(value));
-  return largest;
-}
-
 Case random_problem(Random& random) {
   const auto rank = static_cast<int>(random.pick({1, 2, 2, 2, 3}));
   const Index groups = random.pick({1, 1, 2, 9});
@@ -38,8 +32,9 @@ Case random_problem(Random& random) {
   Dims image{random.pick({1, 1, 2}), groups * inputs};
   Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
   for (int axis = 0; axis < rank; ++axis) {
-    image.push_back(std::max(span - options.padding.before[0], dilation) +
-                    random.between(0, rank == 1 ? 700 : 36 / rank / rank));
+    // Every tap must meet the image.
+    image.push_back(span - std::min(options.padding.before[0], options.padding.after[0]) + stride -
+                    1 + random.between(0, rank == 1 ? 700 : 36 / rank / rank));
     weights.push_back(taps);
   }
   const DataType type = random.float_type(0.4);
@@ -60,6 +55,15 @@ Case random_problem(Random& random) {
   if (options.padding.before[0] <= unstored && random.chance(0.3)) spoil(given.inputs[1]);
   add_random_steps(random, given);
   return given;
+}
+
+TEST(Winograd, ALargeWeightThatMeetsOnlyPaddingSpoilsNothing) {
+  Random random(1);
+  const Array weights = random.array({3, 8, 3, 3});
+  weights.set({1, 4, 1, 2}, 1e6);
+  expect_accurate({Operator::conv2d,
+                   ConvOptions{.padding = Padding::asymmetric({1, 0}, {1, 1})},
+                   {random.channels_last({2, 8, 9, 2}), weights}});
 }
 
 TEST(Winograd, RandomProblems) {
@@ -100,7 +104,7 @@ TEST(Winograd, ZeroMeanDataIsWithinTheLargestOutput) {
                          {random.channels_last({1, channels, 14, 14}),
                           random.array({32, channels, rows, taps})}};
         const std::vector<double> expected = given.run("reference").values();
-        expect_values(given, expected, 1e-5 * largest_magnitude(expected));
+        expect_values(given, expected, 1e-5 * largest_finite(expected));
       }
     }
   }

@@ -12,10 +12,8 @@
 #include "support/array.h"
 
 namespace ranvier::test {
-namespace {
 
-/// The error that the contract allows at `x`.
-double tolerance(Activation kind, float x, double expected) {
+double activation_tolerance(Activation kind, float x, double expected) {
   using enum Activation;
   const double size = std::max<double>(std::abs(expected), std::numeric_limits<float>::min());
   const double ulp = std::ldexp(1.0, std::ilogb(size) - 23);
@@ -39,8 +37,6 @@ double tolerance(Activation kind, float x, double expected) {
     default: return 0;  // Correctly rounded.
   }
 }
-
-}  // namespace
 
 std::vector<ActivationFn> every_activation() {
   using enum Activation;
@@ -108,7 +104,7 @@ testing::AssertionResult meet_their_bounds(const ActivationFn& function, std::sp
     if (y[i] == static_cast<float>(expected) || (std::isnan(y[i]) && std::isnan(expected)))
       continue;
     if (std::isfinite(expected) &&
-        std::abs(y[i] - expected) <= tolerance(function.kind, x[i], expected))
+        std::abs(y[i] - expected) <= activation_tolerance(function.kind, x[i], expected))
       continue;
     return testing::AssertionFailure()
            << describe(function) << " of " << x[i] << " is " << y[i] << ", not " << expected;

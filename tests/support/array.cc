@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -17,14 +18,17 @@ namespace {
 
 constexpr int filler = 0xFF;
 
-/// Each element's offset within `shape`, in logical order.
-std::vector<Index> offsets_of(const TensorDesc& desc, const Dims& shape) {
+/// Each element's offset within `shape`, in logical order. The tensor broadcasts to that.
+std::vector<Index> offsets_of(const TensorDesc& desc, const Dims& shape, bool padded = false) {
   std::vector<Index> offsets{0};
   for (int dim = 0; dim < shape.size(); ++dim) {
+    const int own = dim - (shape.size() - desc.rank());
+    const bool moves = own >= 0 && (desc.size(own) > 1 || padded);
     std::vector<Index> longer;
     longer.reserve(offsets.size() * shape[dim]);
     for (const Index outer : offsets) {
-      for (Index i = 0; i < shape[dim]; ++i) longer.push_back(outer + desc.offset(dim, i));
+      for (Index i = 0; i < shape[dim]; ++i)
+        longer.push_back(outer + (moves ? desc.offset(own, i) : 0));
     }
     offsets = std::move(longer);
   }
@@ -62,10 +66,12 @@ void Array::set(const Dims& index, double value) const {
   ops::store_element(data_, desc_.type(), desc_.offset(index), value);
 }
 
-std::vector<double> Array::values() const {
+std::vector<double> Array::values() const { return values_broadcast_to(shape()); }
+
+std::vector<double> Array::values_broadcast_to(const Dims& wider) const {
   std::vector<double> result;
-  result.reserve(desc_.element_count());
-  for (const Index offset : offsets_of(desc_, shape()))
+  result.reserve(product(wider));
+  for (const Index offset : offsets_of(desc_, wider))
     result.push_back(ops::load_element(data_, desc_.type(), offset));
   return result;
 }
@@ -91,12 +97,24 @@ bool Array::gaps_are_intact() const {
   std::vector<std::byte> expected(desc_.byte_count(), std::byte{filler});
   const auto place = [&](Index offset) { return offset * size - desc_.first_byte(); };
   if (desc_.blocked()) {
-    for (const Index offset : offsets_of(desc_, desc_.padded_shape()))
+    for (const Index offset : offsets_of(desc_, desc_.padded_shape(), true))
       std::memset(&expected[place(offset)], 0, size);
   }
   for (const Index offset : offsets_of(desc_, shape()))
     std::memcpy(&expected[place(offset)], first + place(offset), size);
   return expected.empty() || std::memcmp(expected.data(), first, expected.size()) == 0;
+}
+
+double largest_finite(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values)
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  return largest;
+}
+
+void spread_largest(std::vector<double>& values, Index run) {
+  for (auto first = values.begin(); first != values.end(); first += run)
+    std::fill_n(first, run, largest_finite({first, first + run}));
 }
 
 int case_count(int usual) {

@@ -40,6 +40,7 @@ class Array {
   void set(const Dims& index, double value) const;
   /// In logical, row-major order.
   std::vector<double> values() const;
+  std::vector<double> values_broadcast_to(const Dims& wider) const;
   void assign(const std::vector<double>& values) const;
   /// The same values, passed through `change`, in new memory.
   Array converted(const TensorDesc& desc, const std::function<double(double)>& change = {}) const;
@@ -53,6 +54,11 @@ class Array {
   std::shared_ptr<std::byte> mapping_;
   std::byte* data_ = nullptr;
 };
+
+/// The largest magnitude that is finite, or 0.
+double largest_finite(std::span<const double> values);
+/// Gives each `run` of neighbouring values that largest of theirs.
+void spread_largest(std::vector<double>& values, Index run);
 
 /// How many of its `usual` random cases a test draws: the share that RANVIER_TEST_PERCENT gives.
 int case_count(int usual);

@@ -59,21 +59,6 @@ Index depth_of(const Case& given) {
   return weights.element_count() / std::max<Index>(filters, 1);
 }
 
-/// Runs `given` as a layer on these tensors, and returns the candidate that it chose.
-std::string_view run_as_layer(const Case& given, List<ConstView> views, const View& output) {
-  const std::size_t own = std::min(views.size(), signature(given.op).inputs.size());
-  const Layer layer(given.op, given.options, views[1], views.size() > 2 ? views[2] : ConstView(),
-                    views.first(own).subspan(std::min<std::size_t>(own, 3)));
-  const auto operands = views.subspan(own);
-  std::vector<TensorDesc> descs;
-  for (const ConstView& operand : operands) descs.push_back(operand.desc);
-  layer(views[0], output, operands);
-  if (!given.output.desc().present()) {
-    EXPECT_EQ(layer.output_desc(views[0].desc, descs), output.desc);
-  }
-  return layer.plan(views[0].desc, output.desc, descs).candidate();
-}
-
 void for_each_cpu_result(const Case& given, const ResultCheck& check) {
   for_each_plan(given, [&](const Plan& plan) {
     const Array result = given.run(plan);
@@ -82,8 +67,7 @@ void for_each_cpu_result(const Case& given, const ResultCheck& check) {
   });
   if (!given.has_weights()) return;
   SCOPED_TRACE("as a layer");
-  const Array output =
-      given.fresh_output(infer_outputs(given.op, given.options, given.problem().inputs)[0]);
+  const Array output = given.fresh_output(given.inferred_output());
   check(output, run_as_layer(given, given.views(), output));
 }
 
@@ -107,7 +91,9 @@ void for_each_gpu_result(const Case& given, const ResultCheck& check) {
 Problem Case::problem(bool constant_weights) const {
   Problem result{.op = op, .options = options, .constant_weights = constant_weights};
   for (const Array& input : inputs) result.inputs.push_back(input.desc());
-  if (output.desc().present()) result.outputs = {output.desc()};
+  if (!output.desc().present()) return result;
+  result.outputs = infer_outputs(op, options, result.inputs);
+  result.outputs[0] = output.desc();
   return result;
 }
 
@@ -126,23 +112,36 @@ Array Case::fresh_output(const TensorDesc& inferred) const {
   return copy;
 }
 
-Array Case::run(const Plan& plan, Resources resources) const {
+std::vector<Array> Case::run_all(const Plan& plan, Resources resources) const {
   const Buffer packed = packed_weights(plan, views());
   resources.packed = packed;
   const Array scratch = scratch_memory(plan.scratch_bytes());
   if (resources.scratch.empty() && resources.pool == nullptr) resources.scratch = scratch.bytes();
-  Array result = fresh_output(plan.problem().outputs[0]);
-  std::vector<Array> outputs{result};
+  std::vector outputs{fresh_output(plan.problem().outputs[0])};
   for (const TensorDesc& other : std::span(plan.problem().outputs).subspan(1))
     outputs.emplace_back(other);
   plan.run(views(), std::vector<View>(outputs.begin(), outputs.end()), resources);
-  return result;
+  return outputs;
 }
 
 Buffer packed_weights(const Plan& plan, List<ConstView> inputs) {
   Buffer packed(plan.packed_bytes());
   if (packed.size() > 0) plan.pack(inputs[1], packed);
   return packed;
+}
+
+std::string_view run_as_layer(const Case& given, List<ConstView> views, const View& output) {
+  const std::size_t own = std::min(views.size(), signature(given.op).inputs.size());
+  const Layer layer(given.op, given.options, views[1], views.size() > 2 ? views[2] : ConstView(),
+                    views.first(own).subspan(std::min<std::size_t>(own, 3)));
+  const auto operands = views.subspan(own);
+  std::vector<TensorDesc> descs;
+  for (const ConstView& operand : operands) descs.push_back(operand.desc);
+  layer(views[0], output, operands);
+  if (!given.output.desc().present()) {
+    EXPECT_EQ(layer.output_desc(views[0].desc, descs), output.desc);
+  }
+  return layer.plan(views[0].desc, output.desc, descs).candidate();
 }
 
 Array scratch_memory(std::size_t bytes) {
@@ -197,12 +196,7 @@ void expect_accurate(const Case& given) {
   if (given.op <= Operator::conv_transpose3d && !own.empty()) {
     const Dims& shape = reference.shape();
     const Index plane = product({shape.end() - (given.inputs[1].desc().rank() - 2), shape.end()});
-    for (auto first = largest.begin(); first != largest.end(); first += plane) {
-      double most = 0;
-      for (const double value : std::span(first, plane))
-        most = std::isfinite(value) ? std::max(most, value) : most;
-      std::fill_n(first, plane, most);
-    }
+    spread_largest(largest, plane);
   }
   for_each_result(given, [&](const Array& result, std::string_view candidate) {
     const bool tiled = candidate.starts_with("winograd") || candidate == "acl_winograd";
@@ -222,8 +216,7 @@ void expect_accurate(const Case& given) {
 }
 
 void add_random_steps(Random& random, Case& given) {
-  const Problem problem = given.problem();
-  const TensorDesc inferred = infer_outputs(problem.op, problem.options, problem.inputs)[0];
+  const TensorDesc inferred = given.inferred_output();
   const auto type = [&] { return random.float_type(0.15); };
   given.output =
       random.array(random.chance(0.5) ? inferred : random.layout(type(), inferred.shape()));

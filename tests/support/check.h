@@ -18,7 +18,7 @@ struct Case {
   Operator op{};
   Options options{};
   std::vector<Array> inputs{};
-  /// The output's layout and first contents. If left out, the layout is inferred.
+  /// The first output's layout and first contents. If left out, the layout is inferred.
   Array output{};
 
   bool has_weights() const { return op <= Operator::linear || ops::is_quantized_product(op); }
@@ -27,15 +27,23 @@ struct Case {
   /// A copy of `output`, or if that is left out a new array with the `inferred` description.
   Array fresh_output(const TensorDesc& inferred) const;
   Problem problem(bool constant_weights = false) const;
+  TensorDesc inferred_output() const { return infer_outputs(op, options, problem().inputs)[0]; }
   std::vector<ConstView> views() const { return {inputs.begin(), inputs.end()}; }
 
-  /// Runs a plan, packing first if it wants that, into new outputs. Returns the first.
-  Array run(const Plan& plan, Resources resources = {}) const;
+  /// Runs a plan, packing first if it wants that, into new outputs.
+  std::vector<Array> run_all(const Plan& plan, Resources resources = {}) const;
+  /// The first of those.
+  Array run(const Plan& plan, Resources resources = {}) const {
+    return run_all(plan, resources)[0];
+  }
   Array run(std::string_view candidate = {}) const { return run(Plan(problem(), candidate)); }
 };
 
 /// What `plan` wants packed from these inputs. It may be empty.
 Buffer packed_weights(const Plan& plan, List<ConstView> inputs);
+
+/// Runs `given` as a layer on these tensors, and returns the candidate that it chose.
+std::string_view run_as_layer(const Case& given, List<ConstView> views, const View& output);
 
 /// Memory that starts as NaNs and ends at a guard page.
 Array scratch_memory(std::size_t bytes);

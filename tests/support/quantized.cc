@@ -107,6 +107,27 @@ void add_random_quantization(Random& random, Case& given) {
   add_steps(random, given, sums);
 }
 
+std::vector<double> dequantized_weights(const Case& given) {
+  const auto& options = std::get<WeightOnlyOptions>(given.options);
+  const auto number = [&](const Array& array, Index row, Index at) {
+    if (options.bits == 8 || array.desc().type() != DataType::uint8) return array.get({row, at});
+    const double pair = array.get({row, at / 2});
+    return at % 2 == 0 ? std::fmod(pair, 16) : std::floor(pair / 16);
+  };
+  const Array& weight = given.inputs[1];
+  const Array& zero_points = given.inputs[4];
+  const double middle = weight.desc().type() == DataType::int8 ? 0 : options.bits == 4 ? 8 : 128;
+  std::vector<double> values;
+  for (Index row = 0; row < weight.shape()[0]; ++row) {
+    for (Index k = 0; k < given.inputs[0].shape().back(); ++k) {
+      const Index group = options.group_size == 0 ? 0 : k / options.group_size;
+      const double zero = zero_points.desc().present() ? number(zero_points, row, group) : middle;
+      values.push_back((number(weight, row, k) - zero) * given.inputs[3].get({row, group}));
+    }
+  }
+  return values;
+}
+
 void expect_exact(const Case& given) {
   const std::vector<double> expected = given.run("reference").values();
   for_each_result(given, [&](const Array& result, std::string_view) {

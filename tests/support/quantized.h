@@ -11,6 +11,9 @@ DataType byte_type(Random& random);
 /// a bias and steps. Scales are powers of two, so that float32 is exact and ties are common.
 void add_random_quantization(Random& random, Case& given);
 
+/// The weights of a `weight_only_linear` as real numbers, in row-major order.
+std::vector<double> dequantized_weights(const Case& given);
+
 /// Expects every result to equal the reference's.
 void expect_exact(const Case& given);
 
