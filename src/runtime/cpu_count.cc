@@ -63,6 +63,7 @@ std::optional<int> cgroup_cpu_quota(const std::string& root) {
   read_up_from(legacy, "");
 
   std::ifstream groups(root + "/proc/self/cgroup");
+  groups.exceptions(std::ios::badbit);  // Or a lack of memory would pass for the end of the file.
   std::string id;
   std::string controllers;
   std::string group;

@@ -35,6 +35,12 @@ testing::AssertionResult passes_in_child(const std::function<void()>& body);
 /// How often any thread allocates while `body` runs.
 std::int64_t allocations_during(const std::function<void()>& body);
 
+/// Lets `spared` allocations succeed while `body` runs, and makes the next `count` throw. Returns
+/// whether any did. Neither this nor `live_allocations` works under a sanitizer.
+bool with_failing_allocations(std::int64_t spared, std::int64_t count,
+                              const std::function<void()>& body);
+std::int64_t live_allocations();
+
 std::int64_t resident_bytes();
 
 /// Sanitizers bring an allocator of their own, which holds on to freed memory.

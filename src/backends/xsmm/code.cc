@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include "backends/xsmm/library.h"
@@ -105,11 +107,12 @@ void Code::seal() {
   page_bytes_ = static_cast<std::size_t>(round_up(std::ssize(draft), sysconf(_SC_PAGESIZE)));
   void* const pages =
       mmap(nullptr, page_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages != MAP_FAILED) {
-    pages_ = static_cast<std::byte*>(pages);
-    std::ranges::copy(draft, pages_);
-    if (mprotect(pages_, page_bytes_, PROT_READ | PROT_EXEC) == 0) return;
-  }
+  // A refusal would leave another candidate in the cache, with other bits.
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  pages_ = static_cast<std::byte*>(pages);
+  std::ranges::copy(draft, pages_);
+  if (mprotect(pages_, page_bytes_, PROT_READ | PROT_EXEC) == 0) return;
+  if (errno == ENOMEM) throw std::bad_alloc();
   refusal_ = "this process may not map executable pages";
 }
 
