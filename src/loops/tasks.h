@@ -25,7 +25,9 @@ class ProductTasks {
     panel_parts_ =
         std::min(panels, round_up(ceil_div(wanted, refined_->count()),
                                   refined_->count() % team.size() == 0 ? 1 : team.size()));
-    refined_ = refined_->refined(ceil_div(round_up(count(), team.size()), panel_parts_));
+    // In a large team, a few workers with a task less cost far less than a few with one more.
+    const Index even = round_up(count(), team.size());
+    refined_ = refined_->refined(ceil_div(even - team.size() / 8, panel_parts_));
   }
 
   Index count() const { return grid().count() * panel_parts_; }

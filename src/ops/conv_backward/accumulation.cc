@@ -1,7 +1,9 @@
 #include "ops/conv_backward/accumulation.h"
 
 #include <array>
+#include <cmath>
 
+#include "kernels/copy.h"
 #include "loops/copy.h"
 #include "loops/foresee.h"
 #include "loops/product.h"
@@ -13,6 +15,9 @@ namespace {
 constexpr Index wanted_tasks = 64;
 /// Fewer steps in a part would not repay adding it to the others.
 constexpr Index min_part_steps = 2048;
+
+/// Pieces of a block are whole vectors of filters and of inputs.
+Index piece_granule(Isa isa) { return std::max<Index>(kernels::copy_lanes(isa), 16); }
 
 Problem bias_problem(const Problem& problem, const Dims& image_dims) {
   ReduceOptions options;
@@ -70,6 +75,11 @@ void Accumulation::set_work(const Work& work) {
   runtime::ScratchLayout shared;
   if (parts_ > 1) partials_ = shared.reserve<float>(checked_product(parts_at_once_, weights));
   if (parts_ > parts_at_once_) totals_ = shared.reserve<double>(weights);
+  if (parts_at_once_ * blocks_.count() < wanted_tasks) {
+    note_bytes_ = work.note_bytes;
+    const Index part_bytes = ceil_div(boxes_.count(), parts_) * note_bytes_;
+    notes_ = shared.reserve<std::byte>(parts_at_once_ * blocks_.count() * part_bytes);
+  }
   needs_ = {.cycles = work.cycles + static_cast<double>(parts_) * static_cast<double>(weights),
             .worker_bytes = work.worker_bytes,
             .shared_bytes = shared.bytes()};
@@ -112,15 +122,60 @@ void Accumulation::run(const Call& call) const {
   }
 }
 
+loops::Box Accumulation::block_at(Index index) const {
+  const auto [at, size] = blocks_.box(index);
+  return {{at[0] * geometry().group_outputs() + at[1], at[2], at[3], at[4], at[5]},
+          {size[0] * size[1], size[2], size[3], size[4], size[5]}};
+}
+
+/// Along the filters and the inputs. Square pieces repeat the least of their operands' copies.
+Dims Accumulation::count_pieces(Index wanted) const {
+  if (wanted < 2 || parts_at_once_ * blocks_.count() >= wanted_tasks) return {1, 1};
+  const Dims largest = blocks_.largest();
+  const Dims most{ceil_div(largest[0] * largest[1], piece_granule(isa_)),
+                  ceil_div(largest[2], piece_granule(isa_))};
+  const auto even = static_cast<Index>(std::sqrt(wanted * most[1] / most[0]));
+  const Index filters =
+      std::min(wanted / std::clamp<Index>(even, 1, std::min(most[1], wanted)), most[0]);
+  return {filters, std::min(wanted / filters, most[1])};
+}
+
 void Accumulation::sum_parts(const Call& call, loops::Range parts) const {
-  // Neighbouring tasks share a part, and so find its images in cache.
-  call.team.for_each(parts.count * blocks_.count(), [&](Index task, runtime::Worker& worker) {
-    const Index part = task / blocks_.count();
-    const auto [at, size] = blocks_.box(task % blocks_.count());
-    const loops::Box block{{at[0] * geometry().group_outputs() + at[1], at[2], at[3], at[4], at[5]},
-                           {size[0] * size[1], size[2], size[3], size[4], size[5]}};
-    const Sums sums = sum(call, block, loops::even_part(boxes_.count(), parts_, parts.first + part),
-                          worker.scratch);
+  // Neighbouring jobs share a part, and so find its images in cache.
+  const Index jobs = parts.count * blocks_.count();
+  const auto boxes_of = [&](Index job) {
+    return loops::even_part(boxes_.count(), parts_, parts.first + job / blocks_.count());
+  };
+  const Index most_boxes = ceil_div(boxes_.count(), parts_);
+  const auto notes_of = [&](Index job, Index box) {
+    return notes_.in(call.shared) + (job * most_boxes + box) * note_bytes_;
+  };
+  const Dims pieces = count_pieces(call.team.size() / jobs);
+  const bool cuts = product(pieces) > 1;
+  if (cuts && note_bytes_ > 0) {
+    call.team.for_each(jobs * most_boxes, [&](Index task, runtime::Worker& worker) {
+      const Index job = task / most_boxes;
+      const Index box = task % most_boxes;
+      if (box >= boxes_of(job).count) return;
+      take_notes(call, block_at(job % blocks_.count()), boxes_of(job).first + box,
+                 notes_of(job, box), worker.scratch);
+    });
+  }
+
+  call.team.for_each(jobs * product(pieces), [&](Index task, runtime::Worker& worker) {
+    const Index job = task / product(pieces);
+    const Index part = job / blocks_.count();
+    loops::Box block = block_at(job % blocks_.count());
+    for (int dim = 0; cuts && dim < pieces.size(); task /= pieces[dim++]) {
+      const Index granule = piece_granule(isa_);
+      const loops::Range own =
+          loops::even_part(ceil_div(block.extent[dim], granule), pieces[dim], task % pieces[dim]);
+      if (own.count == 0) return;
+      block.origin[dim] += own.first * granule;
+      block.extent[dim] = std::min(own.end() * granule, block.extent[dim]) - own.first * granule;
+    }
+    const Sums sums = cuts ? sum_piece(call, block, boxes_of(job), notes_of(job, 0), worker.scratch)
+                           : sum(call, block, boxes_of(job), worker.scratch);
     if (parts_ == 1) {
       loops::copy(isa_, block.extent, {sums.values, sums.layout},
                   {call.output(), output_, block.origin});

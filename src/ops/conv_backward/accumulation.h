@@ -52,6 +52,7 @@ class Accumulation : public Computation {
     Index box_steps;  ///< The additions that a box makes to one sum.
     Index worker_bytes;
     double cycles;
+    Index note_bytes = 0;  ///< What `take_notes` writes for one box.
   };
   /// Ends the constructor of an algorithm.
   void set_work(const Work& work);
@@ -79,6 +80,17 @@ class Accumulation : public Computation {
   virtual Sums sum(const Call& call, const loops::Box& block, loops::Range boxes,
                    std::byte* scratch) const = 0;
 
+  /// Spare threads take pieces of a block. Whatever an algorithm decides from a block as a whole,
+  /// it first notes for each box, so that the pieces have the same bits.
+  virtual void take_notes(const Call& /*call*/, const loops::Box& /*block*/, Index /*box*/,
+                          std::byte* /*notes*/, std::byte* /*scratch*/) const {}
+  virtual Sums sum_piece(const Call& call, const loops::Box& piece, loops::Range boxes,
+                         const std::byte* /*notes*/, std::byte* scratch) const {
+    return sum(call, piece, boxes, scratch);
+  }
+
+  loops::Box block_at(Index index) const;
+  Dims count_pieces(Index wanted) const;
   void sum_parts(const Call& call, loops::Range parts) const;
   void add_parts(const Call& call, loops::Range parts) const;
 
@@ -91,6 +103,8 @@ class Accumulation : public Computation {
   loops::Grid boxes_;
   Index parts_ = 1;
   Index parts_at_once_ = 1;
+  Index note_bytes_ = 0;
+  runtime::Slot<std::byte> notes_;
   runtime::Slot<float> partials_;
   runtime::Slot<double> totals_;
 };

@@ -45,7 +45,7 @@ class WinogradSums final : public Accumulation {
                blocks_.largest()[2]) {
     const Index filters = blocks_.largest()[1];
     const Index inputs = blocks_.largest()[2];
-    const Index tiles = product(grid_.largest());
+    const Index tiles = tiles_per_box_ = product(grid_.largest());
     filters_stride_ = odd_lines(filters);
     inputs_stride_ = round_up(inputs, 16);
     width_ = loops::panel_width(tile_, inputs);
@@ -77,7 +77,8 @@ class WinogradSums final : public Accumulation {
     set_work({blocks_, grid_, tiles, scratch.bytes(),
               static_cast<double>(blocks_.count()) *
                   (ending + static_cast<double>(grid_.count()) *
-                                (500 + products + transforms + patch_.cycles()))});
+                                (500 + products + transforms + patch_.cycles())),
+              /*note_bytes=*/tiles});
   }
 
  private:
@@ -90,7 +91,25 @@ class WinogradSums final : public Accumulation {
     Index inputs() const { return block.extent[channel_dim]; }
   };
 
+  /// Returns whether Winograd suits the tile at this place in its box, given the kernels' verdict.
+  using Judge = FunctionRef<bool(Index place, bool verdict)>;
+
   Sums sum(const Call& call, const Box& block, Range range, std::byte* scratch) const override {
+    return sum_piece(call, block, range, nullptr, scratch);
+  }
+
+  /// Whether a tile is finite, and whether a pixel dwarfs the others, depends on all the channels.
+  void take_notes(const Call& call, const Box& block, Index box, std::byte* notes,
+                  std::byte* scratch) const override {
+    std::fill_n(zeros_.in(scratch), std::max(block.extent[0], block.extent[channel_dim]), 0.0F);
+    transform({call, block, scratch}, grid_.box(box), [&](Index place, bool verdict) {
+      notes[place] = std::byte{verdict};
+      return true;
+    });
+  }
+
+  Sums sum_piece(const Call& call, const Box& block, Range range, const std::byte* notes,
+                 std::byte* scratch) const override {
     const Task task{call, block, scratch};
     const Index tap_stride = task.filters() * inputs_stride_;
     std::fill_n(sums_.in(scratch), taps * tap_stride, 0.0F);
@@ -99,7 +118,10 @@ class WinogradSums final : public Accumulation {
     loops::list_offsets({task.filters()}, {inputs_stride_}, 1, 0, c_rows_.in(scratch));
 
     for (Index index = range.first; index < range.end(); ++index) {
-      const Index tiles = transform(task, grid_.box(index));
+      const Index first_note = (index - range.first) * tiles_per_box_;
+      const Index tiles = transform(task, grid_.box(index), [&](Index place, bool verdict) {
+        return notes == nullptr ? verdict : notes[first_note + place] != std::byte{0};
+      });
       kernels::Lookahead lookahead;
       if (index + 1 < range.end())
         foresee(lookahead, call, block, tiles_.positions_of(grid_.box(index + 1)));
@@ -141,7 +163,7 @@ class WinogradSums final : public Accumulation {
   }
 
   /// Returns how many tiles it transformed. It adds the others' products directly.
-  Index transform(const Task& task, const Box& tiles) const {
+  Index transform(const Task& task, const Box& tiles, Judge suits) const {
     const Box box = tiles_.positions_of(tiles);
     const Range channels = channels_of(task.block);
     const std::byte* const image = task.call.input(correlation().image_input);
@@ -162,6 +184,7 @@ class WinogradSums final : public Accumulation {
                                     .transformed = nullptr,
                                     .point_stride = factors_point_};
     Index count = 0;
+    Index place = 0;
     for_each_index(tiles.extent, [&](Dims at) {
       if (!geometry().windows[0].taps(box.origin[first_axis_dim] + at[first_axis_dim]).holds(slice))
         return;
@@ -183,7 +206,8 @@ class WinogradSums final : public Accumulation {
       }
       window.transformed = image_points_.in(task.scratch) + count * inputs_stride_;
       square.transformed = factor_points_.in(task.scratch) + count * filters_stride_;
-      if (transform_image_(window) && kernels_.transform_factors(square)) {
+      const bool image_suits = transform_image_(window);
+      if (suits(place++, kernels_.transform_factors(square) && image_suits)) {
         ++count;
       } else {
         add_directly(task, window, square, row.outputs, column.outputs);
@@ -219,6 +243,7 @@ class WinogradSums final : public Accumulation {
   conv::Patch patch_;
   Factors factors_;
   Index width_ = 0;
+  Index tiles_per_box_ = 0;
   // In floats: between tiles, and between points.
   Index filters_stride_ = 0;
   Index inputs_stride_ = 0;

@@ -168,8 +168,9 @@ class Tiled final : public Computation {
   bool has_kernel() const { return kernel_ != nullptr; }
 
   void run(const Call& call) const override {
-    call.team.for_each(tiles_.count(), [&](Index tile, runtime::Worker&) {
-      loops::Box box = tiles_.box(tile);
+    const loops::Grid tiles = tiles_for(call.team);
+    call.team.for_each(tiles.count(), [&](Index tile, runtime::Worker&) {
+      loops::Box box = tiles.box(tile);
       if (whole_pixels_alone_ && call.team.size() == 1) {
         if (box.origin[1] != 0) return;
         box.extent[1] = channels_;
@@ -179,6 +180,19 @@ class Tiled final : public Computation {
   }
 
  private:
+  /// A streamed output's sum follows no cut. So where there are few outputs, as in a global
+  /// average, threads may take as little as a cache line of each pixel.
+  loops::Grid tiles_for(const runtime::Team& team) const {
+    if (!whole_pixels_alone_ || tiles_.count() >= team.size()) return tiles_;
+    return loops::Grid(shape(), tiles_.largest(), {1, 16, 1, 1, 1}).refined(team.size(), 2);
+  }
+
+  /// The output's, as (N, C, D, H, W).
+  Dims shape() const {
+    const Index batch = geometry_.channel_dim == 1 ? problem_.inputs[0].size(0) : 1;
+    return {batch, channels_, axes_[0].output, axes_[1].output, axes_[2].output};
+  }
+
   kernels::PoolKernel choose_kernel(Isa isa, PoolLanes lanes) const {
     const DataType type = problem_.inputs[0].type();
     const PoolReduction reduction = geometry_.reduction;
@@ -206,8 +220,7 @@ class Tiled final : public Computation {
   /// Boxes of (N, C, D, H, W), grown from the innermost dimension until they read `tile_floats`.
   /// The order of a sum may follow the cuts, so they must not depend on the number of threads.
   loops::Grid cut_into_tiles(bool channels_inside) const {
-    const Index batch = geometry_.channel_dim == 1 ? problem_.inputs[0].size(0) : 1;
-    const Dims shape{batch, channels_, axes_[0].output, axes_[1].output, axes_[2].output};
+    const Dims shape = this->shape();
     const bool in_runs = channel_run_ < channels_;
     // One run of channels, or several cache lines of each pixel.
     const Index unit = in_runs ? channel_run_ : channels_inside ? 64 : 1;

@@ -40,8 +40,12 @@ class Stack final : public Computation {
       pack_cell(call, s_.cells[whole.cell + direction]);
 
     const CellWeights& cell = s_.cells[whole.cell];
-    const Sharing sharing =
-        share_sweeps(s_.g, cell.hidden.matrix, cell.step_cycles(), s_.slices, call.team.size());
+    const Matrix& hidden = cell.hidden.matrix;
+    Sharing sharing = share_sweeps(s_.g, hidden, cell.step_cycles(), s_.slices, call.team.size());
+    const Index parts = row_parts(hidden, s_.g.batch / s_.slices, call.team.size());
+    // Sharing each step pays only if it keeps many more threads busy.
+    if (parts > 1 && hidden.blocks() * parts >= 3 * directions * sharing.slices)
+      sharing = {s_.slices, false};
     const Index slices = sharing.slices;
     const auto sweep = [&](Index task) {
       Sweep part = whole;

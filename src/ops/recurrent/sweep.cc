@@ -1,6 +1,7 @@
 #include "ops/recurrent/sweep.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "loops/copy.h"
 
@@ -70,28 +71,39 @@ class Sweeper {
   void run_step(Index first_row, Index input_rows, float* next_hidden) {
     float* const units = g_.projects ? s_.unprojected.in(scratch_) : next_hidden;
     const Matrix& matrix = weights_.hidden.matrix;
-    const double cycles =
-        matrix.product_cycles() + (input_rows > 0 ? weights_.input.matrix.product_cycles() : 0);
-    walk_blocks(matrix, cycles, team_, order_, [&](Index block, std::byte* worker) {
-      float* const input_sums = s_.input_sums.in(scratch_) + block * s_.chunk_rows * s_.sums_stride;
-      if (input_rows > 0)
-        multiply(weights_.input, block, s_.inputs.in(scratch_), input_rows, input_sums, worker);
-      multiply(weights_.hidden, block, hidden_, rows_, s_.hidden_sums.in(worker), worker);
+    const Matrix& input = weights_.input.matrix;
+    const auto input_sums = [&](Index block, Index row) {
+      return s_.input_sums.in(scratch_) + (block * s_.chunk_rows + row) * s_.sums_stride;
+    };
+    const auto multiply_inputs = [&](Index block, loops::Range rows, std::byte* worker) {
+      multiply(weights_.input, block, s_.inputs.in(scratch_) + rows.first * s_.input_stride,
+               rows.count, input_sums(block, rows.first), worker);
+    };
+    if (input_rows > 0 && std::max(row_parts(input, input_rows, team_.size()),
+                                   row_parts(matrix, rows_, team_.size())) > 1) {
+      walk(input, std::exchange(input_rows, 0), 0, multiply_inputs);
+    }
+    const double input_cycles = input_rows > 0 ? input.product_cycles() : 0;
+    walk(matrix, rows_, input_cycles, [&](Index block, loops::Range rows, std::byte* worker) {
+      if (input_rows > 0) multiply_inputs(block, {0, input_rows}, worker);
+      const Index row = rows.first * s_.state_stride;
+      multiply(weights_.hidden, block, hidden_ + row, rows.count, s_.hidden_sums.in(worker),
+               worker);
 
       const auto [first, count] = matrix.units(block);
       const float* const biases = s_.biases.in(scratch_) + first;
-      s_.kernel({.rows = rows_,
+      s_.kernel({.rows = rows.count,
                  .units = count,
-                 .input_sums = input_sums + first_row * s_.sums_stride,
+                 .input_sums = input_sums(block, first_row + rows.first),
                  .hidden_sums = s_.hidden_sums.in(worker),
                  .sums_gate_stride = matrix.width(),
                  .sums_row_stride = s_.sums_stride,
                  .input_bias = biases,
                  .hidden_bias = biases + g_.gates * g_.hidden_size,
                  .bias_gate_stride = g_.hidden_size,
-                 .old_hidden = hidden_ + first,
-                 .hidden = units + first,
-                 .memory = s_.memory.in(scratch_) + first,
+                 .old_hidden = hidden_ + row + first,
+                 .hidden = units + row + first,
+                 .memory = s_.memory.in(scratch_) + row + first,
                  .state_row_stride = s_.state_stride});
     });
     if (weights_.projection) project(*weights_.projection, units, next_hidden);
@@ -101,10 +113,25 @@ class Sweeper {
 
   void project(const Weights& projection, const float* units, float* to) const {
     const Matrix& matrix = projection.matrix;
-    walk_blocks(matrix, matrix.product_cycles(), team_, order_,
-                [&](Index block, std::byte* worker) {
-                  multiply(projection, block, units, rows_, to + matrix.units(block).first, worker);
-                });
+    walk(matrix, rows_, 0, [&](Index block, loops::Range rows, std::byte* worker) {
+      const Index row = rows.first * s_.state_stride;
+      multiply(projection, block, units + row, rows.count, to + row + matrix.units(block).first,
+               worker);
+    });
+  }
+
+  /// Calls `body(block, rows, the worker's memory)` over a product, which `more_cycles` go with.
+  template <class Body>
+  void walk(const Matrix& matrix, Index rows, double more_cycles, const Body& body) const {
+    const Index parts = row_parts(matrix, rows, team_.size());
+    if (parts == 1) {
+      walk_blocks(matrix, matrix.product_cycles() + more_cycles, team_, order_,
+                  [&](Index block, std::byte* worker) { body(block, {0, rows}, worker); });
+      return;
+    }
+    team_.for_each(matrix.blocks() * parts, [&](Index task, runtime::Worker& worker) {
+      body(task / parts, loops::even_part(rows, parts, task % parts), worker.scratch);
+    });
   }
 
   void multiply(const Weights& weights, Index block, const float* a, Index rows, float* c,
@@ -163,6 +190,16 @@ class Sweeper {
 void run_sweep(const Schedule& schedule, const Call& call, const Sweep& sweep,
                const runtime::Team& team, std::byte* scratch) {
   Sweeper(schedule, call, sweep, team, scratch).run();
+}
+
+Index row_parts(const Matrix& matrix, Index rows, int threads) {
+  constexpr Index least_rows = 4;
+  const Index spare = threads / matrix.blocks();
+  if (spare < 2) return 1;
+  Index parts = std::max<Index>(std::min(spare, rows / least_rows), 1);
+  const double block_cycles = matrix.product_cycles() / static_cast<double>(matrix.blocks());
+  while (parts > 1 && !worth_sharing(block_cycles / static_cast<double>(parts))) --parts;
+  return parts;
 }
 
 // Threads that are apart never wait for each other, but each reads all the weights, which takes

@@ -38,6 +38,9 @@ void walk_blocks(const Matrix& matrix, double cycles, const runtime::Team& team,
   });
 }
 
+/// Into how many parts to cut a product's rows, where there are more threads than blocks.
+Index row_parts(const Matrix& matrix, Index rows, int threads);
+
 /// How threads share the sweeps of a layer. It changes no sum.
 struct Sharing {
   Index slices;  ///< Of the batch.

@@ -6,6 +6,7 @@
 
 #include "kernels/copy.h"
 #include "kernels/softmax_gradient.h"
+#include "loops/copy.h"
 #include "loops/product.h"
 #include "ops/floats.h"
 #include "ops/norm/line_gradient.h"
@@ -91,7 +92,8 @@ class DenseRows final : public Computation {
         length_(matrix.size(-1)),
         rows_(matrix.element_count() / length_),
         row_bytes_(length_ * size_of(matrix.type())) {
-    needs_.cycles = static_cast<double>(rows_ * (1 + ceil_div(length_, kernels::copy_lanes(isa))));
+    needs_.cycles = static_cast<double>(rows_) +
+                    loops::traffic_cycles(3 * static_cast<double>(rows_ * row_bytes_));
   }
 
   void run(const Call& call) const override {
