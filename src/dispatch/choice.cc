@@ -17,13 +17,33 @@ namespace {
 /// No estimate is off by this much, so tuning does not wait for such a candidate.
 constexpr double hopeless_ratio = 4;
 
+/// A fast path may stage all that its windows step over, which an absurd stride makes absurd.
+bool dwarfs_tensors(const ops::Needs& needs, const Problem& problem) {
+  constexpr Index harmless_bytes = Index{64} << 20;
+  constexpr Index bytes_per_element = 1024;
+  if (needs.worker_bytes <= harmless_bytes) return false;
+  const auto is_dwarfed = [&](const TensorDesc& desc) {
+    return desc.element_count() < needs.worker_bytes / bytes_per_element;
+  };
+  return std::ranges::all_of(problem.inputs, is_dwarfed) &&
+         std::ranges::all_of(problem.outputs, is_dwarfed);
+}
+
+ops::Offer ask(const ops::Candidate& candidate, const Problem& problem, const runtime::Cpu& cpu) {
+  ops::Offer offer = candidate.plan(problem, cpu);
+  if (offer.computation && candidate.backend != Backend::reference &&
+      dwarfs_tensors(offer.computation->needs(), problem))
+    return ops::refuse("its scratch memory would dwarf the tensors");
+  return offer;
+}
+
 Choice choose_by_name(const Problem& problem, std::string_view wanted, const runtime::Cpu& cpu) {
   const Candidates all = candidates_of(problem.op, problem.device);
   std::vector<std::string_view> names;
   for (const ops::Candidate& each : all) names.push_back(each.name);
   const ops::Candidate& found =
       all[static_cast<int>(detail::index_of_name(names, wanted, "candidate"))];
-  ops::Offer offer = found.plan(problem, cpu);
+  ops::Offer offer = ask(found, problem, cpu);
   if (!offer.computation) fail("the candidate \"", wanted, "\" refuses: ", offer.refusal);
   return {found.name, std::move(offer)};
 }
@@ -93,7 +113,7 @@ std::vector<Ranked> collect_offers(const Problem& problem, const runtime::Cpu& c
   offers.reserve(static_cast<std::size_t>(all.size()));
   for (const ops::Candidate& each : all) {
     if (!is_eligible(each, problem, cpu, preferences)) continue;
-    ops::Offer offer = each.plan(problem, cpu);
+    ops::Offer offer = ask(each, problem, cpu);
     if (verbose() == Verbosity::plans) log_offer(problem, each.name, offer);
     if (!offer.computation) continue;
     const bool other_algorithm = wanted != Algorithm::automatic && each.algorithm != wanted;
@@ -148,7 +168,8 @@ std::vector<Candidate> candidates(const Problem& problem) {
     const runtime::Cpu cpu = runtime::detect_cpu(isa());
     std::vector<Candidate> result;
     for (const ops::Candidate& each : dispatch::candidates_of(problem.op, problem.device)) {
-      result.push_back({each.name, std::string(empty ? "" : each.plan(completed, cpu).refusal)});
+      result.push_back(
+          {each.name, std::string(empty ? "" : dispatch::ask(each, completed, cpu).refusal)});
     }
     return result;
   });

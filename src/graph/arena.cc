@@ -55,6 +55,8 @@ class Arena {
       block.start = (*next)->start + (*next)->bytes;
     live_.insert(next, &block);
     bytes_ = std::max(bytes_, block.start + block.bytes);
+    if (bytes_ > max_size)
+      fail("graph: the values that are live at once pass the limit of 2^56 bytes");
   }
 
   /// Writing over an input that is read for the last time keeps one tensor less in the cache.

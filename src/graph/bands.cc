@@ -19,6 +19,8 @@ using loops::Range;
 constexpr Index worthwhile_bytes = Index{8} << 20;
 constexpr Index band_bytes = Index{2} << 20;
 constexpr Index min_band_rows = 8;
+/// Each band has nodes and plans of its own.
+constexpr Index max_bands = 4096;
 /// Each link widens the overlap of all before it.
 constexpr std::size_t max_links = 3;
 constexpr int row_dim = 2;
@@ -122,6 +124,7 @@ void cut_into_bands(Model& model, Id id) {
   const Dims shape = model[id].shape;
   if (largest < worthwhile_bytes || product(shape) == 0) return;
   const Index bands = ceil_div(largest, band_bytes);
+  if (bands > max_bands) return;
   const Index row_parts =
       std::max<Index>(std::min(bands / shape[0], shape[row_dim] / min_band_rows), 1);
   model.replace(id, joined(model, 0, shape[0], std::min(bands, shape[0]), [&](Range images) {

@@ -52,6 +52,7 @@ bool doubles_each_pixel(const Model& model, const Node& node) {
   const Node& image = model[node.inputs[0]];
   const Problem problem{
       node.op, node.options, {{image.type, image.shape}}, {{node.type, node.shape}}};
+  if (!ops::Taps::fit(problem)) return false;
   return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
     const ops::Taps taps(problem, axis);
     return taps.outputs == 2 * taps.inputs && taps.only_repeats();

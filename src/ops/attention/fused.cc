@@ -114,7 +114,7 @@ Blocking::Blocking(const Problem& problem, const runtime::Cpu& cpu)
       round_up(ceil_div(g.value_size, ceil_div(g.value_size, tile.max_columns())), lanes);
   // A block of keys and values takes up to half of L2, and divides a span.
   const Index row_bytes = (g.head_size + value_stride) * Index{sizeof(float)};
-  const Index chains = 4 * loops::max_chain_steps * row_bytes <= cpu.l2_bytes / 2 ? 4 : 2;
+  const Index chains = row_bytes <= cpu.l2_bytes / 2 / (4 * loops::max_chain_steps) ? 4 : 2;
   block_keys = std::min(chains * loops::max_chain_steps, round_up(g.keys, tile.max_columns()));
   score_stride = round_up(odd_lines(block_keys), lanes);
   const Index strip_rows = g.key_end(0) < g.keys && group == 1 ? causal_strip_rows : max_strip_rows;

@@ -267,7 +267,8 @@ Offer plan_direct_padded(const Problem& problem, const runtime::Cpu& cpu) {
   // The few rows of any border leave a narrow tile of pairs waiting for its sums.
   const bool waits = tile.type == DataType::bfloat16 && g.group_outputs() < tile.max_columns();
   const auto has_wide_border = [&](const loops::Window& window) {
-    return window.before > (waits && window.stride == 1 ? 0 : window.stride * window.dilation);
+    return waits && window.stride == 1 ? window.before > 0
+                                       : ceil_div(window.before, window.stride) > window.dilation;
   };
   if (std::ranges::none_of(g.windows, has_wide_border))
     return refuse("the padding is too narrow to be worth storing");

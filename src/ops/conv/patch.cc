@@ -54,7 +54,9 @@ Patch::Patch(const Geometry& geometry, Isa isa, const Format& format, const Dims
   for (int axis = 0; axis < 3; ++axis) {
     const loops::Window& window = geometry.windows[axis];
     const Index stride = layout_.strides[first_axis_dim + axis];
-    output_steps_[first_axis_dim + axis] = stride * (sampled_[axis] ? 1 : window.stride);
+    // A copy holds no step that its box does not take, and such a step may be of any size.
+    const bool steps = !staged_ || (!sampled_[axis] && largest[first_axis_dim + axis] > 1);
+    output_steps_[first_axis_dim + axis] = stride * (steps ? window.stride : 1);
     tap_steps_[axis] = stride * (run_[axis] > 0 ? run_[axis] : window.dilation);
     if (!staged_) padding_offset_ -= stride * window.before;
   }

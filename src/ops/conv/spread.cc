@@ -117,9 +117,9 @@ class Spread final : public DepthwiseBoxes {
   /// Each panel takes part of every pixel, so the box should stay in L2 for the next panel.
   static Dims choose_block(const Geometry& g, const runtime::Cpu& cpu, bool one_pass) {
     const Index channels = g.output_shape[channel_dim];
-    const Index pixel_bytes =
-        channels * (g.windows[1].stride * g.windows[2].stride + (one_pass ? 1 : 4));
-    const Index pixels = std::max<Index>(cpu.l2_bytes / 2 / pixel_bytes, 256);
+    const auto step = [&](int axis) { return std::min(g.windows[axis].stride, cpu.l2_bytes); };
+    const Index channel_bytes = step(1) * step(2) + (one_pass ? 1 : 4);
+    const Index pixels = std::max<Index>(cpu.l2_bytes / 2 / channels / channel_bytes, 256);
     Dims shape = g.pixel_shape();
     shape.back() = std::min(shape.back(), pixels / std::min<Index>(g.windows[1].output, 16));
     Dims block = loops::trailing_block(shape, pixels);

@@ -25,20 +25,13 @@ Problem forward_of(const Problem& problem) {
   return forward;
 }
 
-std::vector<Shares> shares_of(const Problem& problem) {
-  const Problem forward = forward_of(problem);
-  std::vector<Shares> axes;
-  for (int axis = 0; axis < forward.inputs[0].rank() - 2; ++axis) {
-    const Taps taps(forward, axis);
-    Shares& shares = axes.emplace_back(taps.inputs);
-    for (Index tap = 0; tap < std::ssize(taps.indices); ++tap)
-      add_share(shares[taps.indices[tap]], tap / taps.count, taps.weights[tap]);
-  }
-  return axes;
+Blends blends_of(const Problem& problem) {
+  return resampling_blends(options_of<InterpolateBackwardOptions>(problem).forward,
+                           problem.outputs[0].shape(), problem.inputs[0].shape());
 }
 
 Offer plan_blend(const Problem& problem, const runtime::Cpu& cpu) {
-  return plan_transposed(problem, shares_of(problem), cpu);
+  return plan_transposed(problem, blends_of(problem), cpu);
 }
 
 constexpr Candidate gradient_candidates[] = {{"separable", plan_blend}};
@@ -56,7 +49,7 @@ constexpr Family interpolate_backward_family{
     .candidates = interpolate_backward::gradient_candidates,
     .reference =
         [](const Problem& problem, const runtime::Cpu&) {
-          return plan_transposed_reference(problem, interpolate_backward::shares_of(problem));
+          return plan_transposed_reference(problem, interpolate_backward::blends_of(problem));
         }};
 
 }  // namespace ranvier::ops

@@ -60,6 +60,15 @@ Index scaled_size(Index size, double factor) {
   return static_cast<Index>(scaled);
 }
 
+/// It does not set the size then, but still the taps' places and the width of their filter.
+void check_factor_beside_size(Index size, double factor) {
+  const double scaled = static_cast<double>(size) * factor;
+  if (std::isnan(scaled) || scaled < 0x1p-10 || scaled > static_cast<double>(max_size)) {
+    fail("scale_factor is ", factor, ", which turns the size ", size, " into ", scaled,
+         ", but that must be from 2^-10 to 2^56");
+  }
+}
+
 Dims output_shape(const InterpolateOptions& options, const TensorDesc& input) {
   const int axes = input.rank() - 2;
   const bool sized = !options.size.values.empty();
@@ -78,6 +87,7 @@ Dims output_shape(const InterpolateOptions& options, const TensorDesc& input) {
   for (int axis = 0; axis < axes; ++axis) {
     Index& size = shape[axis + 2];
     if (size == 0) fail("input has the shape ", input.shape(), ", with an empty spatial dimension");
+    if (sized && factors > 0) check_factor_beside_size(size, scale_factor_of(options, axis));
     size = sized ? options.size[axis] : scaled_size(size, scale_factor_of(options, axis));
   }
   return shape;
@@ -112,32 +122,29 @@ std::vector<TensorDesc> infer_outputs(const Problem& problem) {
 
 class Reference final : public ElementReference {
  public:
-  explicit Reference(const Problem& problem) : ElementReference(problem, 16) {
-    for (int axis = 0; axis < problem.inputs[0].rank() - 2; ++axis) {
-      const Taps& taps = axes_.emplace_back(problem, axis);
-      counts_.push_back(taps.count);
-      needs_.heap_bytes += std::ssize(taps.indices) * Index{sizeof(Index) + sizeof(double)};
-    }
-  }
+  explicit Reference(const Problem& problem)
+      : ElementReference(problem, 16),
+        axes_(resampling_blends(options_of<InterpolateOptions>(problem), problem.inputs[0].shape(),
+                                problem.outputs[0].shape())) {}
 
  private:
   double element(const Call& call, const Dims& index) const override {
+    Dims source = index;
+    return sum_from(0, 1, call, index, source);
+  }
+
+  double sum_from(int axis, double weight, const Call& call, const Dims& index,
+                  Dims& source) const {
+    if (axis == std::ssize(axes_)) return weight * broadcast_input(call, 0, source);
     double sum = -0.0;
-    for_each_index(counts_, [&](const Dims& taps) {
-      Dims source = index;
-      double weight = 1;
-      for (int axis = 0; axis < taps.size(); ++axis) {
-        const Index tap = index[axis + 2] * counts_[axis] + taps[axis];
-        source[axis + 2] = axes_[axis].indices[tap];
-        weight *= axes_[axis].weights[tap];
-      }
-      sum += weight * broadcast_input(call, 0, source);
+    axes_[axis]->for_each_tap(index[axis + 2], [&](Index input, double factor) {
+      source[axis + 2] = input;
+      sum += sum_from(axis + 1, weight * factor, call, index, source);
     });
     return sum;
   }
 
-  std::vector<Taps> axes_;
-  Dims counts_;
+  Blends axes_;
 };
 
 Offer plan_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {

@@ -10,6 +10,7 @@ namespace ranvier::ops {
 Offer plan_repeated(const Problem& problem, const runtime::Cpu& cpu) {
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& output = problem.outputs[0];
+  if (!Taps::fit(problem)) return refuse(table_too_large);
   if (!is_8_bit(input.type()) || input.blocked() || output.blocked())
     return refuse("it takes only 8-bit images that are not blocked");
   for (int axis = 0; axis < input.rank() - 2; ++axis) {

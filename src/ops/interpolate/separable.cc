@@ -368,6 +368,7 @@ class Separable final : public Computation {
 }  // namespace
 
 Offer plan_separable(const Problem& problem, const runtime::Cpu& cpu) {
+  if (!Taps::fit(problem)) return refuse(table_too_large);
   std::vector<Taps> taps;
   taps.reserve(3);
   for (int axis = 0; axis < problem.inputs[0].rank() - 2; ++axis) taps.emplace_back(problem, axis);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "loops/grid.h"
+#include "ops/interpolate/blend.h"
 #include "ranvier/problem.h"
 
 namespace ranvier::ops {
@@ -15,8 +16,11 @@ namespace ranvier::ops {
 /// A tap of weight 0 is kept wherever PyTorch has one, so that NaN spreads as it does there.
 struct Taps {
   Taps() = default;
-  /// For spatial axis `axis` of a valid problem.
+  /// For spatial axis `axis` of a valid problem whose taps `fit`.
   Taps(const Problem& problem, int axis);
+
+  /// Whether every axis is within `max_table_taps`.
+  static bool fit(const Problem& problem);
 
   /// Whether each output is the input at its own place.
   bool is_identity() const;
@@ -35,6 +39,9 @@ struct Taps {
   /// The outputs that are zero, whatever their taps find. Only a gradient has any.
   std::vector<Index> unreached;
 };
+
+/// The rule for each spatial axis of a valid resampling. They refer to `options`.
+Blends resampling_blends(const InterpolateOptions& options, const Dims& input, const Dims& output);
 
 /// The factor that was given for a spatial axis.
 double scale_factor_of(const InterpolateOptions& options, int axis);

@@ -1,6 +1,7 @@
 #include "ops/interpolate/transposed.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ops/interpolate/interpolate.h"
@@ -9,9 +10,37 @@
 namespace ranvier::ops {
 namespace {
 
-Taps taps_from(const Shares& shares, Index sources) {
+/// The weight of an input in one output of the forward pass.
+struct Share {
+  Index output;
+  double weight;
+};
+
+/// For each input along an axis, its shares by rising output.
+std::vector<std::vector<Share>> list_shares(const Blend& blend) {
+  std::vector<std::vector<Share>> shares(blend.inputs);
+  for (Index output = 0; output < blend.outputs; ++output) {
+    blend.for_each_tap(output, [&](Index input, double weight) {
+      std::vector<Share>& own = shares[input];
+      if (!own.empty() && own.back().output == output) {
+        own.back().weight += weight;
+      } else {
+        own.push_back({output, weight});
+      }
+    });
+  }
+  return shares;
+}
+
+bool fits_transposed(const Blend& blend) {
+  const double taps = static_cast<double>(blend.outputs) * blend.most_taps();
+  return std::max(taps, static_cast<double>(blend.inputs)) <= max_table_taps;
+}
+
+Taps transposed_taps(const Blend& blend) {
+  const std::vector<std::vector<Share>> shares = list_shares(blend);
   Taps taps;
-  taps.inputs = sources;
+  taps.inputs = blend.outputs;
   taps.outputs = std::ssize(shares);
   for (const auto& own : shares) taps.count = std::max(taps.count, std::ssize(own));
   for (Index position = 0; const auto& own : shares) {
@@ -35,14 +64,8 @@ Taps taps_from(const Shares& shares, Index sources) {
 
 class TransposedReference final : public ElementReference {
  public:
-  TransposedReference(const Problem& problem, std::vector<Shares> axes)
-      : ElementReference(problem, 16), axes_(std::move(axes)) {
-    for (const Shares& axis : axes_) {
-      for (const auto& own : axis)
-        needs_.heap_bytes +=
-            static_cast<Index>(sizeof(Shares::value_type) + own.capacity() * sizeof(Share));
-    }
-  }
+  TransposedReference(const Problem& problem, Blends axes)
+      : ElementReference(problem, 16), axes_(std::move(axes)) {}
 
  private:
   double element(const Call& call, const Dims& index) const override {
@@ -54,30 +77,36 @@ class TransposedReference final : public ElementReference {
     if (axis == std::ssize(axes_)) return broadcast_input(call, 0, source);
     const int dim = index.size() - static_cast<int>(axes_.size()) + axis;
     double sum = 0;
-    for (const auto [output, weight] : axes_[axis][index[dim]]) {
+    const Blend& blend = *axes_[axis];
+    const auto outputs = std::views::iota(Index{0}, blend.outputs);
+    const auto first = std::ranges::partition_point(
+        outputs, [&](Index output) { return blend.reach(output).end() <= index[dim]; });
+    for (const Index output : std::ranges::subrange(first, outputs.end())) {
+      if (blend.reach(output).first > index[dim]) break;
       source[dim] = output;
-      sum += weight * sum_from(axis + 1, call, index, source);
+      if (const std::optional<double> weight = blend.share(output, index[dim]))
+        sum += *weight * sum_from(axis + 1, call, index, source);
     }
     return sum;
   }
 
-  std::vector<Shares> axes_;
+  Blends axes_;
 };
 
 }  // namespace
 
-Offer plan_transposed(const Problem& problem, const std::vector<Shares>& axes,
-                      const runtime::Cpu& cpu) {
+Offer plan_transposed(const Problem& problem, const Blends& axes, const runtime::Cpu& cpu) {
   const TensorDesc& grad_output = problem.inputs[0];
   if (grad_output.element_count() == 0) return refuse("grad_output is empty");
+  if (!std::ranges::all_of(axes, [](const auto& blend) { return fits_transposed(*blend); }))
+    return refuse(table_too_large);
   std::vector<Taps> taps;
   taps.reserve(axes.size());
-  for (auto dim = -static_cast<int>(axes.size()); const Shares& shares : axes)
-    taps.push_back(taps_from(shares, grad_output.size(dim++)));
+  for (const auto& blend : axes) taps.push_back(transposed_taps(*blend));
   return plan_with_taps(problem, std::move(taps), cpu);
 }
 
-Offer plan_transposed_reference(const Problem& problem, std::vector<Shares> axes) {
+Offer plan_transposed_reference(const Problem& problem, Blends axes) {
   return offer<TransposedReference>(problem, std::move(axes));
 }
 

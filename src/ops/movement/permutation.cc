@@ -33,8 +33,13 @@ bool has_gaps(const TensorDesc& desc) {
          may_overlap_itself(desc);
 }
 
+/// The most rows that follow each other in the input. Past those, its stride may be anything.
 Index longest_span(const Axis& axis) {
-  return std::ranges::max(axis.spans, {}, &Span::count).count;
+  Index longest = 1;
+  for (const Span& span : axis.spans) {
+    if (span.source == 0 && span.step == 1) longest = std::max(longest, span.count);
+  }
+  return longest;
 }
 
 /// Lists the origins of a row's words, in order.
@@ -132,7 +137,7 @@ std::optional<Permutation> find_permutation(const std::vector<Axis>& axes, const
   const Index words = size_of(type) / 4;
   const auto constant = static_cast<int>(problem.inputs.size());
   const auto is_unfit = [&](const TensorDesc& input) {
-    return input.type() != type || input.blocked() || has_gaps(input);
+    return input.type() != type || input.blocked() || has_gaps(input) || input.element_count() == 0;
   };
   if (words == 0 || constant >= kernels::max_permute_sources || axes.back().output_stride != 1 ||
       problem.outputs[0].blocked() || std::ranges::any_of(problem.inputs, is_unfit)) {

@@ -166,7 +166,7 @@ class ChannelReference final : public Computation {
     auto* const sums = reinterpret_cast<double*>(call.shared);
     std::fill_n(sums, 2 * channels, 0);
     Dims origin = Dims::filled(extent.size(), 0);
-    for (; origin[0] < images; ++origin[0]) {
+    for (; origin[0] < images && product(extent) > 0; ++origin[0]) {
       for (origin[1] = 0; origin[1] < channels; origin[1] += extent[1])
         ReferenceSet(tensors, backward_, origin, extent).run(sums, sums + channels);
     }

@@ -33,19 +33,48 @@ std::vector<TensorDesc> infer_gradient(const Problem& problem) {
   return forward.inputs;
 }
 
-std::vector<Shares> shares_of(const Geometry& geometry) {
-  std::vector<Shares> axes;
-  for (int axis = geometry.first_axis(); axis < 3; ++axis) {
-    const PoolWindow& window = geometry.axes[axis];
-    Shares& shares = axes.emplace_back(window.input);
-    const Index given_divisor = axis == 2 ? geometry.divisor : 1;
-    for (Index output = 0; output < window.output; ++output) {
-      const auto [first, count, counted] = window.reach(output, geometry.counts_padding);
-      const auto divisor = static_cast<double>(geometry.divisor != 0 ? given_divisor : counted);
-      for (Index tap = 0; tap < count; ++tap)
-        add_share(shares[first + tap * window.dilation], output, 1 / divisor);
-    }
+class MeanBlend final : public Blend {
+ public:
+  MeanBlend(const Geometry& geometry, int axis)
+      : Blend(geometry.axes[axis].input, geometry.axes[axis].output),
+        window_(geometry.axes[axis]),
+        counts_padding_(geometry.counts_padding),
+        divisor_(geometry.divisor == 0 || axis == 2 ? geometry.divisor : 1) {}
+
+  double most_taps() const override {
+    return static_cast<double>(window_.adaptive ? ceil_div(inputs, outputs) + 1
+                                                : std::min(window_.kernel, inputs));
   }
+
+  loops::Range reach(Index output) const override {
+    return window_.adaptive ? window_.adaptive_inputs(output)
+                            : loops::Range{window_.start(output), window_.span()};
+  }
+
+  void for_each_tap(Index output, TapVisitor visit) const override {
+    const auto [first, count, counted] = window_.reach(output, counts_padding_);
+    for (Index tap = 0; tap < count; ++tap) visit(first + tap * window_.dilation, weight(counted));
+  }
+
+  std::optional<double> share(Index output, Index input) const override {
+    if ((input - reach(output).first) % window_.dilation != 0) return std::nullopt;
+    return weight(window_.reach(output, counts_padding_).counted);
+  }
+
+ private:
+  double weight(Index counted) const {
+    return 1 / static_cast<double>(divisor_ != 0 ? divisor_ : counted);
+  }
+
+  PoolWindow window_;
+  bool counts_padding_;
+  Index divisor_;  // Zero for the window's size. One axis takes all of a given one.
+};
+
+Blends blends_of(const Geometry& geometry) {
+  Blends axes;
+  for (int axis = geometry.first_axis(); axis < 3; ++axis)
+    axes.push_back(std::make_unique<MeanBlend>(geometry, axis));
   return axes;
 }
 
@@ -53,11 +82,11 @@ Offer plan_spread_mean(const Problem& problem, const runtime::Cpu& cpu) {
   const Geometry geometry(forward_of(problem));
   if (std::ranges::any_of(geometry.axes, [](const PoolWindow& axis) { return axis.dilation > 1; }))
     return refuse("the window is dilated");
-  return plan_transposed(problem, shares_of(geometry), cpu);
+  return plan_transposed(problem, blends_of(geometry), cpu);
 }
 
 Offer plan_mean_reference(const Problem& problem, const runtime::Cpu& /*cpu*/) {
-  return plan_transposed_reference(problem, shares_of(Geometry(forward_of(problem))));
+  return plan_transposed_reference(problem, blends_of(Geometry(forward_of(problem))));
 }
 
 constexpr Candidate max_gradients[] = {{"scattered", plan_scattered}};

@@ -22,7 +22,6 @@ class Reference final : public ElementReference {
   struct Window {
     double sum = 0;
     double taps = 0;
-    double padding_taps = 0;
     double max = -std::numeric_limits<double>::infinity();
     Index max_position = -1;
   };
@@ -36,7 +35,7 @@ class Reference final : public ElementReference {
   double pooled(const Call& call, const Dims& index) const {
     Window window;
     Dims tap = index;
-    visit(call, index, geometry_.first_axis(), tap, 0, true, window);
+    visit(call, index, geometry_.first_axis(), tap, 0, window);
 
     if (geometry_.reduction == PoolReduction::max_with_index) {
       call.output<Index>(1)[problem_.outputs[1].offset(index)] = window.max_position;
@@ -44,27 +43,37 @@ class Reference final : public ElementReference {
     if (geometry_.reduction != PoolReduction::average) return window.max;
     if (window.taps == 0) return 0;
     if (geometry_.divisor != 0) return window.sum / static_cast<double>(geometry_.divisor);
-    return window.sum / (window.taps + (geometry_.counts_padding ? window.padding_taps : 0));
+    if (!geometry_.counts_padding) return window.sum / window.taps;
+    double counted = 1;
+    for (int axis = geometry_.first_axis(); axis < 3; ++axis) {
+      const loops::Range range = padded_window(index, axis);
+      counted *= static_cast<double>(ceil_div(range.count, geometry_.axes[axis].dilation));
+    }
+    return window.sum / counted;
+  }
+
+  /// From an output's first tap to its last. Ceil mode may put more beyond the padding, and those
+  /// count for nothing.
+  loops::Range padded_window(const Dims& output, int axis) const {
+    const PoolWindow& along = geometry_.axes[axis];
+    const Index position = output[geometry_.dim(axis)];
+    if (along.adaptive) return along.adaptive_inputs(position);
+    const Index start = along.start(position);
+    return {start, std::min(along.span(), along.input + along.after - start)};
   }
 
   /// Adds to `window` the taps of `output` that agree with `tap` on the axes before `axis`.
-  void visit(const Call& call, const Dims& output, int axis, Dims& tap, Index position, bool inside,
+  void visit(const Call& call, const Dims& output, int axis, Dims& tap, Index position,
              Window& window) const {
     if (axis < 3) {
       const PoolWindow& along = geometry_.axes[axis];
-      const int dim = geometry_.dim(axis);
-      const loops::Range range = along.adaptive
-                                     ? along.adaptive_inputs(output[dim])
-                                     : loops::Range{along.start(output[dim]), along.span()};
-      // Ceil mode may put taps beyond the padding, and those count for nothing.
-      const Index end = std::min(range.end(), along.input + along.after);
-      for (Index at = range.first; at < end; at += along.dilation) {
-        tap[dim] = at;
-        const bool still_inside = inside && at >= 0 && at < along.input;
-        visit(call, output, axis + 1, tap, still_inside ? position * along.input + at : 0,
-              still_inside, window);
+      const loops::Range range = padded_window(output, axis);
+      const Index first = range.first + round_up(std::max<Index>(-range.first, 0), along.dilation);
+      for (Index at = first; at < std::min(range.end(), along.input); at += along.dilation) {
+        tap[geometry_.dim(axis)] = at;
+        visit(call, output, axis + 1, tap, position * along.input + at, window);
       }
-    } else if (inside) {
+    } else {
       const TensorDesc& input = problem_.inputs[0];
       const double value = load_element(call.input(0), input.type(), input.offset(tap));
       if (window.taps == 0 || value > window.max || std::isnan(value)) {
@@ -73,8 +82,6 @@ class Reference final : public ElementReference {
       }
       window.sum += value;
       ++window.taps;
-    } else {
-      ++window.padding_taps;
     }
   }
 

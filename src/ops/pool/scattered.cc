@@ -184,7 +184,9 @@ class Scattered final : public MaxGradient {
     // Beyond this many taps, comparing a vector with each costs more than following its indices.
     const auto most_taps = static_cast<double>(
         2 * std::min<Index>(largest[channel_dim_], kernels::pool_vector_size(isa_)));
+    constexpr Index most_columns = 1 << 20;  // Each has an entry in a table.
     if (channels_last_ && geometry_.window_size() <= most_taps &&
+        geometry_.axes[2].output <= most_columns &&
         plane_ <= std::numeric_limits<std::int32_t>::max()) {
       unpool_ = kernels::unpool_kernel(isa_);
       for (Index x = 0; x < geometry_.axes[2].output; ++x) columns_.push_back(taps_of(2, x));

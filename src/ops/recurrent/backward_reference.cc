@@ -32,10 +32,12 @@ class BackwardReference final : public Computation {
     for (const TensorDesc& param : std::span(backward_.forward.inputs).subspan(first_param))
       params_.push_back(shared.reserve<Dual>(param.element_count()));
     needs_.cycles = static_cast<double>(shared.bytes()) * static_cast<double>(g_.steps * g_.batch);
+    needs_.shared_bytes = shared.bytes();
+    needs_.heap_bytes = std::ssize(params_) * Index{sizeof(TensorDesc) + sizeof(Index)};
+    if (g_.batch == 0) return;  // It may claim any number of steps.
     sequences_ = shared.reserve<Dual>(checked_product(g_.layers + 1, sequence_size_));
     records_ = shared.reserve<Dual>(checked_product(g_.cells() * (g_.steps + 1), record_size_));
     needs_.shared_bytes = shared.bytes();
-    needs_.heap_bytes = std::ssize(params_) * Index{sizeof(TensorDesc) + sizeof(Index)};
   }
 
   void run(const Call& call) const override {
