@@ -28,7 +28,7 @@ FILES = $(call sources,'*.c' '*.cc' '*.cu')
 .NOTPARALLEL:
 .PHONY: demo bench build build-for-timing test test-release test-asan test-asan-quick test-tsan test-python test-models test-examples test-install \
         test-frameworks test-paddle test-mxnet test-ray bench-frameworks mxnet-extension \
-        test-clang wheels test-wheels test-import-orders \
+        test-endurance test-clang wheels test-wheels test-import-orders \
         test-cuda cuda-toolkit test-arm test-arm-quick arm-loops lint lint-tools tidy format clean
 
 demo: build-for-timing
@@ -64,6 +64,11 @@ test-python: build
 
 test-models: build
 	$(RUN_PYTHON) -m pytest -m slow
+
+# It takes 9 GiB and a quarter of an hour.
+test-endurance: configure-release
+	$(CMAKE) --build build/release --parallel $(JOBS) --target ranvier_endurance_tests
+	build/release/tests/ranvier_endurance_tests
 
 test-examples: build
 	build/release/examples/convolution

@@ -63,6 +63,10 @@ if(TARGET ranvier::c AND TARGET ranvier_bench)
   add_subdirectory(libfuzzer)
 endif()
 
+# Too long and too large for CTest: see `make test-endurance`.
+add_executable(ranvier_endurance_tests EXCLUDE_FROM_ALL endurance/giant_test.cc endurance/soak_test.cc)
+target_link_libraries(ranvier_endurance_tests PRIVATE ranvier GTest::gtest_main)
+
 add_test(NAME xsmm.configuration COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}
   "-DGENERATOR=${CMAKE_GENERATOR}" -DMAKE=${CMAKE_MAKE_PROGRAM}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/xsmm_configuration.cmake)
