@@ -110,8 +110,8 @@ PyObject* call_function(PyObject* holder, PyObject* const* values, Py_ssize_t po
     error.restore();
   } catch (const Error& error) {
     set_python_error(error);
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
+  } catch (const std::bad_alloc& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }

@@ -61,7 +61,7 @@ rv.RNN([x[0, 0], x[0, 0]], num_layers=n, bias=False)
 """
 
 CHILD = """
-import resource, sys
+import re, resource
 pages = int(open('/proc/self/statm').read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**28,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
@@ -73,8 +73,10 @@ for call in CALLS:
         print(call, 'with', n, flush=True)
         try:
             eval(call)
-        except (ValueError, MemoryError) as error:
-            assert str(error)
+        except MemoryError as error:
+            assert re.fullmatch('no memory for [0-9]{9,} bytes', str(error))
+        except ValueError:
+            pass
 """
 
 

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <array>
+#include <cstdio>
 #include <new>
 
 #include "core/huge_page.h"
@@ -10,9 +12,25 @@
 #include "runtime/gpu.h"
 
 namespace ranvier {
+namespace {
+
+/// The size tells a full machine from an absurd request.
+class NoRoom final : public std::bad_alloc {
+ public:
+  explicit NoRoom(std::size_t bytes) {
+    static_cast<void>(std::snprintf(text_.data(), text_.size(), "no memory for %zu bytes", bytes));
+  }
+
+  const char* what() const noexcept override { return text_.data(); }
+
+ private:
+  std::array<char, 48> text_{};
+};
+
+}  // namespace
 
 Buffer::Buffer(std::size_t bytes, Device device) {
-  if (bytes > max_size) throw std::bad_alloc();
+  if (bytes > max_size) throw NoRoom(bytes);
   if (!device.is_cpu()) {
     memory_ = {runtime::gpu_backend().allocate(bytes, device), Free{bytes, 0, device}};
     return;
@@ -21,7 +39,8 @@ Buffer::Buffer(std::size_t bytes, Device device) {
   // maps large ones afresh each time, so that every output would pay for its page faults.
   const bool huge = bytes >= huge_page_bytes;
   const std::size_t alignment = huge ? huge_page_bytes : memory_alignment;
-  auto* const start = static_cast<std::byte*>(::operator new(bytes + alignment));
+  auto* const start = static_cast<std::byte*>(::operator new(bytes + alignment, std::nothrow));
+  if (start == nullptr) throw NoRoom(bytes);
   const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) & (alignment - 1);
   memory_ = {start + skipped, Free{bytes, skipped, device}};
   // Only advice, so a failure does not matter. Streaming weights is otherwise bound by TLB misses.
