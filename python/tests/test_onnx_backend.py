@@ -1,5 +1,6 @@
 """The onnx package's own test suite: what ONNX Runtime passes alone, it passes with Ranvier."""
 
+import json
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx_support import check, options
 
-import ranvier.onnx
+from ranvier.onnx._session import create_session
 
 
 def plain(value):
@@ -66,8 +67,8 @@ def all_cases():
         yield case
 
 
-def test_operators_and_small_models():
-    counts, failures = Counter(), []
+def test_operators_and_small_models(tmp_path):
+    counts, failures, path = Counter(), [], tmp_path / "report.json"
     for case in all_cases():
         counts["cases"] += 1
         model = case.model.SerializeToString()
@@ -75,12 +76,14 @@ def test_operators_and_small_models():
             continue
         counts["pass alone"] += 1
         try:
-            if not passes(ranvier.onnx.session(model, options(), partitions="all"), case):
+            # `explain` would make each session a second time.
+            session = create_session(model, options(), "all", "full", report=str(path))
+            report = json.loads(path.read_bytes())
+            counts["wholly in Ranvier"] += bool(report["partitions"]) and not report["left"]
+            if not passes(session, case):
                 failures.append(case.name)
         except Exception as error:
             failures.append(f"{case.name}: {error}")
-        report = ranvier.onnx.explain(model, options=options())
-        counts["wholly in Ranvier"] += bool(report.partitions) and not report.left
     print(dict(counts))
     assert not failures, "\n".join(failures)
     assert counts["wholly in Ranvier"] > counts["pass alone"] / 2

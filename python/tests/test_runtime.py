@@ -24,19 +24,24 @@ SETTINGS = [
 @pytest.mark.parametrize(
     ("variable", "setter", "getter", "good", "bad"), SETTINGS, ids=[row[0] for row in SETTINGS]
 )
-def test_a_setting_and_its_variable(variable, setter, getter, good, bad):
+def test_a_bad_setting_or_variable_is_an_error(variable, setter, getter, good, bad):
     setter(good)
     with pytest.raises(ValueError, match=f"{setter.__name__}.*{bad}"):
         setter(bad)
     assert getter() == good
 
-    done = run_python(f"print(rv.{getter.__name__}())", **{variable: str(good)})
-    assert done.stdout == f"{good}\n", done.stderr
     done = run_python("x = np.ones((1, 1, 3), 'f'); rv.conv1d(x, x)", **{variable: str(bad)})
     message = done.stderr.splitlines()[-1]
     assert message.startswith("ValueError")
     assert variable in message
     assert str(bad) in message
+
+
+def test_each_setting_starts_from_its_variable():
+    code = "".join(f"print(rv.{getter.__name__}())\n" for _, _, getter, _, _ in SETTINGS)
+    variables = {variable: str(good) for variable, _, _, good, _ in SETTINGS}
+    done = run_python(code, **variables)
+    assert done.stdout.split() == list(variables.values()), done.stderr
 
 
 def test_the_log_says_what_ran_and_why_others_refused(capfd):
