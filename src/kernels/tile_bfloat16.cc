@@ -24,9 +24,15 @@ using Pairs = hn::Repartition<hwy::bfloat16_t, Floats>;
 
 HWY_INLINE Vector add_products(Vector a, const StepPlace& place, int vector, Vector sum) {
   const Vector b = load(reinterpret_cast<const float*>(place.b) + Index{vector} * lanes);
+#if HWY_COMPILER_CLANG && HWY_COMPILER_CLANG < 2000
+  // Clang 17 crashes on a shuffle of bfloat16. Highway, too, avoids that type before Clang 20.
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+#else
   Vector unused = hn::Zero(Floats());
   return hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(Pairs(), a), hn::BitCast(Pairs(), b),
                                        sum, unused);
+#endif
 }
 
 /// For sums that the CPU's own rounding would flush to zero.
