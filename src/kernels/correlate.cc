@@ -179,6 +179,7 @@ HWY_INLINE void slide(const CorrelateBand& band, Index filter, auto count) {
       fetch<Cache::first>(band.factors, at + band.factors_ahead);
       factors[row] = load(band.factors + at, count);
     }
+    // NOLINTNEXTLINE(misc-const-correctness): only a stride of 2 reads it.
     PixelColumn middle(band, filter, position * Stride + 1);
     PixelColumn last(band, filter, position * Stride + 2);
     HWY_UNROLL(16)

@@ -52,8 +52,9 @@ struct VnniBytes : ByteStep<VnniProducts> {
     };
     std::uint8_t* const bytes = ending.bytes;
     if (bytes == nullptr) {
+      const Index last = arguments.columns - (Vectors - 1) * float_lanes();
       [&]<int... I>(std::integer_sequence<int, I...> indices) HWY_ATTR {
-        finish_tile<VnniBytes, Vectors>(arguments, row, Whole{}, indices, value(I)...);
+        finish_tile<VnniBytes, Vectors>(arguments, row, last, indices, value(I)...);
       }(std::make_integer_sequence<int, sizeof...(each)>());
       return;
     }

@@ -119,9 +119,8 @@ void multiply_bytes(const Tile& tile, const Depth& depth, const TileArguments& w
   ending.column_sums = column_sums.data();
   const bool has_row_terms =
       ending.weight_zeros != nullptr || ending.row_zeros != nullptr || ending.row_scales != nullptr;
-  const bool is_simple = ending.bytes != nullptr
-                             ? !ending.steps.continues
-                             : ending.multipliers != nullptr && whole.columns % tile.lanes == 0;
+  const bool is_simple =
+      ending.bytes != nullptr ? !ending.steps.continues : ending.multipliers != nullptr;
   const bool in_registers = tile.rounds_to != DataType::none && is_simple && !has_row_terms;
   if (in_registers && Chains(tile, depth, whole).single()) {
     sum_byte_chains(tile, depth, whole, ending);

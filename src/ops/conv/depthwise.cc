@@ -44,9 +44,13 @@ class Depthwise final : public DepthwiseBoxes {
         image * g.output_shape[batch_dim] > cpu.l2_bytes / 4
             ? g.groups
             : std::min(g.groups, std::max<Index>(cpu.l1_bytes / 2 / window_bytes, 64));
+    // Two rows' inputs stay in L2, beside those that are fetched for the next two.
+    const Index column_bytes = (g.windows[1].kernel + 3 * g.windows[1].stride) *
+                               g.windows[2].stride * channels * Index{sizeof(float)};
+    Dims shape = g.pixel_shape();
+    shape.back() = std::min(shape.back(), std::max<Index>(cpu.l2_bytes / 2 / column_bytes, 16));
     Dims block = loops::trailing_block(
-        g.pixel_shape(),
-        std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8));
+        shape, std::max<Index>((one_pass ? cpu.l2_bytes : cpu.l2_bytes / 32) / channels, 8));
     block[channel_dim] = channels;
     return block;
   }

@@ -193,7 +193,7 @@ class DirectSums final : public Accumulation {
     Layout from = g.input;
     Dims origin = box.origin;
     origin[channel_dim] = channels.first;
-    if (in_patch_) {
+    if (patch_ && in_patch_) {
       if (patch_->staged()) patch_->stage(g, data, box, channels, stage_.in(scratch));
       const auto corner = patch_->corner(data, box, channels.first, stage_.in(scratch));
       return corner.data + corner.offset * patch_->element_bytes();
@@ -225,17 +225,18 @@ class DirectSums final : public Accumulation {
   }
 
   /// A block's (taps..., inputs), as offsets from a window's first tap.
-  void list_taps(const Box& block, Index* offsets) const {
+  static void list_taps(const conv::Patch& patch, const Box& block, Index* offsets) {
     const Dims& size = block.extent;
-    const Dims steps{patch_->tap_step(0), patch_->tap_step(1), patch_->tap_step(2), 1};
+    const Dims steps{patch.tap_step(0), patch.tap_step(1), patch.tap_step(2), 1};
     const Index first = dot({block.origin[2], block.origin[3], block.origin[4], 0}, steps);
-    const Index bytes = patch_->element_bytes();
+    const Index bytes = patch.element_bytes();
     loops::list_offsets({size[2], size[3], size[4], size[channel_dim]}, steps, bytes, first * bytes,
                         offsets);
   }
 
   loops::Depth depth_of(const Box& box) const {
-    if (!in_patch_) return {.run_steps = ceil_div(product(box.extent), tile_.step_elements())};
+    if (!patch_ || !in_patch_)
+      return {.run_steps = ceil_div(product(box.extent), tile_.step_elements())};
     loops::Depth depth{.run_steps = box.extent.back()};
     const Dims b_strides = position_strides(box, b_stride_ * kernels::step_bytes);
     for (int level = 0; const int dim : {conv::batch_dim, first_axis_dim, conv::row_dim}) {
@@ -253,8 +254,8 @@ class DirectSums final : public Accumulation {
     const Matrix a{a_in_place_ ? nullptr : a_.in(scratch), paired() ? 1 : a_stride_,
                    paired() ? a_stride_ : 1};
     const Matrix b{b_in_place_ ? nullptr : b_.in(scratch), b_stride_, 1};
-    if (in_patch_) {
-      list_taps(block, a_rows_.in(scratch));
+    if (patch_ && in_patch_) {
+      list_taps(*patch_, block, a_rows_.in(scratch));
     } else {
       loops::list_offsets({rows}, {a.channel_stride}, size_of(tile_.type), 0, a_rows_.in(scratch));
     }

@@ -33,9 +33,7 @@ class LanewiseSums final : public Accumulation {
         box_(loops::Grid(c.geometry.pixel_shape(), choose_box(cpu)).largest()),
         patch_(c.geometry, cpu.isa, {DataType::float32}, box_,
                c.geometry.inputs_of({0, filters_}).count),
-        from_memory_(!patch_.staged() &&
-                     problem.inputs[0].byte_count() + problem.inputs[1].byte_count() >
-                         8 * cpu.l2_bytes) {
+        fetches_bands_(fetches_bands(problem, cpu)) {
     const conv::Geometry& g = c.geometry;
     const Index positions = product(box_);
     runtime::ScratchLayout scratch;
@@ -83,6 +81,15 @@ class LanewiseSums final : public Accumulation {
         shape, std::min({std::max(fitting, 2 * band * width), most, Index{1024}}));
   }
 
+  /// Whether the operands come from memory, and two bands of them fit L2.
+  bool fetches_bands(const Problem& problem, const runtime::Cpu& cpu) const {
+    if (!square_ || patch_.staged()) return false;
+    const Index stride = geometry().windows[2].stride;
+    const Index band_floats = square_->max_rows * box_.back() * stride * stride * filters_;
+    return problem.inputs[0].byte_count() + problem.inputs[1].byte_count() > 8 * cpu.l2_bytes &&
+           2 * band_floats * Index{sizeof(float)} <= cpu.l2_bytes / 2;
+  }
+
   Index row_stride() const { return round_up(filters_, 16); }
   Index sum_count() const { return geometry().taps() * geometry().group_inputs() * row_stride(); }
 
@@ -121,7 +128,8 @@ class LanewiseSums final : public Accumulation {
     const conv::Patch::Corner corner =
         patch_.corner(image, box, channels.first, stage_.in(scratch));
     if (square_) {
-      add_bands(corner, factors_.read(call, block, box, scratch), with_filters(box, block), sums);
+      add_bands(*square_, corner, factors_.read(call, block, box, scratch),
+                with_filters(box, block), sums);
       return;
     }
     const conv::PixelRows rows{regions_.in(scratch), offsets_[0].in(scratch),
@@ -151,8 +159,8 @@ class LanewiseSums final : public Accumulation {
     }
   }
 
-  void add_bands(const conv::Patch::Corner& corner, const float* factors, const Box& box,
-                 float* sums) const {
+  void add_bands(const kernels::CorrelateSquare& square, const conv::Patch::Corner& corner,
+                 const float* factors, const Box& box, float* sums) const {
     const auto axis = [&](int index, Index first, Index count) -> kernels::CorrelateBand::Axis {
       const int dim = conv::first_axis_dim + index;
       const loops::Window& window = geometry().windows[index];
@@ -172,7 +180,7 @@ class LanewiseSums final : public Accumulation {
     // The CPU's prefetcher does not follow so many rows. The next vector of filters is soon enough
     // to ask the shared cache for, but memory needs a whole band's notice.
     const auto ahead = [&](const Dims& strides) {
-      return from_memory_ ? square_->max_rows * strides[conv::row_dim] : Index{16};
+      return fetches_bands_ ? square.max_rows * strides[conv::row_dim] : Index{16};
     };
     band.pixels_ahead = ahead(patch_.output_steps());
     band.factors_ahead = ahead(factors_.strides());
@@ -182,14 +190,14 @@ class LanewiseSums final : public Accumulation {
     for (Index image = 0; image < box.extent[0]; ++image) {
       for (Index y = 0; y < rows; y += band.down.positions) {
         const Index left = rows - y;
-        band.down = axis(1, y, ceil_div(left, ceil_div(left, square_->max_rows)));
+        band.down = axis(1, y, ceil_div(left, ceil_div(left, square.max_rows)));
         const Index last_line = (band.down.positions - 1) * down.stride + 2;
         if (!shares_rows || band.down.first_inside > 1 || band.down.end_inside < last_line)
           band.down.positions = 1;
         const Dims at{image, 0, 0, y, 0};
         band.first_tap = corner.offset + dot(at, patch_.output_steps());
         band.factors = factors + dot(at, factors_.strides());
-        square_->run(band);
+        square.run(band);
       }
     }
   }
@@ -224,7 +232,7 @@ class LanewiseSums final : public Accumulation {
   Index filters_;  // In the largest block.
   Dims box_;
   conv::Patch patch_;
-  bool from_memory_;
+  bool fetches_bands_;
   Factors factors_;
   runtime::Slot<float> sums_;
   runtime::Slot<conv::Region> regions_;

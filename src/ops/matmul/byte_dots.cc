@@ -72,9 +72,12 @@ class ByteDots final : public Computation {
     const double passes = static_cast<double>(product(g_.shape)) / columns / rows;
     const double summed_rows = rows + (requantizer_.shifts_input() ? 1 : 0);
     const double per_product = kernels_.parts == 1 ? 0.7 : 2;
+    // A step of scaled rows has a cost of its own, which only many columns repay.
+    const double per_step = 15 + 7 * summed_rows +
+                            static_cast<double>(ceil_div(g_.columns(), panel_)) *
+                                (8 + summed_rows * (1 + 4 * per_product));
     const double products =
-        scales_rows_ ? static_cast<double>(ceil_div(g_.columns(), panel_) * ceil_div(g_.depth, 4)) *
-                           (8 + summed_rows * (1 + 4 * per_product))
+        scales_rows_ ? static_cast<double>(ceil_div(g_.depth, 4)) * per_step
                      : static_cast<double>(round_up(g_.columns(), 4)) * summed_rows *
                            (per_product * static_cast<double>(ceil_div(g_.depth, panel_)) + 3);
     const double traffic = loops::traffic_cycles(columns * static_cast<double>(g_.depth));

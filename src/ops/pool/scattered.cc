@@ -182,8 +182,8 @@ class Scattered final : public MaxGradient {
     needs_.worker_bytes = scratch.bytes();
 
     // Beyond this many taps, comparing a vector with each costs more than following its indices.
-    const auto most_taps = static_cast<double>(
-        2 * std::min<Index>(largest[channel_dim_], kernels::pool_vector_size(isa_)));
+    const auto most_taps = 1.25 * static_cast<double>(std::min<Index>(
+                                      largest[channel_dim_], kernels::pool_vector_size(isa_)));
     constexpr Index most_columns = 1 << 20;  // Each has an entry in a table.
     if (channels_last_ && geometry_.window_size() <= most_taps &&
         geometry_.axes[2].output <= most_columns &&
