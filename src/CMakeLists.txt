@@ -20,8 +20,10 @@ target_compile_definitions(ranvier_objects PRIVATE RANVIER_VERSION="${PROJECT_VE
 # depend on which copy of a loop the compiler gave it to.
 target_compile_options(ranvier_objects PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
 target_compile_options(ranvier_objects PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
-# Loops stay aligned. Padding before every other branch's target would pass the size limit.
-target_compile_options(ranvier_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-falign-jumps=1>)
+# Loops stay aligned. Other padding, and the unwinding tables of functions' cold parts, would pass the
+# size limit.
+target_compile_options(ranvier_objects PRIVATE
+  "$<$<CXX_COMPILER_ID:GNU>:-falign-jumps=1;-falign-functions=1;-fno-reorder-blocks-and-partition>")
 # So that the CUDA back end can link the shape rules and leave the rest.
 target_compile_options(ranvier_objects PRIVATE -ffunction-sections -fdata-sections)
 target_precompile_headers(ranvier_objects PRIVATE ${RANVIER_COMMON_HEADERS})

@@ -46,7 +46,10 @@ void expect_within_contract(const Case& given) {
 
 TEST(WeightOnly, RandomSizesTypesLayoutsAndSteps) {
   for_each_drawn(180, draw_weight_only, {Operator::weight_only_linear}, [](const Case& given) {
-    if (Steps(given.options).size() == 0) return expect_within_contract(given);
+    if (Steps(given.options).size() == 0) {
+      expect_within_contract(given);
+      return;
+    }
     const std::vector<double> expected = given.run("reference").values();
     for_each_result(given, [&](const Array& result, std::string_view) {
       EXPECT_TRUE(are_close(result.values(), expected, [&](std::size_t i) {

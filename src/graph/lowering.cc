@@ -210,8 +210,10 @@ class Lowering {
   void add_copy(Id id, const Place& to) {
     if (is_unplaced_reshape(id) && model_[id].uses == 1) {
       const Id input = model_[id].inputs[0];
-      if (const auto region = source_of({to.desc}, model_[id], model_[input].shape))
-        return add_copy(input, to.within(*region));
+      if (const auto region = source_of({to.desc}, model_[id], model_[input].shape)) {
+        add_copy(input, to.within(*region));
+        return;
+      }
     }
     add_copy(id, place_of(id), to);
   }

@@ -144,15 +144,15 @@ void expect_product(const Tensor& input, Index columns) {
 }
 
 // One image, so that no loop over a batch hides an offset. Its outputs are as large.
-const Dims image{1, 16, 11'701, 11'703};
+Dims giant_image() { return {1, 16, 11'701, 11'703}; }
 
 TEST(Giant, ChannelsLastImage) {
-  const Tensor input = patterned(TensorDesc::channels_last(bfloat16, image));
+  const Tensor input = patterned(TensorDesc::channels_last(bfloat16, giant_image()));
   expect_convolution(input, 16, 1, 1);
   expect_convolution(input, 16, 1, 1, Algorithm::winograd);
   expect_convolution(input, 16, 1, 16);
   expect_pooling(input, 1);
-  expect_reorder(input, {bfloat16, image});
+  expect_reorder(input, {bfloat16, giant_image()});
 }
 
 TEST(Giant, OnePlane) {
@@ -162,7 +162,7 @@ TEST(Giant, OnePlane) {
 }
 
 TEST(Giant, Float32Image) {
-  const Tensor input = patterned(TensorDesc::channels_last(DataType::float32, image));
+  const Tensor input = patterned(TensorDesc::channels_last(DataType::float32, giant_image()));
   expect_convolution(input, 4, 2, 1);
   expect_pooling(input, 4);
 }

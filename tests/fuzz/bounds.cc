@@ -231,9 +231,10 @@ void linear_bound(const Case& given, std::string_view /*candidate*/, Outputs& ou
       backward != nullptr ? &backward->forward : std::get_if<InterpolateOptions>(&given.options);
   const Array& input = given.inputs[0];
   if (!ops::is_floating(input.desc().type())) return;
-  if (resampling == nullptr) return bound_by_magnitudes(given, 1e-5, outputs);
   const double axes = input.desc().rank() - 2;
-  if (resampling->mode == Interpolation::bicubic) {
+  if (resampling == nullptr) {
+    bound_by_magnitudes(given, 1e-5, outputs);
+  } else if (resampling->mode == Interpolation::bicubic) {
     // Its weights have both signs, so magnitudes would cancel.
     bound_by_largest(outputs, axes * largest_finite(input.values()));
   } else if (resampling->mode > Interpolation::nearest_exact || backward != nullptr) {
@@ -283,8 +284,10 @@ void softmax_bound(const Case& given, std::string_view /*candidate*/, Outputs& o
 void norm_bound(const Case& given, std::string_view /*candidate*/, Outputs& outputs) {
   // The sum and the statistics.
   bound_by_largest(outputs, 1 + largest_finite(given.inputs[0].values()));
-  if (given.op == Operator::local_response_norm)
-    return set_bounds(outputs[0], [](std::size_t, double size) { return 1e-5 * size + FLT_MIN; });
+  if (given.op == Operator::local_response_norm) {
+    set_bounds(outputs[0], [](std::size_t, double size) { return 1e-5 * size + FLT_MIN; });
+    return;
+  }
   const Dims& shape = given.inputs[0].shape();
   const bool over_rows = given.op <= Operator::rms_norm;
   const std::size_t run = over_rows ? 1 : product({shape.begin() + 2, shape.end()});
@@ -338,7 +341,7 @@ void recurrent_bound(const Case& /*given*/, std::string_view /*candidate*/, Outp
 
 void gradient_bound(const Case& given, std::string_view /*candidate*/, Outputs& outputs) {
   // The manual gives these no bound. Their sums may cancel, and then keep the error of their terms.
-  const double count = static_cast<double>(
+  const auto count = static_cast<double>(
       given.inputs[given.inputs[0].desc().present() ? 0 : 3].desc().element_count());
   bound_by_largest(outputs, 1 + std::sqrt(count) / 4);
 }

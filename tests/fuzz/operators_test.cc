@@ -31,6 +31,7 @@ enum Specials : std::uint8_t {
   every = moderate | extremes,
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the table reads best.
 struct Row {
   Operator first;
   Operator last;

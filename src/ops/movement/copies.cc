@@ -33,12 +33,14 @@ double loop_cycles(const std::vector<Axis>& axes, double elements) {
     const auto count = static_cast<double>(span.count);
     const auto along = std::ranges::find_if(
         axes, [&](const Axis& axis) { return axis.strides[span.source] == 1; });
+    const bool transposes = along < axes.end() - 1;
+    const bool whole_squares = transposes && along->size() >= 8 && span.count >= 8;
+    const bool dealt_to_four_rows =
+        transposes && innermost.strides[span.source] == 4 && span.count >= 32;
     if (along == axes.end() - 1 && span.step == 1) {
       row += 2 + count / 16;
-    } else if (along < axes.end() - 1 && along->size() >= 8 && span.count >= 8) {
-      row += count / 4;  // A transpose in whole squares.
-    } else if (along < axes.end() - 1 && innermost.strides[span.source] == 4 && span.count >= 32) {
-      row += count / 4;  // Whole vectors are dealt to four rows.
+    } else if (whole_squares || dealt_to_four_rows) {
+      row += count / 4;
     } else {
       row += std::min(count, 8 + count / 2);
     }

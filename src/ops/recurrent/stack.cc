@@ -44,7 +44,7 @@ class Stack final : public Computation {
     Sharing sharing = share_sweeps(s_.g, hidden, cell.step_cycles(), s_.slices, call.team.size());
     const Index parts = row_parts(hidden, s_.g.batch / s_.slices, call.team.size());
     // Sharing each step pays only if it keeps many more threads busy.
-    if (parts > 1 && hidden.blocks() * parts >= 3 * directions * sharing.slices)
+    if (parts > 1 && hidden.blocks() * parts >= 3 * sharing.slices * directions)
       sharing = {s_.slices, false};
     const Index slices = sharing.slices;
     const auto sweep = [&](Index task) {
