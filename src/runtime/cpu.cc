@@ -30,10 +30,11 @@ struct CpuidLeaf {
   }
 };
 
-// Clang 17 has no names for these two. CPUID is slow in a virtual machine, so it is asked once.
+// Clang 17 has no names for these. CPUID is slow in a virtual machine, so it is asked once.
 struct UnnamedFeatures {
   bool f16c = (CpuidLeaf(1, 0).ecx & bit_F16C) != 0;
   bool avx_vnni = (CpuidLeaf(7, 1).eax & bit_AVXVNNI) != 0;
+  bool vaes = (CpuidLeaf(7, 0).ecx & bit_VAES) != 0;
 };
 
 constinit runtime::Lazy<UnnamedFeatures> unnamed_features;
@@ -59,7 +60,7 @@ std::vector<Isa> supported_isas() {
   if (!HAS("avx512vnni")) return isas;
   isas.push_back(Isa::avx512_vnni);
   if (HAS("avx512bf16") && HAS("avx512vbmi") && HAS("avx512vbmi2") && HAS("avx512bitalg") &&
-      HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq")) {
+      HAS("avx512vpopcntdq") && HAS("gfni") && HAS("vpclmulqdq") && unnamed_features.get().vaes) {
     isas.push_back(Isa::avx512_bf16);
     if (runtime::has_amx()) isas.push_back(Isa::amx);
   }
