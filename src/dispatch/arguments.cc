@@ -20,7 +20,9 @@ std::size_t own_inputs(const Problem& problem, const ops::Family& family) {
   return static_cast<std::size_t>(std::max<Index>(given, std::ssize(family.input_names)));
 }
 
-std::string input_name(const Problem& problem, const ops::Family& family, std::size_t index) {
+// Out of line, or `check_views` would hold a copy of these for each of its messages.
+[[gnu::noinline]] std::string input_name(const Problem& problem, const ops::Family& family,
+                                         std::size_t index) {
   const std::size_t own = own_inputs(problem, family);
   const std::size_t last = family.input_names.size() - 1;
   if (index >= own) return concatenate("residual or epilogue operand ", index - own);
@@ -29,7 +31,7 @@ std::string input_name(const Problem& problem, const ops::Family& family, std::s
   return std::string(family.input_names[index]);
 }
 
-std::string output_name(const ops::Family& family, std::size_t index) {
+[[gnu::noinline]] std::string output_name(const ops::Family& family, std::size_t index) {
   if (index >= family.output_names.size()) return concatenate("output ", index);
   return std::string(family.output_names[index]);
 }
