@@ -36,7 +36,7 @@ class WordMeter {
  private:
   static Index catch_up(const std::byte* now, std::byte* copy, std::size_t bytes) {
     constexpr std::size_t word = 8;
-    if (std::memcmp(now, copy, bytes) == 0) return 0;
+    if (bytes == 0 || std::memcmp(now, copy, bytes) == 0) return 0;
     if (bytes <= word) {
       std::memcpy(copy, now, bytes);
       return 1;
