@@ -106,8 +106,9 @@ ActivationGradient choose_activation_gradient(const ActivationFn& function, bool
     }
     case hardsigmoid: {
       if (from_output) return rare<math::window>({alpha, 0, 1});
-      const auto [low, high] = std::minmax({-beta / alpha, (1 - beta) / alpha});
-      return rare<math::window>({alpha, low, high});
+      const float at_0 = -beta / alpha;
+      const float at_1 = (1 - beta) / alpha;
+      return rare<math::window>({alpha, std::min(at_0, at_1), std::max(at_0, at_1)});
     }
     case abs: return rare<math::abs_gradient>();
     case leaky_relu: return common<math::leaky_relu_gradient>(own);

@@ -15,6 +15,15 @@ double Window::mean_taps() const {
   return std::max(static_cast<double>(kernel) - mean_lost, 1.0);
 }
 
+bool Window::meets_input_with_every_tap() const {
+  for (Index tap = 0; tap < kernel; ++tap) {
+    const Index reach = tap * dilation;
+    const Index first = ceil_div(std::max<Index>(before - reach, 0), stride);
+    if (first >= output || start(first) + reach >= input) return false;
+  }
+  return true;
+}
+
 Index Window::end_of_same_taps(Index position, Index limit) const {
   const Range own = taps(position);
   if (own.count == kernel) return std::min(limit, (input + before - span()) / stride + 1);

@@ -50,15 +50,6 @@ class Winograd final : public Computation {
   WinogradPlan plan_;
 };
 
-bool meets_input_with_every_tap(const loops::Window& window) {
-  for (Index tap = 0; tap < window.kernel; ++tap) {
-    const Index reach = tap * window.dilation;
-    const Index first = ceil_div(std::max<Index>(window.before - reach, 0), window.stride);
-    if (first >= window.output || window.start(first) + reach >= window.input) return false;
-  }
-  return true;
-}
-
 Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu, int outputs) {
   const TensorDesc& weights = problem.inputs[weights_input];
   if (weights.size(-1) != 3 && weights.size(-1) != 5)
@@ -91,8 +82,7 @@ Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geom
     if (std::max(window.before, window.after) >= window.span() || window.input < window.dilation) {
       return refuse("some windows hold only padding");
     }
-    // Such a weight is in no output's sum, but its transform would round into them all.
-    if (!meets_input_with_every_tap(window)) return refuse("some taps meet only padding");
+    if (!window.meets_input_with_every_tap()) return refuse("some taps meet only padding");
   }
   if (geometry.windows[1].dilation > max_box_tiles / 2 / geometry.windows[2].dilation)
     return refuse("the dilation is too large");
