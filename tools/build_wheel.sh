@@ -33,4 +33,8 @@ export SETUPTOOLS_EXT_SUFFIX=.cpython-${version/./}-$machine-linux-gnu.so
 plain=$folder/plain-$version-$machine
 "$venv/bin/pip" wheel "$folder/source" --no-deps --wheel-dir "$plain" \
   -Cbuild-dir="$folder/$machine" "${options[@]/#/-Ccmake.args=}" "$@"
-auditwheel repair "$plain"/*.whl --wheel-dir "$folder/dist"
+# auditwheel cannot be told another machine's platform, and picks the oldest that has our symbols.
+# The tag names the one that is tested.
+auditwheel repair "$plain"/*.whl --wheel-dir "$plain/repaired"
+wheel tags --remove --platform-tag="manylinux_2_28_$machine" "$plain"/repaired/*.whl
+mv "$plain"/repaired/*.whl "$folder/dist"
