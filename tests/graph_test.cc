@@ -170,6 +170,17 @@ TEST(Graph, RoundsALongSixteenBitKernelOnce) {
   }));
 }
 
+TEST(Graph, AStepPastAReshapeKeepsItsPromotedType) {
+  const Graph graph([](GraphBuilder& b, std::span<const Value> inputs) {
+    const Value product = b.call(Operator::matmul, MatmulOptions{}, {inputs[0], inputs[0]});
+    return std::vector{b.call(Operator::mul, MapOptions{}, {b.reshape(product, {4}), inputs[1]})};
+  });
+  const Array halves = Array({2, 2}, {4}).converted({DataType::float16, {2, 2}});
+  const Array result(TensorDesc(float32, {4}));
+  graph.run({halves, Array({1}, {1e4})}, {result});
+  EXPECT_EQ(result.values(), std::vector<double>(4, 32e4));  // Past float16's range.
+}
+
 TEST(Graph, RefusesBadArgumentsWithNothingWritten) {
   Residual model;
   const Array x = model.random.array({1, 16, 4, 4});

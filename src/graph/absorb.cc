@@ -373,6 +373,8 @@ void absorb_step_past_reshape(Model& model, Id id) {
     input = model.reshape(input, is_whole(input) ? shape : count == 1 ? Dims() : Dims{count});
   }
   const Id moved = model.call(step.op, step.options, step.inputs);
+  // The type of an operand with no dimensions yields to the other's.
+  if (model[moved].type != step.type) return;
   model.replace(id, model.reshape(moved, step.shape));
   absorb_step(model, moved);
 }

@@ -222,6 +222,8 @@ void Model::set_outputs(std::vector<Id> outputs) {
 }
 
 void Model::replace(Id id, Node node) {
+  if (const Node& old = at(id); old.uses > 0 && (node.type != old.type || node.shape != old.shape))
+    fail("graph: a fusion would turn ", old.type, old.shape, " into ", node.type, node.shape);
   node.uses = at(id).uses;
   node.fixed = is_fixed(node);
   std::swap(at(id), node);

@@ -102,7 +102,7 @@ class Model {
 
   /// Ends the building, and starts to count uses.
   void set_outputs(std::vector<Id> outputs);
-  /// Gives the value `id` another way to be computed, with the same type and shape.
+  /// Gives the value `id` another way to be computed, with the same type and shape if it is read.
   void replace(Id id, Node node);
   /// The same, with the way of another value.
   void replace(Id id, Id other) { replace(id, (*this)[other]); }
