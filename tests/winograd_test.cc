@@ -32,9 +32,10 @@ Case random_problem(Random& random) {
   Dims image{random.pick({1, 1, 2}), groups * inputs};
   Dims weights{groups * (groups > 2 ? inputs : random.between(1, rank == 3 ? 20 : 70)), inputs};
   for (int axis = 0; axis < rank; ++axis) {
-    // Every tap must meet the image.
-    image.push_back(span - std::min(options.padding.before[0], options.padding.after[0]) + stride -
-                    1 + random.between(0, rank == 1 ? 700 : 36 / rank / rank));
+    // Every tap must meet 8 inputs of a plane.
+    const Index least = span - std::min(options.padding.before[0], options.padding.after[0]) +
+                        stride * (rank == 1 ? 8 : 3) - 1;
+    image.push_back(least + random.between(0, rank == 1 ? 700 : 28 / rank / rank));
     weights.push_back(taps);
   }
   const DataType type = random.float_type(0.4);
@@ -64,6 +65,24 @@ TEST(Winograd, ALargeWeightThatMeetsOnlyPaddingSpoilsNothing) {
   expect_accurate({Operator::conv2d,
                    ConvOptions{.padding = Padding::asymmetric({1, 0}, {1, 1})},
                    {random.channels_last({2, 8, 9, 2}), weights}});
+}
+
+TEST(Winograd, ALargeWeightWhoseOutputsAreCutSpoilsNothing) {
+  Random random(1);
+  const Array weights = random.array({16, 3, 3});
+  weights.set({4, 1, 0}, 1e6);
+  expect_accurate({Operator::conv_transpose1d,
+                   ConvTransposeOptions{.stride = 2, .padding = 1, .output_padding = 1},
+                   {random.array({2, 16, 1}), weights}});
+}
+
+TEST(Winograd, ALargeWeightThatMeetsOneSmallInputSpoilsNothing) {
+  Random random(1);
+  const Array input = random.array({1, 8, 3, 3});
+  const Array weights = random.array({3, 8, 3, 3});
+  input.set({0, 4, 0, 0}, 0);
+  weights.set({1, 4, 0, 0}, 1e6);
+  expect_accurate({Operator::conv2d, ConvOptions{}, {input, weights}});
 }
 
 TEST(Winograd, RandomProblems) {
@@ -181,9 +200,10 @@ TEST(Winograd, IsChosenForWideLayersAndWhenAskedFor) {
   EXPECT_EQ(chosen(input, {}), "winograd_4");
   EXPECT_EQ(chosen(input, {.algorithm = Algorithm::direct}), "direct");
   EXPECT_EQ(chosen(input, {.stride = 3, .algorithm = Algorithm::winograd}), "direct");
-  const TensorDesc lone_window(float32, {1, 64, 3, 3});
-  EXPECT_EQ(chosen(lone_window, {}), "direct");
-  EXPECT_TRUE(chosen(lone_window, {.algorithm = Algorithm::winograd}).starts_with("winograd"));
+  const TensorDesc small(float32, {1, 64, 7, 7});
+  EXPECT_EQ(chosen(small, {.stride = 2}), "direct");
+  EXPECT_EQ(chosen(small, {.stride = 2, .algorithm = Algorithm::winograd}), "winograd_2");
+  EXPECT_EQ(chosen({float32, {1, 64, 3, 3}}, {.algorithm = Algorithm::winograd}), "direct");
 }
 
 }  // namespace

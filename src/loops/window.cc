@@ -15,13 +15,15 @@ double Window::mean_taps() const {
   return std::max(static_cast<double>(kernel) - mean_lost, 1.0);
 }
 
-bool Window::meets_input_with_every_tap() const {
+Index Window::fewest_inputs_of_a_tap() const {
+  Index fewest = output;
   for (Index tap = 0; tap < kernel; ++tap) {
-    const Index reach = tap * dilation;
-    const Index first = ceil_div(std::max<Index>(before - reach, 0), stride);
-    if (first >= output || start(first) + reach >= input) return false;
+    const auto outputs_before = [&](Index at) {
+      return std::min(ceil_div(std::max<Index>(at + before - tap * dilation, 0), stride), output);
+    };
+    fewest = std::min(fewest, outputs_before(input) - outputs_before(0));
   }
-  return true;
+  return fewest;
 }
 
 Index Window::end_of_same_taps(Index position, Index limit) const {

@@ -37,9 +37,8 @@ struct Window {
   }
   /// Roughly the mean of `taps(position).count`.
   double mean_taps() const;
-  /// Winograd needs this: a weight that meets only padding is in no output's sum, but its transform
-  /// would round into them all.
-  bool meets_input_with_every_tap() const;
+  /// How many inputs a tap is multiplied with, for the tap that is most often in the padding.
+  Index fewest_inputs_of_a_tap() const;
 
   /// The end of the run of outputs from `position` that all have its taps, at most `limit`.
   Index end_of_same_taps(Index position, Index limit) const;

@@ -104,8 +104,9 @@ Estimate activated(Estimate x, const ActivationFn& function) {
       kind == mish || kind == hardswish)
     y.error = std::max(y.error, x.error);
   if (kind == linear || kind == hardsigmoid) y.error += 0x1p-23 * std::abs(function.beta);
-  if (std::isfinite(y.value))
-    y.error += activation_tolerance(kind, static_cast<float>(x.value), y.value);
+  // The function rounds at whichever value it gives.
+  if (const double largest = std::abs(y.value) + y.error; std::isfinite(largest))
+    y.error += activation_tolerance(kind, static_cast<float>(x.value), largest);
   return y;
 }
 

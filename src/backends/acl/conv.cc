@@ -244,8 +244,8 @@ ops::Offer plan_winograd(const Problem& problem, const runtime::Cpu& cpu) {
   for (const loops::Window& window : std::span(geometry.windows).last(2)) {
     if (window.kernel != 3 || window.stride != 1 || window.dilation != 1)
       return ops::refuse("it needs a 3x3 kernel with no stride or dilation");
-    if (!window.meets_input_with_every_tap()) return ops::refuse("some taps meet only padding");
   }
+  if (geometry.is_too_small_for_winograd()) return ops::refuse("some taps meet too few inputs");
   if (geometry.group_inputs() < 8) return ops::refuse("a group has fewer than 8 input channels");
   return plan<Winograd>(problem, cpu, geometry);
 }

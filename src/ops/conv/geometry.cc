@@ -78,6 +78,15 @@ Geometry::Geometry(const Problem& problem, const TransposedAxes& each_axis, Inde
   bias = bias_layout(problem);
 }
 
+bool Geometry::is_too_small_for_winograd() const {
+  constexpr Index enough = 8;
+  const auto inputs_met = [&](int axis) {
+    const loops::Window window = transposed ? axes[axis].forward_window() : windows[axis];
+    return std::min(window.fewest_inputs_of_a_tap(), enough);
+  };
+  return inputs_met(1) * inputs_met(2) < enough;
+}
+
 loops::Box Geometry::outputs_at(loops::Box positions) const {
   for (int axis = 0; transposed && axis < 3; ++axis) {
     const int dim = first_axis_dim + axis;

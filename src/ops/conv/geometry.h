@@ -44,6 +44,9 @@ struct Geometry {
   /// The output's shape with one channel.
   Dims pixel_shape() const;
   Index taps() const { return windows[0].kernel * windows[1].kernel * windows[2].kernel; }
+  /// Winograd rounds as if each weight met all of a tile's inputs, and only the products in the
+  /// outputs' sums excuse that. A large weight that meets few inputs may meet only small ones.
+  bool is_too_small_for_winograd() const;
   loops::Finisher::Frame frame() const { return {image_dims, channel_dim, bias}; }
 
   Index phases(int axis) const { return axes[axis].stride; }

@@ -32,6 +32,8 @@ struct TransposedAxis {
   Index lead() const { return before % stride; }
   /// Over the positions that have outputs. It holds every phase's taps; its pads may be negative.
   loops::Window window() const;
+  /// Of the convolution that this one transposes, whose taps join the same elements.
+  loops::Window forward_window() const { return {output, input, kernel, stride, dilation, before}; }
   PhaseTaps taps(Index phase) const;
   /// The outputs of a range of positions.
   loops::Range outputs(loops::Range positions) const;

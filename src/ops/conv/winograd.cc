@@ -82,12 +82,12 @@ Offer offer_winograd(const Problem& problem, const runtime::Cpu& cpu, const Geom
     if (std::max(window.before, window.after) >= window.span() || window.input < window.dilation) {
       return refuse("some windows hold only padding");
     }
-    if (!window.meets_input_with_every_tap()) return refuse("some taps meet only padding");
   }
   if (geometry.windows[1].dilation > max_box_tiles / 2 / geometry.windows[2].dilation)
     return refuse("the dilation is too large");
   if (geometry.weights_shape[row_dim] > max_plane_taps / geometry.weights_shape[column_dim])
     return refuse("the kernel is too large");
+  if (geometry.is_too_small_for_winograd()) return refuse("some taps meet too few inputs");
   return offer<Winograd>(problem, cpu, geometry, *form, tile);
 }
 
