@@ -26,7 +26,8 @@ done
 sysroot=$tools/$machine-conda-linux-gnu/sysroot
 python=$root/.env/cpython-$version-$machine/bin/python
 if [[ $machine == x86_64 ]]; then
-  run=("$sysroot/lib64/ld-linux-x86-64.so.2" --library-path "$sysroot/lib64")
+  # NumPy needs a C++ library, and the machine's own would need the machine's glibc.
+  run=("$sysroot/lib64/ld-linux-x86-64.so.2" --library-path "$sysroot/lib64:$tools/lib")
 else
   run=("$tools/bin/qemu-execve-aarch64" -L "$sysroot" -cpu neoverse-v1)
 fi
