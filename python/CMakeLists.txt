@@ -8,7 +8,11 @@ ranvier_find_headers(RANVIER_DLPACK_INCLUDE_DIR
   HEADERS dlpack/dlpack.h MACROS DLPACK_MAJOR_VERSION DLPACK_MINOR_VERSION)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
-nanobind_add_module(ranvier_python NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
+# Clang would need a linker plugin for this, which not every installation has.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(whole_program LTO)
+endif()
+nanobind_add_module(ranvier_python NOMINSIZE ${whole_program} NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(ranvier_python SYSTEM PRIVATE ${RANVIER_DLPACK_INCLUDE_DIR})
 target_link_libraries(ranvier_python PRIVATE ranvier::ranvier ${CMAKE_DL_LIBS})
 target_compile_options(ranvier_python PRIVATE ${RANVIER_SHORT_COPY_OPTIONS})
