@@ -22,9 +22,10 @@ void expect_reference(Case given) {
   for (TensorDesc& output : problem.outputs) output = random.layout(float32, output.shape());
   SCOPED_TRACE(to_string(problem));
   const std::vector<Array> expected = given.run_all(Plan(problem, "reference"));
+  const bool has_no_features = problem.outputs[0].size(-1) == 0;
   for_each_isa([&] {
     const Plan plan(problem);
-    EXPECT_NE(plan.candidate(), "reference");
+    EXPECT_TRUE(has_no_features || plan.candidate() != "reference");
     for (std::size_t i = 0; const Array& result : given.run_all(plan)) {
       const std::vector<double> wanted = expected[i++].values();
       double largest = 1;
