@@ -195,12 +195,13 @@ void one_operator(void* context, ranvier_builder* builder, const ranvier_value* 
   for (ranvier_value& value : values) value = some_view(builder, value, choices);
   const ranvier_value result = ranvier_build_call(builder, op, values.data(), values.size());
   ranvier_build_output(builder, some_view(builder, result, choices));
-  // An expanded value could be of any size.
+  // An expanded value could be of any size, and so could the statistics of an empty one.
   values.push_back(result);
   for (const ranvier_value value : values) {
     const ranvier_desc desc = value == 0 ? ranvier_desc{} : ranvier_build_describe(builder, value);
     double count = 1;
-    for (int dim = 0; dim < desc.ndim; ++dim) count *= static_cast<double>(desc.shape[dim]);
+    for (const std::int64_t size : std::span(desc.shape, desc.ndim))
+      count *= std::max(static_cast<double>(size), 1.0);
     if (count > most_elements) ranvier_build_fail(builder, "too large to try");
   }
 }

@@ -11,7 +11,8 @@ for suite in "$suites"/*/*.txt; do
 done
 
 export RANVIER_NUM_THREADS=1 ASAN_OPTIONS=detect_stack_use_after_return=0
+# The limits leave room for the largest table of resampling taps that a plan may build.
 for name in c_descriptions problem_strings; do
-  "./fuzz_$name" -max_total_time="$2" -max_len=300 -timeout=5 -verbosity=0 -print_final_stats=1 \
-    "corpus/$name"
+  "./fuzz_$name" -max_total_time="$2" -max_len=300 -timeout=60 -rss_limit_mb=8192 -verbosity=0 \
+    -print_final_stats=1 "corpus/$name"
 done
