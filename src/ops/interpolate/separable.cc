@@ -138,10 +138,9 @@ class Separable final : public Computation {
   void order_passes() {
     // Wide pixels with few taps take one pass for two axes. It reads only the pixels that it needs.
     const int last = frame_.last_axis;
-    const bool pairs =
-        !frame_.in_lanes && last > frame_.first_axis && taps_of(last).count <= 2 &&
-        taps_of(last - 1).count == taps_of(last).count &&
-        (frame_.channels >= (last - frame_.first_axis > 1 ? 1 : 4) * lanes_ || shrinks(last));
+    const bool pairs = !frame_.in_lanes && last > frame_.first_axis && taps_of(last).count <= 2 &&
+                       taps_of(last - 1).count == taps_of(last).count &&
+                       (frame_.channels >= lanes_ || shrinks(last));
     const auto add = [&](int dim) {
       if (pairs && dim == last) {
         passes_.push_back({dim, dim - 1});
@@ -207,7 +206,7 @@ class Separable final : public Computation {
     shrink(cpu.l1_bytes / 2, [&](int dim) -> Index {
       if (dim > frame_.last_axis) return max_size;
       if (dim == frame_.last_axis) return std::max<Index>(1024 / frame_.channels, 16);
-      if (!is_axis(dim) || dim == passes_[0].dim) return 1;
+      if (!is_axis(dim) || dim == passes_[0].dim || dim == passes_[0].outer_dim) return 1;
       return shrinks(dim) ? 4 : 16;
     });
     shrink(cpu.l2_bytes / 2, [](int) { return Index{1}; });
