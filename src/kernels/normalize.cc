@@ -122,8 +122,9 @@ template <bool LinesAreRows, bool HasAffine, bool HasSteps, class T = float>
 HWY_FLATTEN void apply_as(const MatrixOf<T> values, const Coefficients coefficients,
                           const Affine affine, const NormTargetOf<T> target) {
   constexpr int rows = vector_registers / 8;
-  // Long rows with no terms to share are read faster one after the other.
-  const bool together = !LinesAreRows || HasAffine || values.columns <= 4 * float_lanes();
+  // Long rows are read faster one after the other. Terms to share make up for more of that.
+  const bool together =
+      LinesAreRows ? HasAffine || values.columns <= 4 * float_lanes() : values.columns < 512;
   Index row = 0;
   for (; together && row + rows <= values.rows; row += rows)
     apply_to_rows<rows, LinesAreRows, HasAffine, HasSteps>(values, row, coefficients, affine,
