@@ -1,5 +1,7 @@
 #include "kernels/tile_sliding.h"
 
+#include "kernels/fetch.h"
+
 // Narrower vectors give the common tile two products for each load already.
 #define RANVIER_SKIPPED_TARGETS (HWY_AVX2 | HWY_SVE)
 #include "kernels/targets.h"
@@ -29,6 +31,7 @@ constexpr int rows_of_strip(int steps, int shift) { return 2 * shift > steps ? 3
 template <int Steps, int Shift, int Strips>
 HWY_INLINE void multiply_strips(const TileArguments& arguments, const Index (&first_rows)[Strips]) {
   constexpr int strip_rows = rows_of_strip(Steps, Shift);
+  constexpr int bursts_ahead = 3;
   Vector sums[Strips * strip_rows];
   HWY_UNROLL(32)
   for (Vector& sum : sums) sum = hn::Zero(Floats());
@@ -44,6 +47,7 @@ HWY_INLINE void multiply_strips(const TileArguments& arguments, const Index (&fi
     for (int strip = 0; strip < Strips; ++strip) {
       a[strip] = reinterpret_cast<const float*>(
           arguments.a + (arguments.a_rows[first_rows[strip]] + segment.a_offset));
+      fetch<Cache::first>(a[strip], Index{bursts_ahead} * Strips * strip_rows * Shift);
     }
     HWY_UNROLL(64)
     for (int at = 0; at < (strip_rows - 1) * Shift + Steps; ++at) {
@@ -106,6 +110,11 @@ HWY_FLATTEN void slide(const TileArguments& arguments) {
       slides = first_rows[found] >= 0;
       if (!slides) break;
       row = first_rows[found] + strip_rows;
+      // Stores come in bursts, which the CPU does not foresee. These are the next burst's lines.
+      for (int i = 0; i < strip_rows; ++i) {
+        const Index ahead = (strips * strip_rows + i) * arguments.columns;
+        fetch<Cache::first>(arguments.c, arguments.c_rows[row - 1] + ahead);
+      }
       if (arguments.lookahead != nullptr) arguments.lookahead->fetch_some();
     }
     if (found == 0) break;
