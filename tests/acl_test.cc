@@ -55,7 +55,7 @@ TEST(Acl, EachRunUsesTheWeightsThatItIsGiven) {
   const Array ones({1, 8, 3, 3}, {1});
   const std::vector<Named> cases{
       {"acl_gemm", {Operator::conv2d, ConvOptions{}, {ones, ones.clone()}}},
-      {"acl_winograd", {Operator::conv2d, ConvOptions{}, {ones, ones.clone()}}},
+      {"acl_winograd", {Operator::conv2d, ConvOptions{}, {Array({1, 8, 5, 5}, {1}), ones.clone()}}},
       {"acl_depthwise",
        {Operator::conv2d, ConvOptions{.groups = 8}, {ones, Array({8, 1, 3, 3}, {1})}}},
       {"acl", {Operator::linear, MatmulOptions{}, {Array({1, 72}, {1}), Array({5, 72}, {1})}}},
@@ -278,7 +278,7 @@ TEST(Acl, NanSurvivesAMaximumAndAClamp) {
 TEST(Acl, DeepSumsMeetTheContract) {
   const double expected = 4608 * double{0.1F};
   const Case conv{
-      Operator::conv2d, ConvOptions{}, {Array({1, 512, 3, 3}, {0.1}), Array({2, 512, 3, 3}, {1})}};
+      Operator::conv2d, ConvOptions{}, {Array({1, 512, 5, 5}, {0.1}), Array({2, 512, 3, 3}, {1})}};
   const Case matmul{
       Operator::matmul, MatmulOptions{}, {Array({2, 4608}, {0.1}), Array({4608, 2}, {1})}};
   for (const auto& [candidate, given] :
